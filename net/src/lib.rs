@@ -1,0 +1,1 @@
+//! Green sockets and servers for withy.

@@ -1,0 +1,1 @@
+//! Makes unmodified blocking libraries yield to withy's scheduler.

@@ -1,0 +1,1 @@
+//! The scheduler, tasks, locks and channels of withy.
