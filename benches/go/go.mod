@@ -1,0 +1,3 @@
+module withy/benches
+
+go 1.25

@@ -1,0 +1,95 @@
+//! The jobs for one worker, written once for the runtimes whose calls block: withy, may and threads.
+
+use crate::timing::time_each;
+use crate::workload::YIELDS;
+use crate::{cli, memory};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+/// A runtime's ordinary calls.
+pub trait Runtime: 'static {
+    /// What `spawn` gives.
+    type Handle;
+
+    /// Starts a task.
+    fn spawn(task: impl FnOnce() + Send + 'static) -> Self::Handle;
+    /// Waits for a task, and panics if it did.
+    fn join(handle: Self::Handle);
+    /// Lets the other tasks run.
+    fn yield_now();
+    /// Waits for `time`.
+    fn sleep(time: Duration);
+    /// Waits for `unpark`, or returns early.
+    fn park();
+    /// Ends a task's `park`.
+    fn unpark(handle: &Self::Handle);
+    /// An unbounded channel: a function that sends, and the messages.
+    fn channel() -> (impl Fn(usize) + Send + 'static, impl Iterator<Item = usize> + Send + 'static);
+}
+
+/// Does `job`. Call it from one of the runtime's tasks.
+pub fn run<R: Runtime>(job: &str) {
+    let tasks = || cli::argument(2, "a number of tasks");
+    match job {
+        "yield" => take_turns::<R>(tasks()),
+        "spawn" => spawn_and_join::<R>(tasks()),
+        "round-trip" => round_trip::<R>(),
+        "park" => park::<R>(tasks()),
+        _ => cli::unknown(job),
+    }
+}
+
+fn take_turns<R: Runtime>(tasks: usize) {
+    time_each(tasks * YIELDS, |batches| {
+        let task = move || (0..batches * YIELDS).for_each(|_| R::yield_now());
+        let handles: Vec<_> = (0..tasks).map(|_| R::spawn(task)).collect();
+        handles.into_iter().for_each(R::join);
+    });
+}
+
+fn spawn_and_join<R: Runtime>(tasks: usize) {
+    let mut handles = Vec::with_capacity(tasks);
+    time_each(tasks, |batches| {
+        for _ in 0..batches {
+            handles.extend((0..tasks).map(|_| R::spawn(|| {})));
+            handles.drain(..).for_each(R::join);
+        }
+    });
+}
+
+fn round_trip<R: Runtime>() {
+    let (ask, questions) = R::channel();
+    let (answer, mut answers) = R::channel();
+    let partner = R::spawn(move || questions.for_each(answer));
+    time_each(1, move |trips| {
+        for number in 0..trips {
+            ask(number);
+            assert_eq!(answers.next(), Some(number));
+        }
+    });
+    R::join(partner);
+}
+
+fn park<R: Runtime>(tasks: usize) {
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    static RELEASED: AtomicBool = AtomicBool::new(false);
+    let task = || {
+        STARTED.fetch_add(1, SeqCst);
+        while !RELEASED.load(SeqCst) {
+            R::park();
+        }
+    };
+
+    let before = memory::footprint();
+    let handles: Vec<_> = (0..tasks).map(|_| R::spawn(task)).collect();
+    while STARTED.load(SeqCst) < tasks {
+        R::sleep(Duration::from_millis(1));
+    }
+    let parked = memory::footprint();
+
+    RELEASED.store(true, SeqCst);
+    handles.iter().for_each(R::unpark);
+    handles.into_iter().for_each(R::join);
+    R::sleep(memory::GRACE);
+    memory::report(tasks, before, parked, memory::footprint());
+}

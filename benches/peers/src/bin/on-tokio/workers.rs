@@ -1,0 +1,55 @@
+//! The jobs for several workers, on the work-stealing runtime.
+
+use crate::{side_by_side, time};
+use bench_kit::workload::{BUSY_TASKS, BUSY_TURNS, CAPACITY, EQUAL_TASKS, LOCKERS, LOCKS, compute};
+use std::sync::Arc;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{Mutex, mpsc};
+
+pub fn runtime(workers: usize) -> Runtime {
+    Builder::new_multi_thread().worker_threads(workers).build().unwrap()
+}
+
+pub async fn equal(batches: usize) {
+    for _ in 0..batches {
+        side_by_side(EQUAL_TASKS, || async { compute() }).await;
+    }
+}
+
+pub async fn uneven(batches: usize) {
+    side_by_side(BUSY_TASKS, || async move {
+        for _ in 0..batches * BUSY_TURNS {
+            compute();
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
+}
+
+pub async fn stream(messages: usize) {
+    let (sender, mut receiver) = mpsc::channel(CAPACITY);
+    tokio::spawn(async move {
+        for number in 0..messages {
+            sender.send(number).await.unwrap();
+        }
+    });
+    for number in 0..messages {
+        assert_eq!(receiver.recv().await, Some(number));
+    }
+}
+
+pub fn contend(workers: usize) {
+    time(runtime(workers), LOCKERS * LOCKS, |batches| async move {
+        let total = Arc::new(Mutex::new(0));
+        side_by_side(LOCKERS, || {
+            let total = total.clone();
+            async move {
+                for _ in 0..batches * LOCKS {
+                    *total.lock().await += 1;
+                }
+            }
+        })
+        .await;
+        assert_eq!(*total.lock().await, LOCKERS * batches * LOCKS);
+    });
+}
