@@ -1,0 +1,33 @@
+"""Puts a server under load on one core, and compares the CPU that servers use."""
+
+from .processes import FIRST_CORE, figures, serving
+from .programs import LOAD
+from .tables import table
+
+
+def under_load(job, connections, seconds):
+    """Gives a way to measure a server. Sharing its core keeps wake-ups across cores out of it."""
+
+    def measure(program):
+        with serving(program, FIRST_CORE) as server:
+            return figures(LOAD(job, server.port, server.pid, seconds / 4, seconds, connections))
+
+    return measure
+
+
+def cpu_ratio(results, case, contender, other):
+    """The load generator does the same for each request, so its own CPU time measures how fast the
+    core was just then."""
+    ours, theirs = (results.series(case, name, "cpu_per_load_cpu") for name in (contender, other))
+    return ours / theirs
+
+
+def against_the_floor(results):
+    if "floor" not in results.contenders:
+        return ""
+    others = [name for name in results.contenders if name != "floor"]
+    rows = [
+        [case.title, *(cpu_ratio(results, case.name, name, "floor").text() for name in others)]
+        for case in results.cases
+    ]
+    return table(["CPU against the floor", *others], rows)

@@ -1,0 +1,53 @@
+"""Redis round trips from 100 clients on one core: patched tasks, gevent's greenlets, and threads."""
+
+import socket
+import tempfile
+from contextlib import contextmanager
+
+from .. import syscalls
+from ..processes import SECOND_CORE, Failed, figures, started
+from ..programs import GEVENT, HOOKED, UNHOOKED, installed
+from ..rounds import Case
+from ..tables import Target, by_contender
+
+REDIS = installed("redis-server")("--bind", "127.0.0.1", "--save", "")
+CLIENTS = {"withy": HOOKED, "gevent": GEVENT, "threads": UNHOOKED}
+
+
+@contextmanager
+def redis_port():
+    # To Redis, port 0 means no TCP at all.
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        started(REDIS("--port", port, "--dir", folder), SECOND_CORE) as server,
+    ):
+        if not any("Ready to accept connections" in line for line in server.stdout):
+            raise Failed(f"redis-server did not start on port {port}")
+        yield port
+
+
+def round_trips(program, seconds=0.4):
+    with redis_port() as port:
+        return figures(program("redis", port, 100, seconds))
+
+
+def count_calls(program):
+    return syscalls.per_request(program, lambda *run: round_trips(*run)["requests"])
+
+
+CASES = [
+    Case("rate", "round trips", CLIENTS, 5, round_trips),
+    Case("calls", "system calls", CLIENTS, 1, count_calls),
+]
+
+
+def tables(results):
+    yield by_contender(results, "rate", "100 clients", {"rate": "Round trips per second"})
+    yield by_contender(results, "calls", "Calls per round trip", syscalls.HEADINGS)
+
+
+def targets(results):
+    ours, theirs = (results.series("rate", name, "rate") for name in ("withy", "gevent"))
+    yield Target("round trips, against gevent", ours / theirs, at_least=3)
