@@ -1,1 +1,99 @@
-//! What the tests share.
+//! What withy's tests share. Everything here fails rather than hangs.
+
+mod logs;
+mod process;
+
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{env, panic, thread};
+
+use withy_runtime::{Handle, Runtime};
+
+pub use self::logs::{capture_logs, logs};
+pub use self::process::{alone, command, in_child, open_descriptors, threads};
+
+/// Far more than any test needs, even under an emulator on a busy machine.
+const LIMIT: Duration = Duration::from_secs(120);
+
+/// Runs `f` on a new thread, and fails if it does not end.
+pub fn within_limit<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> T {
+    let (alive, ended) = mpsc::channel::<()>();
+    let name = thread::current().name().unwrap_or("test").to_owned();
+    let work = move || {
+        let _alive = alive;
+        f()
+    };
+    let thread = thread::Builder::new().name(name).spawn(work).expect("a thread starts");
+    assert_ne!(ended.recv_timeout(LIMIT), Err(mpsc::RecvTimeoutError::Timeout), "the test hangs");
+    thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+}
+
+/// Runs `f` as the root of `runtime`.
+pub fn on<T: Send + 'static>(runtime: Runtime, f: impl FnOnce() -> T + Send + 'static) -> T {
+    within_limit(|| runtime.run(f).expect("the runtime starts"))
+}
+
+/// Runs `f` as the root of a runtime with `count` workers.
+pub fn on_workers<T: Send + 'static>(count: usize, f: impl FnOnce() -> T + Send + 'static) -> T {
+    on(Runtime::new().workers(count), f)
+}
+
+/// Runs `f` as the root, under virtual time.
+pub fn in_virtual_time<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> T {
+    on(Runtime::new().virtual_time(true), f)
+}
+
+/// Runs `f` as the root on one worker, and then on three.
+pub fn on_each_runtime(f: impl Fn() + Send + Sync + 'static) {
+    let f = Arc::new(f);
+    for count in [1, 3] {
+        println!("on {count} workers");
+        let f = f.clone();
+        on_workers(count, move || f());
+    }
+}
+
+/// Runs `f` as [`on_each_runtime`] does, and then on a plain thread.
+pub fn everywhere(f: impl Fn() + Send + Sync + 'static) {
+    let f = Arc::new(f);
+    let in_task = f.clone();
+    on_each_runtime(move || in_task());
+    println!("on a plain thread");
+    within_limit(move || f());
+}
+
+/// Asks `done` again and again until it says yes, while other tasks run.
+#[track_caller]
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + LIMIT / 2;
+    while !done() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        nap(Duration::from_millis(1));
+    }
+}
+
+fn nap(time: Duration) {
+    withy_runtime::shield(|| withy_runtime::sleep(time)).expect("a shielded sleep ends well");
+}
+
+/// Sleeps a little, and fails if the caller's runtime spins meanwhile.
+#[track_caller]
+pub fn assert_idle() {
+    let handle = Handle::current().expect("the caller is a task");
+    let before = handle.metrics();
+    nap(Duration::from_millis(50));
+    let after = handle.metrics();
+    let (polls, switches) = (after.polls - before.polls, after.switches - before.switches);
+    assert!(polls + switches < 100, "not idle: {polls} polls and {switches} switches");
+}
+
+/// The seeds for a property test: `count` of them, or only the one in `WITHY_SEED`.
+///
+/// Each is printed, so the output of a failed test ends with its seed.
+pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
+    let chosen =
+        env::var("WITHY_SEED").ok().map(|seed| seed.parse().expect("WITHY_SEED is a number"));
+    chosen
+        .map_or(0..count, |seed: u64| seed..seed + 1)
+        .inspect(|seed| println!("WITHY_SEED={seed}"))
+}

@@ -1,0 +1,167 @@
+//! The rules that every wait follows: it fails in a cancelled region, and it spends budget.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use log::warn;
+
+use super::Cancelled;
+use super::region::{after_shield, status};
+use crate::scheduler::{Caller, Latch, Reason, Region, Waiting, Watcher};
+
+/// The calls that a task may make in a row, without waiting, before it must yield.
+const BUDGET: u8 = 128;
+/// How long `checkpoint` lets a task compute before it must yield.
+const SLICE: Duration = Duration::from_millis(1);
+/// A task whose waits fail this many times in a row is ignoring them.
+const STUBBORN: u16 = 1000;
+
+/// Lets a wait begin, and gives the nearest deadline of the caller's regions, which the wait must keep.
+/// From here on, a cancel nudges the caller.
+#[inline(always)]
+pub(crate) fn admit(caller: Caller<'_>) -> Result<Option<Instant>, Cancelled> {
+    let unwatched = matches!(caller, Caller::Task(_, task) if !task.watches_cancel.get());
+    if unwatched || !caller.context().regions.borrow().is_empty() {
+        watch_regions(caller);
+    }
+    status(caller, || caller.now())
+}
+
+/// A latch that is set already needs no watching, since `status` comes next.
+fn watch_regions(caller: Caller<'_>) {
+    let watch_latch = |latch: &Latch| latch.watch(Watcher::Sleeper(caller.sleeper())).ok();
+    if let Caller::Task(_, task) = caller
+        && !task.watches_cancel.replace(true)
+    {
+        watch_latch(&task.header().cancelled);
+    }
+    let mut regions = caller.context().regions.borrow_mut();
+    let visible = after_shield(&regions).unwrap_or(0);
+    for region in &mut regions[visible..] {
+        if let Region::Latch { latch, watch: watch @ None } = region {
+            *watch = watch_latch(latch);
+        }
+    }
+}
+
+/// Fails a wait that `admit` turned down. It yields, so code that ignores the error starves nobody.
+#[cold]
+pub(crate) fn refuse(caller: Caller<'_>, cancelled: Cancelled) -> Cancelled {
+    let refusals = &caller.context().refusals;
+    refusals.set(refusals.get().saturating_add(1));
+    if let (STUBBORN, Caller::Task(_, task)) = (refusals.get(), caller) {
+        let (header, place) = (task.header(), task.header().spawned_at);
+        warn!(
+            "{header}, spawned at {place}, ignores being cancelled: {STUBBORN} waits have failed with \
+             \"{cancelled}\"; return the error, or wait inside `withy::shield`"
+        );
+    }
+    caller.give_way();
+    cancelled
+}
+
+/// Counts a call that may not have to wait. When the budget is spent it yields, as a wait.
+#[inline(always)]
+pub(crate) fn spend_budget() -> Result<(), Cancelled> {
+    Caller::with(|caller| if is_spent(caller) { end_turn(caller) } else { Ok(()) })
+}
+
+/// The same, for a call that cannot fail.
+#[inline(always)]
+pub(crate) fn spend_budget_regardless() {
+    Caller::with(|caller| {
+        if is_spent(caller) {
+            caller.give_way_after_long_turn();
+        }
+    });
+}
+
+#[inline(always)]
+fn is_spent(caller: Caller<'_>) -> bool {
+    let spent = &caller.context().spent;
+    spent.set(spent.get() + 1);
+    spent.get() > BUDGET
+}
+
+#[cold]
+fn end_turn(caller: Caller<'_>) -> Result<(), Cancelled> {
+    match status(caller, || caller.now()) {
+        Ok(_) => {
+            caller.give_way_after_long_turn();
+            Ok(())
+        }
+        Err(cancelled) => Err(refuse(caller, cancelled)),
+    }
+}
+
+/// For long loops: fails if the caller is cancelled, and yields if it has had its share of the worker.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let count = || (0_u64..).try_for_each(|_| withy::checkpoint());
+/// let counted = withy::run(|| withy::with_timeout(Duration::from_millis(5), count));
+/// assert!(counted.unwrap_err().is_timeout());
+/// ```
+pub fn checkpoint() -> Result<(), Cancelled> {
+    thread_local! {
+        /// A turn of this worker's, and the time of its first checkpoint.
+        static FIRST: Cell<Option<(u64, Instant)>> = const { Cell::new(None) };
+    }
+    Caller::with(|caller| {
+        if let Caller::Task(worker, _) = caller {
+            let now = Instant::now();
+            let first = FIRST.get().filter(|&(turn, _)| turn == worker.turn());
+            FIRST.set(first.or(Some((worker.turn(), now))));
+            if is_spent(caller) || first.is_some_and(|(_, first)| now > first + SLICE) {
+                caller.give_way_after_long_turn();
+            }
+        }
+        status(caller, || caller.now()).map(drop).map_err(|cancelled| refuse(caller, cancelled))
+    })
+}
+
+/// Whether the caller is unwinding. `thread::panicking` may be speaking of another task.
+#[inline]
+pub(crate) fn unwinding() -> bool {
+    std::thread::panicking() && Caller::with(|caller| caller.is_unwinding())
+}
+
+/// Waits until `latch` is set.
+#[inline]
+pub(crate) fn wait_for_latch(latch: &Latch, waiting: Waiting) -> Result<(), Cancelled> {
+    wait_while_unset(latch, |caller| {
+        let deadline = admit(caller).map_err(|cancelled| refuse(caller, cancelled))?;
+        caller.park(waiting, deadline);
+        Ok(())
+    })
+}
+
+/// Waits until `latch` is set, whatever is cancelled.
+pub(crate) fn wait_for_latch_regardless(latch: &Latch, waiting: Waiting) {
+    let _ = wait_while_unset(latch, |caller| {
+        caller.park(waiting, None);
+        Ok(())
+    });
+}
+
+#[inline(always)]
+fn wait_while_unset(
+    latch: &Latch,
+    wait: impl Fn(Caller<'_>) -> Result<(), Cancelled>,
+) -> Result<(), Cancelled> {
+    if latch.is_set() {
+        return Ok(());
+    }
+    Caller::with(|caller| {
+        let watched: Result<_, Reason> = latch.watch(Watcher::Sleeper(caller.sleeper()));
+        let Ok(ticket) = watched else { return Ok(()) };
+        loop {
+            let waited = wait(caller);
+            if latch.is_set() {
+                return Ok(());
+            }
+            waited.inspect_err(|_| latch.unwatch(ticket))?;
+        }
+    })
+}

@@ -1,0 +1,12 @@
+//! Saying what a runtime is doing, and what is stuck.
+
+mod dump;
+mod metrics;
+mod panics;
+mod trace;
+mod watchdog;
+
+pub use self::dump::Dump;
+pub use self::metrics::Metrics;
+pub(crate) use self::panics::name_tasks_in_panics;
+pub(crate) use self::watchdog::Watchdog;

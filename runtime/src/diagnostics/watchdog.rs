@@ -1,0 +1,166 @@
+//! The thread that names a task which holds its worker, and tasks that all wait on each other.
+//!
+//! It samples each worker's count of switches, so the workers pay nothing for it. It also keeps the
+//! team's coarse clock. While every worker sleeps, it does too.
+
+use std::collections::HashMap;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use log::{Level, log_enabled, warn};
+
+use super::Dump;
+use crate::scheduler::{Activity, DIAGNOSTICS, Member, Status, Team};
+
+const LONGEST_TICK: Duration = Duration::from_millis(50);
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
+/// How often one stall is reported: each time that its length has grown fourfold.
+const REPORTS_OF_A_STALL: u32 = 3;
+
+/// Dropping it ends the thread.
+pub(crate) struct Watchdog {
+    stop: Arc<AtomicBool>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Watchdog {
+    pub(crate) fn start(team: &Arc<Team>, limit: Duration) -> io::Result<Self> {
+        let stop = Arc::new(AtomicBool::new(false));
+        if !DIAGNOSTICS {
+            return Ok(Self { stop, thread: None });
+        }
+        let (watch, stopped) = (Watch::new(team.clone(), limit), stop.clone());
+        let builder = thread::Builder::new().name("withy-watchdog".to_owned());
+        let thread = builder.spawn(move || watch.run(&stopped))?;
+        team.watchdog.get_or_init(|| thread.thread().clone());
+        Ok(Self { stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        self.stop.store(true, SeqCst);
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            drop(thread.join());
+        }
+    }
+}
+
+struct Watch {
+    team: Arc<Team>,
+    limit: Duration,
+    turns: Vec<Turn>,
+    /// How many stalls each place of spawning has had.
+    stalls: HashMap<&'static Location<'static>, u64>,
+    /// How long all must be still before that is reported. It grows with each report, as a program that
+    /// plain threads feed may be still again and again.
+    stillness: Duration,
+    /// The sum of the switches when stillness was last looked into.
+    examined: u64,
+}
+
+/// What a worker has been doing since some tick.
+#[derive(Clone)]
+struct Turn {
+    switches: u64,
+    since: Instant,
+    reports: u32,
+}
+
+impl Watch {
+    fn new(team: Arc<Team>, limit: Duration) -> Self {
+        let turns =
+            vec![Turn { switches: 0, since: Instant::now(), reports: 0 }; team.members.len()];
+        let stillness = limit.saturating_mul(4);
+        Self { team, limit, turns, stalls: HashMap::new(), stillness, examined: 0 }
+    }
+
+    fn run(mut self, stop: &AtomicBool) {
+        let (team, tick) = (self.team.clone(), (self.limit / 4).clamp(SHORTEST_TICK, LONGEST_TICK));
+        let switches = || team.members.iter().map(|member| member.switches.get()).sum::<u64>();
+        while !stop.load(SeqCst) {
+            let before = switches();
+            thread::park_timeout(tick);
+            team.tick();
+            team.members.iter().for_each(|member| self.check_turn(member));
+            if switches() != before || stop.load(SeqCst) || !team.watchdog_may_rest() {
+                continue;
+            }
+            if self.examined == before || self.may_get_on() {
+                thread::park();
+                continue;
+            }
+            let resting = Instant::now();
+            thread::park_timeout(self.stillness);
+            if switches() == before && resting.elapsed() >= self.stillness {
+                self.examined = before;
+                self.report_stillness();
+            }
+        }
+    }
+
+    fn check_turn(&mut self, member: &Member) {
+        let (turn, switches, now) =
+            (&mut self.turns[member.index], member.switches.get(), Instant::now());
+        if switches != turn.switches || member.mailbox.is_asleep() {
+            *turn = Turn { switches, since: now, reports: 0 };
+        }
+        let held = now - turn.since;
+        if turn.reports == REPORTS_OF_A_STALL
+            || held <= self.limit.saturating_mul(4_u32.pow(turn.reports))
+        {
+            return;
+        }
+        let running = |status: &Status| {
+            matches!(status.activity(0), Activity::Running).then(|| status.header().clone())
+        };
+        let running = member.roster.read(|all| all.filter_map(running).next());
+        let Some(task) = running.filter(|_| member.switches.get() == switches) else { return };
+
+        // Tasks from one place that stall again and again are reported ever more rarely.
+        let count = self.stalls.entry(task.spawned_at).or_default();
+        *count += u64::from(turn.reports == 0);
+        turn.reports += 1;
+        if count.is_power_of_two() {
+            let again = if *count > 1 {
+                format!(" (stall {count} from that place)")
+            } else {
+                String::new()
+            };
+            warn!(
+                "{task}, spawned at {}, has held worker {} for {held:.2?} without yielding{again}, and \
+                 stalls the other tasks there; move blocking or long work into `withy::unblock`",
+                task.spawned_at, member.index,
+            );
+        }
+    }
+
+    /// Whether something of the runtime's own can wake a task, with every worker asleep.
+    fn may_get_on(&self) -> bool {
+        let on_sockets = |member: &Arc<Member>| member.recv_wait.get() + member.send_wait.get() > 0;
+        self.team.pool_jobs() > 0 || self.team.members.iter().any(on_sockets)
+    }
+
+    fn report_stillness(&mut self) {
+        let is_stuck =
+            |status: &Status| matches!(status.activity(0), Activity::Waiting { timed: false, .. });
+        let all_stuck =
+            |member: &Arc<Member>| member.roster.read(|mut all| Iterator::all(&mut all, is_stuck));
+        if log_enabled!(Level::Warn)
+            && !self.may_get_on()
+            && self.team.members.iter().all(all_stuck)
+        {
+            warn!(
+                "possible deadlock: for {:.2?} every task has waited on another, with no timer, socket or \
+                 pool job to wake one; only a plain thread still can\n{}",
+                self.stillness,
+                Dump::collect(&self.team),
+            );
+            self.stillness = self.stillness.saturating_mul(4);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Generators: iterators written as plain loops, on stacks of their own.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::iter::FusedIterator;
+use std::marker::PhantomData;
+use std::{fmt, mem, panic, ptr, thread};
+
+use corosensei::{Coroutine, CoroutineResult};
+
+use crate::cancel::{self, Cancelled};
+use crate::scheduler::{self, Caller, Local, Reason, Region, with_worker};
+use crate::stack::{self, Stack};
+use crate::task::{catch, drop_locals, log_panic};
+
+/// An iterator whose items come from a function that [`emit`](Yielder::emit)s them.
+///
+/// The body runs only during `next`, in whichever task or thread calls that, and may sleep and do I/O.
+/// It has task-locals and regions of its own, and each `next` puts those inside the caller's. A body
+/// that returns, with or without an error, ends the iteration; one that panics makes `next` panic.
+///
+/// Dropping a generator that has started cancels its body, and runs that to its end.
+///
+/// ```
+/// let countdown = withy::Generator::new(|out| (1..=3).rev().try_for_each(|n| out.emit(n)));
+/// assert_eq!(countdown.collect::<Vec<_>>(), [3, 2, 1]);
+/// ```
+///
+/// It cannot change thread, since its stack may hold anything:
+///
+/// ```compile_fail,E0277
+/// let ones = withy::Generator::new(|out| out.emit(1));
+/// std::thread::spawn(move || ones.count());
+/// ```
+pub struct Generator<Y> {
+    /// `None` once the body has ended. Resuming it with `true` says that the generator is dropped.
+    coroutine: Option<Coroutine<bool, Y, thread::Result<()>, Stack>>,
+    guard: usize,
+    /// Kept here between calls of `next`.
+    regions: Vec<Region>,
+    locals: Vec<Local>,
+}
+
+/// What a generator's body emits through.
+pub struct Yielder<Y> {
+    inner: *const corosensei::Yielder<bool, Y>,
+    guard: usize,
+    dropped: Cell<bool>,
+    invariant: PhantomData<fn(Y) -> Y>,
+}
+
+impl<Y> Generator<Y> {
+    /// Makes a generator. Its body starts at the first `next`.
+    ///
+    /// # Panics
+    ///
+    /// If no stack can be mapped.
+    #[track_caller]
+    pub fn new(body: impl FnOnce(&Yielder<Y>) -> Result<(), Cancelled> + 'static) -> Self
+    where
+        Y: 'static,
+    {
+        // SAFETY: it borrows nothing.
+        unsafe { Self::new_unchecked(body) }
+    }
+
+    /// Makes a generator that may borrow, and lends it to `consume`. It panics as [`new`](Self::new) does.
+    ///
+    /// ```
+    /// let text = String::from("a b c");
+    /// let count = withy::Generator::scoped(
+    ///     |out| text.split(' ').try_for_each(|word| out.emit(word)),
+    ///     |words| words.count(),
+    /// );
+    /// assert_eq!(count, 3);
+    /// ```
+    #[track_caller]
+    pub fn scoped<T>(
+        body: impl FnOnce(&Yielder<Y>) -> Result<(), Cancelled>,
+        consume: impl FnOnce(&mut dyn Iterator<Item = Y>) -> T,
+    ) -> T {
+        // SAFETY: it is dropped here, as `consume` cannot move what is behind a `&mut dyn`.
+        consume(&mut unsafe { Self::new_unchecked(body) })
+    }
+
+    /// # Safety
+    ///
+    /// The generator must be dropped while the borrows of `body` and `Y` last.
+    #[track_caller]
+    unsafe fn new_unchecked(body: impl FnOnce(&Yielder<Y>) -> Result<(), Cancelled>) -> Self {
+        scheduler::report_overflows();
+        let stack = with_worker(|worker| match worker {
+            Some(worker) => worker.take_stack(worker.team.stack_size),
+            None => Stack::new(stack::DEFAULT_SIZE).map(Stack::warmed),
+        });
+        let stack = match stack {
+            Ok(stack) => stack,
+            Err(error) => panic!("cannot map a stack for a generator: {error}"),
+        };
+        // corosensei takes a closure of 1,024 bytes at most.
+        let (guard, body) = (stack.guard(), Box::new(body));
+        let main = move |inner: &corosensei::Yielder<bool, Y>, _| {
+            let (inner, dropped) = (ptr::from_ref(inner), Cell::new(false));
+            let yielder = Yielder { inner, guard, dropped, invariant: PhantomData };
+            let result = catch(|| drop(body(&yielder)));
+            drop_locals(&"a generator");
+            result
+        };
+        // SAFETY: the caller's promise; and `drop` runs a started body to its end.
+        let coroutine = Some(unsafe { Coroutine::with_stack_unchecked(stack, main) });
+        Self {
+            coroutine,
+            guard,
+            regions: vec![Region::Generator { dropped: false }],
+            locals: vec![],
+        }
+    }
+
+    /// Runs the body, as part of the caller, until it emits or ends.
+    fn resume(&mut self, dropped: bool) -> Option<thread::Result<Y>> {
+        let coroutine = self.coroutine.as_mut()?;
+        // Only this generator can emit while it runs, and that returns here, so the caller stays.
+        let step = Caller::with(|caller| {
+            let (context, outer) = (caller.context(), caller.generator());
+            let depth = context.regions.borrow().len();
+            context.regions.borrow_mut().append(&mut self.regions);
+            mem::swap(&mut *context.locals.borrow_mut(), &mut self.locals);
+            caller.set_generator(self.guard);
+
+            let step = coroutine.resume(dropped);
+
+            caller.set_generator(outer);
+            mem::swap(&mut *context.locals.borrow_mut(), &mut self.locals);
+            self.regions.extend(context.regions.borrow_mut().drain(depth..));
+            self.regions.iter_mut().for_each(Region::unwatch);
+            step
+        });
+        match step {
+            CoroutineResult::Yield(item) => Some(Ok(item)),
+            CoroutineResult::Return(result) => {
+                let stack = self.coroutine.take()?.into_stack();
+                with_worker(|worker| worker.map(|worker| worker.recycle_stack(stack)));
+                result.err().map(Err)
+            }
+        }
+    }
+}
+
+impl<Y> Iterator for Generator<Y> {
+    type Item = Y;
+
+    fn next(&mut self) -> Option<Y> {
+        Some(self.resume(false)?.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    }
+}
+
+impl<Y> FusedIterator for Generator<Y> {}
+
+impl<Y> Drop for Generator<Y> {
+    fn drop(&mut self) {
+        if !self.coroutine.as_ref().is_some_and(Coroutine::started) {
+            return;
+        }
+        self.regions[0] = Region::Generator { dropped: true };
+        match self.resume(true) {
+            // A second panic out of a destructor would abort.
+            Some(Err(payload)) if thread::panicking() => {
+                log_panic(format_args!("a generator that was being dropped"), payload);
+            }
+            Some(Err(payload)) => panic::resume_unwind(payload),
+            _ => {}
+        }
+    }
+}
+
+impl<Y> Yielder<Y> {
+    /// Makes `next` return `value`, and goes on at the following `next`.
+    ///
+    /// It fails only once the generator has been dropped.
+    ///
+    /// # Panics
+    ///
+    /// Unless it is called by the generator's own body, and not by a task or a generator inside that.
+    #[track_caller]
+    pub fn emit(&self, value: Y) -> Result<(), Cancelled> {
+        assert!(
+            Caller::with(|caller| caller.generator()) == self.guard,
+            "only a generator's own body can emit, not a task or another generator inside it"
+        );
+        let cancelled = Cancelled(Reason::GeneratorDropped);
+        if self.dropped.get() {
+            return Err(Caller::with(|caller| cancel::refuse(caller, cancelled)));
+        }
+        // SAFETY: `self` is lent to the body, which runs inside the closure that was lent `inner`.
+        self.dropped.set(unsafe { &*self.inner }.suspend(value));
+        if self.dropped.get() { Err(cancelled) } else { Ok(()) }
+    }
+}
+
+impl<Y> fmt::Debug for Generator<Y> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Generator").field("ended", &self.coroutine.is_none()).finish()
+    }
+}
+
+impl<Y> fmt::Debug for Yielder<Y> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Yielder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,145 @@
+//! A task that has started: its coroutine, and the switch into and out of it.
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::RawFd;
+use std::ptr;
+use std::sync::Arc;
+
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+
+use super::context::Context;
+use super::header::{Header, Runnable};
+use super::status::{State, Status};
+use super::timers::Timer;
+use super::wake::Key;
+use crate::stack::Stack;
+
+/// What a task asks of its worker when it gives up the thread.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Request {
+    /// Resume me after the others that are ready.
+    Yield,
+    /// Resume me when this socket has something to receive.
+    Recv(RawFd),
+    /// Resume me when this socket has room to send.
+    Send(RawFd),
+    /// Resume me when someone wakes me.
+    Park,
+}
+
+/// Why a task is resumed: to go on, or only to call this function and suspend again.
+type Visit = Option<fn()>;
+
+thread_local! {
+    /// The fiber that this thread is inside of. Non-null only during `Fiber::switch_in`.
+    static RUNNING: Cell<*const Fiber> = const { Cell::new(ptr::null()) };
+}
+
+/// The part of a task that stays on its worker. Other threads may read `status`, and nothing else.
+pub(crate) struct Fiber {
+    pub(crate) status: Status,
+    pub(super) key: Key,
+    /// Always runs to its end: dropping a suspended coroutine would unwind it by force.
+    coroutine: RefCell<Option<Coroutine<Visit, Request, (), Stack>>>,
+    yielder: Cell<*const Yielder<Visit, Request>>,
+    pub(crate) context: Context,
+    /// A waker has been woken since `park` last returned.
+    pub(super) woken: Cell<bool>,
+    /// It is among the watchers of its own `Header::cancelled`.
+    pub(crate) watches_cancel: Cell<bool>,
+    pub(super) timer: Timer,
+    /// The addresses of its guard page, and of that of the innermost generator that it runs, or 0.
+    pub(super) guard: usize,
+    pub(super) generator: Cell<usize>,
+}
+
+impl Fiber {
+    #[inline]
+    pub(super) fn new(key: Key, task: Runnable, stack: Stack) -> Self {
+        Self {
+            status: Status::new(task.into_header()),
+            key,
+            guard: stack.guard(),
+            coroutine: RefCell::new(Some(Coroutine::with_stack(stack, Self::main))),
+            yielder: Cell::new(ptr::null()),
+            context: Context::default(),
+            woken: Cell::new(false),
+            watches_cancel: Cell::new(false),
+            timer: Timer::default(),
+            generator: Cell::new(0),
+        }
+    }
+
+    fn main(yielder: &Yielder<Visit, Request>, _: Visit) {
+        Self::with_running(|fiber| {
+            let fiber = fiber.expect("only `switch_in` resumes the coroutine");
+            fiber.yielder.set(yielder);
+            // SAFETY: `new` took the task's one `Runnable`, and a coroutine starts once.
+            unsafe { fiber.header().body.run(fiber.header()) };
+        });
+    }
+
+    #[inline]
+    pub(crate) fn header(&self) -> &Arc<Header> {
+        &self.status.header
+    }
+
+    /// Calls `f` with the fiber that the caller runs in.
+    ///
+    /// `f` must not run code that may emit from a generator, since that could be resumed in another
+    /// task, after this one has ended.
+    #[inline(always)]
+    pub(super) fn with_running<R>(f: impl FnOnce(Option<&Fiber>) -> R) -> R {
+        // SAFETY: the caller's frame is inside this fiber, so it runs only while `switch_in` borrows it.
+        f(unsafe { RUNNING.get().as_ref() })
+    }
+
+    /// Runs the task until it asks for something, or ends. For the worker's loop.
+    #[inline(always)]
+    pub(super) fn resume(&self) -> Option<Request> {
+        self.status.set_state(State::Running);
+        self.switch_in(None)
+    }
+
+    /// Calls `f` on the stack of this suspended task, which then waits on as before.
+    pub(crate) fn visit(&self, f: fn()) {
+        if !self.yielder.get().is_null() {
+            self.switch_in(Some(f));
+        }
+    }
+
+    #[inline(always)]
+    fn switch_in(&self, visit: Visit) -> Option<Request> {
+        let mut coroutine = self.coroutine.borrow_mut();
+        let coroutine = coroutine.as_mut()?;
+        RUNNING.set(self);
+        let result = coroutine.resume(visit);
+        RUNNING.set(ptr::null());
+        match result {
+            CoroutineResult::Yield(request) => Some(request),
+            CoroutineResult::Return(()) => None,
+        }
+    }
+
+    /// Switches to the worker, and returns when it resumes the task. For the task itself.
+    ///
+    /// Inside a generator this suspends the generator's stack and the task's together. corosensei
+    /// does not promise that, and the generator tests pin it.
+    #[inline(always)]
+    pub(super) fn suspend(&self, request: Request) {
+        debug_assert!(ptr::eq(RUNNING.get(), self));
+        // SAFETY: `Caller` passes only the running fiber, whose `main` has set the yielder and has not
+        // returned.
+        let yielder = unsafe { &*self.yielder.get() };
+        while let Some(visitor) = yielder.suspend(request) {
+            visitor();
+        }
+    }
+
+    /// The stack of a task that has ended.
+    #[inline]
+    pub(super) fn take_stack(&self) -> Stack {
+        self.coroutine.take().expect("a task ends once").into_stack()
+    }
+}

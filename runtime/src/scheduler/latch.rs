@@ -1,0 +1,110 @@
+//! Something that happens once, such as a cancel or the end of a task, and those who watch for it.
+//!
+//! Setting a latch and starting to watch it take the same lock, so a watcher either sees that it is
+//! set or is told.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::wake::Sleeper;
+use crate::primitives::Lock;
+use crate::primitives::atomic::{AtomicU8, Ordering};
+use crate::wait_list::{Ticket, WaitList};
+
+/// Why a latch was set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reason {
+    /// For latches that cancel nothing.
+    Done = 1,
+    Deadline,
+    Token,
+    Task,
+    Scope,
+    ScopePanicked,
+    Shutdown,
+    Unwinding,
+    GeneratorDropped,
+}
+
+pub(crate) enum Watcher {
+    Sleeper(Sleeper),
+    /// A scope's latch, which is set for the same reason.
+    Latch(Arc<Latch>),
+}
+
+#[derive(Default)]
+pub(crate) struct Latch {
+    /// A `Reason`, or 0.
+    reason: AtomicU8,
+    watchers: Lock<WaitList<Watcher>>,
+}
+
+impl Latch {
+    #[inline]
+    pub(crate) fn is_set(&self) -> bool {
+        self.reason.load(Ordering::Acquire) != 0
+    }
+
+    #[inline]
+    pub(crate) fn reason(&self) -> Option<Reason> {
+        use Reason::*;
+        let index = self.reason.load(Ordering::Acquire).checked_sub(1)?;
+        let reasons = [
+            Done,
+            Deadline,
+            Token,
+            Task,
+            Scope,
+            ScopePanicked,
+            Shutdown,
+            Unwinding,
+            GeneratorDropped,
+        ];
+        Some(reasons[usize::from(index)])
+    }
+
+    /// Sets it and tells its watchers, unless it is set already.
+    #[inline]
+    pub(crate) fn set(&self, reason: Reason) {
+        // Scopes nest to any depth, so this does not recurse.
+        let mut inner = Vec::new();
+        self.set_one(reason, &mut inner);
+        while let Some(latch) = inner.pop() {
+            latch.set_one(reason, &mut inner);
+        }
+    }
+
+    fn set_one(&self, reason: Reason, inner: &mut Vec<Arc<Latch>>) {
+        let mut guard = self.watchers.lock();
+        if self.is_set() {
+            return;
+        }
+        self.reason.store(reason as u8, Ordering::Release);
+        if guard.is_empty() {
+            return;
+        }
+        let mut watchers = mem::take(&mut *guard);
+        drop(guard);
+        while let Some(watcher) = watchers.pop() {
+            match watcher {
+                Watcher::Sleeper(sleeper) => sleeper.nudge(),
+                Watcher::Latch(latch) => inner.push(latch),
+            }
+        }
+    }
+
+    /// Adds a watcher, or gives the reason if it is too late for that.
+    #[inline]
+    pub(crate) fn watch(&self, watcher: Watcher) -> Result<Ticket, Reason> {
+        let mut watchers = self.watchers.lock();
+        self.reason().map_or_else(|| Ok(watchers.push(watcher)), Err)
+    }
+
+    #[inline]
+    pub(crate) fn unwatch(&self, ticket: Ticket) {
+        if !self.is_set() {
+            let watcher = self.watchers.lock().remove(ticket);
+            drop(watcher);
+        }
+    }
+}

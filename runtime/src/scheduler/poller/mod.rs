@@ -1,0 +1,78 @@
+//! The seam between a worker and the system's poller.
+//!
+//! Sockets always join and leave through `polling`. Waiting is `epoll_wait` itself on Linux, which
+//! saves two to four system calls each time, and `polling`'s own `wait` elsewhere.
+
+#[cfg_attr(
+    all(target_os = "linux", not(any(withy_portable, polling_test_poll_backend))),
+    path = "epoll.rs"
+)]
+#[cfg_attr(
+    not(all(target_os = "linux", not(any(withy_portable, polling_test_poll_backend)))),
+    path = "portable.rs"
+)]
+mod waiting;
+
+use std::io;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::time::Instant;
+
+use polling::PollMode;
+
+pub(crate) use self::waiting::{Poller, Registry};
+
+/// How long to wait for an event. The wait may end sooner.
+#[derive(Clone, Copy)]
+pub(super) enum Patience {
+    None,
+    Until(Instant),
+    Endless,
+}
+
+/// The directions that a socket is watched in, or is ready in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Interest {
+    pub(super) recv: bool,
+    pub(super) send: bool,
+}
+
+impl Interest {
+    pub(super) fn any(self) -> bool {
+        self.recv || self.send
+    }
+}
+
+/// A hang-up or an error counts as ready both ways, since it may come with neither.
+#[derive(Clone, Copy)]
+pub(super) struct Event {
+    pub(super) key: usize,
+    pub(super) ready: Interest,
+}
+
+// A number may have been closed by another thread, which deleted it from the poller first. The system
+// then finds no such entry: only this poller's worker adds them, and it knows when a number is reused.
+#[allow(unsafe_code)]
+impl Registry {
+    /// Watches `sock`, level-triggered. Its owner must delete it before closing it.
+    pub(super) fn add(&self, sock: RawFd, key: usize, interest: Interest) -> io::Result<()> {
+        let event = polling::Event::new(key, interest.recv, interest.send);
+        // SAFETY: owners and guests (see `source`) delete their descriptors before those can be closed.
+        unsafe { self.poller.add_with_mode(sock, event, PollMode::Level) }
+    }
+
+    pub(super) fn modify(&self, sock: RawFd, key: usize, interest: Interest) -> io::Result<()> {
+        let event = polling::Event::new(key, interest.recv, interest.send);
+        // SAFETY: the number is only looked up among this poller's entries.
+        self.poller.modify_with_mode(
+            unsafe { BorrowedFd::borrow_raw(sock) },
+            event,
+            PollMode::Level,
+        )
+    }
+
+    /// Stops watching `sock`, if it is watched.
+    pub(super) fn delete(&self, sock: RawFd) {
+        // SAFETY: as in `modify`.
+        let _ = self.poller.delete(unsafe { BorrowedFd::borrow_raw(sock) });
+    }
+}

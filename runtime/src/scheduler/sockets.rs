@@ -1,0 +1,194 @@
+//! A worker's sockets: which are armed in its poller, and which tasks wait for them.
+//!
+//! A socket joins the poller at its first wait. It is level-triggered, and stays armed until an event
+//! finds no waiter, so a busy connection costs no `epoll_ctl`. An event wakes the first waiter in each
+//! direction; if the socket is still ready after that, the next poll wakes the next.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::RawFd;
+use std::ptr;
+use std::rc::Rc;
+
+use super::fiber::Fiber;
+use super::poller::{Event, Interest, Registry};
+use super::worker::Worker;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Direction {
+    Recv,
+    Send,
+}
+
+/// The tasks that wait for one direction, by socket and then in the order of their coming.
+#[derive(Default)]
+pub(super) struct WaitMap {
+    first: RefCell<Vec<Option<Rc<Fiber>>>>,
+    /// Those behind the first, by the turn at which they came.
+    rest: RefCell<BTreeMap<(RawFd, u64), Rc<Fiber>>>,
+    len: Cell<usize>,
+}
+
+impl WaitMap {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len.get()
+    }
+
+    #[inline]
+    pub(super) fn file(&self, sock: RawFd, turn: u64, task: Rc<Fiber>) {
+        self.len.set(self.len() + 1);
+        match entry(&mut self.first.borrow_mut(), sock) {
+            first @ None => *first = Some(task),
+            Some(_) => drop(self.rest.borrow_mut().insert((sock, turn), task)),
+        }
+    }
+
+    #[inline]
+    fn has(&self, sock: RawFd) -> bool {
+        matches!(self.first.borrow().get(sock as usize), Some(Some(_)))
+    }
+
+    #[inline]
+    fn pop(&self, sock: RawFd) -> Option<Rc<Fiber>> {
+        let (mut first, mut rest) = (self.first.borrow_mut(), self.rest.borrow_mut());
+        let first = first.get_mut(sock as usize)?;
+        let task = first.take()?;
+        self.len.set(self.len() - 1);
+        if !rest.is_empty()
+            && let Some((&next, _)) = rest.range((sock, 0)..=(sock, u64::MAX)).next()
+        {
+            *first = rest.remove(&next);
+        }
+        Some(task)
+    }
+
+    /// Takes out a task that something else has woken. One that its socket woke is gone already.
+    #[inline]
+    pub(super) fn withdraw(&self, sock: RawFd, turn: u64, task: &Fiber) {
+        let is_first = match self.first.borrow().get(sock as usize) {
+            Some(Some(first)) => ptr::eq(&**first, task),
+            _ => return,
+        };
+        if is_first {
+            self.pop(sock);
+        } else if self.rest.borrow_mut().remove(&(sock, turn)).is_some() {
+            self.len.set(self.len() - 1);
+        }
+    }
+}
+
+/// What the poller was last told about one descriptor number.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Armed {
+    /// Who told it. Numbers are reused and owners are not, so this also tells a stale event.
+    owner: u64,
+    interest: Interest,
+}
+
+impl Armed {
+    fn key(self, sock: RawFd) -> usize {
+        (self.owner << 32) as usize | sock as usize
+    }
+}
+
+#[inline]
+fn entry<T: Default>(table: &mut Vec<T>, sock: RawFd) -> &mut T {
+    if table.len() <= sock as usize {
+        table.resize_with(sock as usize + 1, T::default);
+    }
+    &mut table[sock as usize]
+}
+
+impl Worker {
+    #[inline]
+    pub(super) fn wait_map(&self, direction: Direction) -> &WaitMap {
+        match direction {
+            Direction::Recv => &self.recv_wait,
+            Direction::Send => &self.send_wait,
+        }
+    }
+
+    fn waited_for(&self, sock: RawFd) -> Interest {
+        Interest { recv: self.recv_wait.has(sock), send: self.send_wait.has(sock) }
+    }
+
+    #[inline]
+    pub(super) fn is_armed(&self, sock: RawFd, owner: u64, direction: Direction) -> bool {
+        self.armed.borrow().get(sock as usize).is_some_and(|armed| {
+            let Interest { recv, send } = armed.interest;
+            armed.owner == owner && if direction == Direction::Recv { recv } else { send }
+        })
+    }
+
+    /// Has the poller watch `sock`. Gives false for a descriptor that is always ready.
+    pub(super) fn arm(&self, sock: RawFd, owner: u64, direction: Direction) -> io::Result<bool> {
+        let (mut table, poller) = (self.armed.borrow_mut(), self.poller.borrow());
+        let armed = entry(&mut table, sock);
+        let mut interest =
+            if armed.owner == owner { armed.interest } else { self.waited_for(sock) };
+        interest.recv |= direction == Direction::Recv;
+        interest.send |= direction == Direction::Send;
+        let wanted = Armed { owner, interest };
+
+        // Another thread may have deleted the entry, with its letter still on the way.
+        let add = || poller.registry().add(sock, wanted.key(sock), interest);
+        let modify = || poller.registry().modify(sock, wanted.key(sock), interest);
+        let result = match if armed.interest.any() { modify() } else { add() } {
+            Err(error) if error.kind() == ErrorKind::NotFound => add(),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => modify(),
+            result => result,
+        };
+        match result {
+            Ok(()) => *armed = wanted,
+            // epoll's answer for regular files and /dev/null.
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => return Ok(false),
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    pub(super) fn dispatch(&self, registry: &Registry, event: Event) {
+        let sock = event.key as u32 as RawFd;
+        let mut table = self.armed.borrow_mut();
+        let Some(armed) = table.get_mut(sock as usize) else { return };
+        if armed.key(sock) != event.key {
+            return;
+        }
+        let wake_first = |map: &WaitMap| map.pop(sock).map(|task| self.wake(task)).is_some();
+        let interest = Interest {
+            recv: armed.interest.recv && (!event.ready.recv || wake_first(&self.recv_wait)),
+            send: armed.interest.send && (!event.ready.send || wake_first(&self.send_wait)),
+        };
+        if interest == armed.interest {
+            return;
+        }
+        armed.interest = interest;
+        if interest.any() {
+            // It fails only if the socket has left, and then a letter follows.
+            let _ = registry.modify(sock, event.key, interest);
+        } else {
+            // A hang-up is reported whatever the interest, so the entry itself must go.
+            registry.delete(sock);
+        }
+    }
+
+    /// Takes `sock` out of the poller, and wakes all its waiters to try again.
+    pub(super) fn forget(&self, sock: RawFd) {
+        let armed = self.armed.borrow_mut().get_mut(sock as usize).map(std::mem::take);
+        if armed.is_some_and(|armed| armed.interest.any()) {
+            self.poller.borrow().registry().delete(sock);
+        }
+        while let Some(task) = self.recv_wait.pop(sock).or_else(|| self.send_wait.pop(sock)) {
+            self.wake(task);
+        }
+    }
+
+    pub(super) fn forget_unless_waited_for(&self, sock: RawFd) {
+        if !self.waited_for(sock).any() {
+            self.forget(sock);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Waking a task or a thread, from anywhere.
+//!
+//! A *wake* is what a `Waker` does: it also makes the next `park` return. A *nudge* only ends the
+//! present wait, so that the sleeper looks again at the latches that it watches.
+
+use std::ptr;
+use std::sync::Arc;
+use std::task::{RawWaker, RawWakerVTable, Waker};
+
+use super::caller::with_worker;
+use super::header::TaskId;
+use super::mailbox::{Address, Letter};
+use super::parker::Parker;
+use super::worker::Worker;
+
+/// Where a started task is: its worker's address, the end of its id, and its slot in the roster.
+///
+/// A key owns nothing, so a waker is copied and dropped for free, and keeps no runtime alive. A stale
+/// key almost always matches no task, and otherwise causes an early wake, which every wait allows for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key(u64);
+
+impl Key {
+    #[inline]
+    pub(super) fn new(worker: Address, slot: usize, id: TaskId) -> Self {
+        Self(u64::from(worker.0) << 48 | (id.get() & 0xffff) << 32 | slot as u64)
+    }
+
+    #[inline]
+    pub(super) fn slot(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    #[inline]
+    fn signal(self, is_wake: bool) {
+        let home = Address((self.0 >> 48) as u16);
+        with_worker(|worker| match worker {
+            Some(worker) if worker.member.mailbox.address() == home => {
+                worker.wake_key(self, is_wake)
+            }
+            _ => {
+                home.mailbox().post(if is_wake { Letter::Wake(self) } else { Letter::Nudge(self) })
+            }
+        });
+    }
+
+    #[inline]
+    #[allow(unsafe_code)]
+    pub(super) fn into_waker(self) -> Waker {
+        static VTABLE: RawWakerVTable =
+            RawWakerVTable::new(|key| RawWaker::new(key, &VTABLE), wake, wake, |_| ());
+        fn wake(key: *const ()) {
+            Key(key.addr() as u64).signal(true);
+        }
+        // SAFETY: the data is a plain number, and `signal` works on any thread at any time.
+        unsafe { Waker::new(ptr::without_provenance(self.0 as usize), &VTABLE) }
+    }
+}
+
+impl Worker {
+    #[inline]
+    pub(super) fn wake_key(&self, key: Key, is_wake: bool) {
+        if let Some(task) = self.fibers.get(key) {
+            task.woken.set(task.woken.get() | is_wake);
+            self.wake(task);
+        }
+    }
+}
+
+/// Someone who can be nudged.
+pub(crate) enum Sleeper {
+    Task(Key),
+    Thread(Arc<Parker>),
+}
+
+impl Sleeper {
+    #[inline]
+    pub(super) fn nudge(self) {
+        match self {
+            Self::Task(key) => key.signal(false),
+            Self::Thread(parker) => parker.signal(false),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The process's slabs: mappings that are cut into stacks of one size.
+//!
+//! An empty slab still costs page tables, so it is unmapped: at once if plenty of stacks are free,
+//! and otherwise once it has not been needed for a whole `TRIM_PERIOD`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use corosensei::stack::valgrind::ValgrindStackRegistration;
+
+use super::Stack;
+use super::mapping::{self, Mapping, page_size};
+
+pub(crate) const TRIM_PERIOD: Duration = Duration::from_millis(200);
+const PLENTY: usize = 16 << 10;
+const MAX_SLAB_BYTES: usize = 128 << 20;
+
+/// Generators may outlive every runtime, so the slabs belong to none.
+static CLASSES: Mutex<BTreeMap<usize, Class>> = Mutex::new(BTreeMap::new());
+
+fn classes() -> MutexGuard<'static, BTreeMap<usize, Class>> {
+    CLASSES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Slab {
+    mapping: Mapping,
+    slots: u32,
+    /// A bit for each slot that is free.
+    free: u64,
+    /// One for each slot that has its guard. Slots get theirs when first taken, lowest first.
+    guarded: Vec<ValgrindStackRegistration>,
+}
+
+impl Slab {
+    fn is_empty(&self) -> bool {
+        self.free.count_ones() == self.slots
+    }
+}
+
+/// The slabs for one size of stack.
+#[derive(Default)]
+struct Class {
+    slabs: slab::Slab<Slab>,
+    /// Stacks come from the lowest of these, so that the highest can empty.
+    with_room: BTreeSet<usize>,
+    slots: usize,
+    free: usize,
+    /// The least that `free` has been since `trimmed`.
+    spare: usize,
+    trimmed: Option<Instant>,
+}
+
+impl Class {
+    fn map_slab(&mut self, stride: usize) -> io::Result<usize> {
+        let slots = self.slots.clamp(1, 64).min((MAX_SLAB_BYTES / stride).max(1));
+        let (mapping, free) = (Mapping::new(slots * stride)?, u64::MAX >> (64 - slots));
+        let id = self.slabs.insert(Slab { mapping, slots: slots as u32, free, guarded: vec![] });
+        self.with_room.insert(id);
+        self.slots += slots;
+        self.free += slots;
+        Ok(id)
+    }
+
+    fn unmap_slab(&mut self, id: usize) {
+        let slots = self.slabs.remove(id).slots as usize;
+        self.with_room.remove(&id);
+        self.slots -= slots;
+        self.free -= slots;
+        self.spare = self.spare.saturating_sub(slots);
+    }
+
+    fn take_from(&mut self, id: usize, size: usize) -> io::Result<Stack> {
+        let (slab, stride) = (&mut self.slabs[id], size + page_size());
+        let index = slab.free.trailing_zeros() as usize;
+        let guard = slab.mapping.start() + index * stride;
+        if index == slab.guarded.len() {
+            slab.mapping.guard(index * stride)?;
+            slab.guarded.push(ValgrindStackRegistration::new(guard as *mut u8, stride));
+        }
+        slab.free &= !(1 << index);
+        if slab.free == 0 {
+            self.with_room.remove(&id);
+        }
+        self.free -= 1;
+        self.spare = self.spare.min(self.free);
+        // Staggered tops keep the hot ends of many stacks out of each other's cache sets.
+        let top = guard + stride - index % 16 * 64;
+        Ok(Stack { guard, top, size, slab: id as u32, index: index as u8, warm: false })
+    }
+
+    fn give_back(&mut self, stack: &Stack) {
+        let id = stack.slab as usize;
+        let slab = &mut self.slabs[id];
+        if slab.free == 0 {
+            self.with_room.insert(id);
+        }
+        slab.free |= 1 << stack.index;
+        self.free += 1;
+        if self.free > PLENTY && slab.is_empty() {
+            self.unmap_slab(id);
+        }
+    }
+
+    /// Unmaps empty slabs with up to `spare` slots in all, and says whether an empty one is left.
+    fn unmap_spare(&mut self) -> bool {
+        let empty = self.with_room.iter().rev().copied().filter(|&id| self.slabs[id].is_empty());
+        empty.collect::<Vec<_>>().into_iter().fold(false, |left, id| {
+            let spare = self.slabs[id].slots as usize <= self.spare;
+            if spare {
+                self.unmap_slab(id);
+            }
+            left || !spare
+        })
+    }
+}
+
+/// Adds at least one stack of `size` bytes to `stacks`, and at most `count`.
+pub(super) fn take(size: usize, count: usize, stacks: &mut Vec<Stack>) -> io::Result<()> {
+    let mut classes = classes();
+    let class = classes.entry(size).or_default();
+    let id = match class.with_room.first() {
+        Some(&id) => id,
+        None => class.map_slab(size + page_size())?,
+    };
+    stacks.push(class.take_from(id, size)?);
+    let more = (count - 1).min(class.slabs[id].free.count_ones() as usize);
+    stacks.extend((0..more).map_while(|_| class.take_from(id, size).ok()));
+    Ok(())
+}
+
+/// Gives back stacks of `size` bytes that hold no memory, under one lock.
+pub(super) fn give_back_cold(size: usize, stacks: impl Iterator<Item = Stack>) {
+    let mut classes = classes();
+    let class = classes.entry(size).or_default();
+    for stack in stacks {
+        class.give_back(&stack);
+        mem::forget(stack);
+    }
+}
+
+pub(super) fn give_back_one(stack: &mut Stack) {
+    if stack.warm {
+        mapping::release(stack);
+    }
+    classes().entry(stack.size).or_default().give_back(stack);
+}
+
+/// Unmaps the slabs that were not needed since the last trim, and says whether to call again.
+pub(super) fn trim(now: Instant) -> bool {
+    let mut again = false;
+    classes().retain(|_, class| {
+        // Each worker trims, and a period that another has just begun shows nothing yet.
+        if class.trimmed.is_some_and(|trimmed| now < trimmed + TRIM_PERIOD / 2) {
+            again = true;
+        } else {
+            again |= class.unmap_spare();
+            (class.spare, class.trimmed) = (class.free, Some(now));
+        }
+        class.slots > 0
+    });
+    again
+}
+
+/// Unmaps every empty slab.
+pub(crate) fn unmap_unused() {
+    classes().retain(|_, class| {
+        class.spare = class.free;
+        class.unmap_spare();
+        class.slots > 0
+    });
+}
+
+pub(crate) fn mapped_bytes() -> usize {
+    classes().values().flat_map(|class| &class.slabs).map(|(_, slab)| slab.mapping.len()).sum()
+}

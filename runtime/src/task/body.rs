@@ -1,0 +1,197 @@
+//! A task's closure and result, which live in its header, and who may touch them when.
+//!
+//! The closure belongs to whoever has the task's `Runnable`. The result is written once, by the task.
+//! A `Claim` may take it once the task has finished. If the claim is dropped instead, the later of that
+//! and the writing drops the result: `Outcome::half_done` tells each which it is.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::mem::{self, MaybeUninit};
+use std::panic::{self, AssertUnwindSafe, Location};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::thread;
+
+use log::error;
+
+use super::scope::{Membership, Nursery};
+use super::{Task, drop_locals};
+use crate::primitives::atomic::{AtomicBool, Ordering};
+use crate::scheduler::{Body, Header, Latch, Reason, Role, Runnable, TaskId};
+
+/// What a new task is known by, and the scope that it is part of.
+pub(crate) struct Identity {
+    pub(crate) name: Option<Box<str>>,
+    pub(crate) spawned_at: &'static Location<'static>,
+    pub(crate) role: Role,
+    pub(crate) scope: Option<Membership>,
+}
+
+impl Identity {
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new(name: Option<String>) -> Self {
+        let (name, spawned_at) = (name.map(String::into_boxed_str), Location::caller());
+        Self { name, spawned_at, role: Role::Free, scope: None }
+    }
+}
+
+struct Job<F, T> {
+    work: UnsafeCell<MaybeUninit<(F, Option<Membership>)>>,
+    outcome: Outcome<T>,
+}
+
+struct Outcome<T> {
+    result: UnsafeCell<MaybeUninit<thread::Result<T>>>,
+    half_done: AtomicBool,
+    /// Gets the panic that nobody joins.
+    scope: Option<Arc<Nursery>>,
+}
+
+// SAFETY: sharing or dropping a `Job` touches neither the closure nor the result. `Runnable` and
+// `Claim`, which do, each have their own rule about threads.
+unsafe impl<F, T> Send for Job<F, T> {}
+// SAFETY: as above.
+unsafe impl<F, T> Sync for Job<F, T> {}
+
+/// Makes a task.
+///
+/// # Safety
+///
+/// The `Runnable` must be run or dropped while the borrows of `F` and `T` last. That must be on this
+/// thread unless both are `Send`.
+#[inline]
+pub(crate) unsafe fn new_task<'a, F, T>(identity: Identity, f: F) -> (Runnable, Claim<T>)
+where
+    F: FnOnce() -> T + 'a,
+    T: 'a,
+{
+    let Identity { name, spawned_at, role, scope: membership } = identity;
+    let outcome = Outcome {
+        result: UnsafeCell::new(MaybeUninit::uninit()),
+        half_done: AtomicBool::new(false),
+        scope: membership.as_ref().map(Membership::nursery),
+    };
+    let body = Job { work: UnsafeCell::new(MaybeUninit::new((f, membership))), outcome };
+    let (id, cancelled, finished) = (TaskId::new(), Latch::default(), Latch::default());
+    let header = Arc::new(Header { id, name, spawned_at, role, cancelled, finished, body });
+    let outcome = NonNull::from(&header.body.outcome);
+    let header: Arc<Header<dyn Body + 'a>> = header;
+    // SAFETY: only the `Runnable` and the `Claim` use what is borrowed. The caller answers for the
+    // first, and the type of the second holds it to `T`'s borrows.
+    let header: Arc<Header> = unsafe { mem::transmute(header) };
+    let claim = Claim { task: Task(header.clone()), outcome, taken: false, owns: PhantomData };
+    // SAFETY: it is the only one, and the caller keeps the rest of its rule.
+    (unsafe { Runnable::new(header) }, claim)
+}
+
+impl<F: FnOnce() -> T, T> Body for Job<F, T> {
+    unsafe fn run(&self, header: &Header) {
+        // SAFETY: the caller has given up the `Runnable`, so this is the only read.
+        let (f, membership) = unsafe { self.work.get().read().assume_init() };
+        let regions = membership.as_ref().map(Membership::enter);
+        let result = catch(f);
+        drop_locals(&header);
+        // SAFETY: nobody reads the result before the swap or the latch below says that it is there.
+        unsafe { self.outcome.result.get().write(MaybeUninit::new(result)) };
+        if self.outcome.half_done.swap(true, Ordering::AcqRel) {
+            // SAFETY: the claim was dropped first, and left the result to this.
+            let result = unsafe { self.outcome.take() };
+            if let Err(payload) = catch(|| self.outcome.abandon(result, header)) {
+                log_panic(format_args!("dropping the result of {header}"), payload);
+            }
+            drop_locals(&header);
+        }
+        drop(regions);
+        header.finished.set(Reason::Done);
+        // Last, since the scope may then end, and with it whatever was borrowed.
+        drop(membership);
+    }
+
+    unsafe fn discard(&self) {
+        // SAFETY: as in `run`. The closure is dropped before the membership.
+        drop(unsafe { self.work.get().read().assume_init() });
+    }
+}
+
+impl<T> Outcome<T> {
+    /// # Safety
+    ///
+    /// The result must have been written, and nobody else may take it.
+    #[inline]
+    unsafe fn take(&self) -> thread::Result<T> {
+        // SAFETY: see above.
+        unsafe { self.result.get().read().assume_init() }
+    }
+
+    /// Disposes of a result that nobody joins.
+    #[inline]
+    fn abandon(&self, result: thread::Result<T>, header: &Header) {
+        let Err(payload) = result else { return };
+        let unwanted = match &self.scope {
+            Some(scope) => scope.fail(payload),
+            None => Some(payload),
+        };
+        if let Some(payload) = unwanted {
+            let place = header.spawned_at;
+            log_panic(format_args!("{header}, spawned at {place} and never joined,"), payload);
+        }
+    }
+}
+
+/// The right to a task's result.
+pub(crate) struct Claim<T> {
+    pub(crate) task: Task,
+    /// Inside the header that `task` keeps alive.
+    outcome: NonNull<Outcome<T>>,
+    taken: bool,
+    owns: PhantomData<T>,
+}
+
+// SAFETY: it stands for a `T`. Where that is not `Send`, the task runs on the claim's thread.
+unsafe impl<T: Send> Send for Claim<T> {}
+// SAFETY: a shared claim gives no way to the result.
+unsafe impl<T> Sync for Claim<T> {}
+
+impl<T> Claim<T> {
+    /// The result of a task that has finished.
+    #[inline]
+    pub(crate) fn take(mut self) -> thread::Result<T> {
+        assert!(self.task.0.finished.is_set());
+        self.taken = true;
+        // SAFETY: it was written before the latch was set, and the task left it, as this claim lived.
+        unsafe { self.outcome.as_ref().take() }
+    }
+}
+
+impl<T> Drop for Claim<T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: `self.task` keeps it alive.
+        let outcome = unsafe { self.outcome.as_ref() };
+        if !self.taken && outcome.half_done.swap(true, Ordering::AcqRel) {
+            // SAFETY: the task wrote the result first, and left it to this.
+            outcome.abandon(unsafe { outcome.take() }, &self.task.0);
+        }
+    }
+}
+
+/// `catch_unwind`, which also tells the worker that the unwinding is over.
+#[inline(always)]
+pub(crate) fn catch<T>(f: impl FnOnce() -> T) -> thread::Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(f)).inspect_err(|_| {
+        crate::scheduler::Caller::with(|caller| caller.caught_panic());
+    })
+}
+
+/// Logs a panic that has nowhere else to go.
+#[cold]
+pub(crate) fn log_panic(who: std::fmt::Arguments<'_>, payload: Box<dyn Any + Send>) {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+    error!("{who} panicked: {}", text.unwrap_or("(not a string)").escape_debug());
+    // A payload whose own drop panics is leaked, or this would never end.
+    mem::forget(catch(|| drop(payload)));
+}
