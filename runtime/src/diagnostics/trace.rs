@@ -60,39 +60,69 @@ impl Trace {
     }
 }
 
-/// One line for each function, from the call into withy out to the task's closure.
+/// A call in a backtrace. Without debug information it has no file, and inlined calls are missing.
+struct Call {
+    name: String,
+    place: Option<(String, u32)>,
+}
+
+impl Call {
+    /// Whether it is part of switching stacks, catching panics or tracing, which every task has alike.
+    fn is_plumbing(&self) -> bool {
+        let in_module = |module| self.name.trim_start_matches('<').starts_with(module);
+        let file = self.place.as_ref().map_or("", |(file, _)| file);
+        let own_file = file.split_once(file!().trim_end_matches("diagnostics/trace.rs"));
+        let in_own = |part| own_file.is_some_and(|(_, file)| file.starts_with(part));
+        MODULES.into_iter().any(in_module)
+            || FILES.into_iter().any(|part| file.contains(part))
+            || ["scheduler/", "diagnostics/", "task/body.rs"].into_iter().any(in_own)
+    }
+}
+
+const MODULES: [&str; 11] = [
+    "__rust_try",
+    "backtrace::",
+    "core::ops::function",
+    "core::panic",
+    "corosensei::",
+    "stack_call_trampoline",
+    "stack_init_trampoline",
+    "std::panic",
+    "std::thread::local",
+    "withy_runtime::diagnostics::",
+    "withy_runtime::scheduler::",
+];
+const FILES: [&str; 6] = [
+    "/backtrace-0.",
+    "/core/src/ops/function.rs",
+    "/core/src/panic/",
+    "/corosensei-0.",
+    "/std/src/panic",
+    "/std/src/thread/local.rs",
+];
+
+fn resolve(address: usize) -> Vec<Call> {
+    let mut calls = Vec::new();
+    backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
+        let place = symbol.filename().map(|file| file.display().to_string()).zip(symbol.lineno());
+        calls.extend(symbol.name().map(|name| Call { name: format!("{name:#}"), place }));
+    });
+    if calls.is_empty() {
+        calls.push(Call { name: format!("{address:#x}"), place: None });
+    }
+    calls
+}
+
+/// One line for each call, from the wait out to the task's closure.
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut calls = Vec::new();
-        for &address in &self.0 {
-            let known = calls.len();
-            backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
-                let Some(name) = symbol.name() else { return };
-                let place = symbol.filename().zip(symbol.lineno());
-                let place = place.map(|(file, line)| format!(" at {}:{line}", file.display()));
-                calls.push((format!("{name:#}"), place.unwrap_or_default()));
-            });
-            if calls.len() == known {
-                calls.push((format!("{address:#x}"), String::new()));
-            }
-        }
-        // What is cut is the same for every task: the tracing, and the worker that it links to.
-        let find = |part: &str| calls.iter().position(|(name, _)| name.contains(part));
-        let start = find("diagnostics::trace::unwind::").map_or(0, |at| at + 1);
-        let end = find("stack_init_trampoline").unwrap_or(calls.len()).max(start);
-        let plumbing = |name: &str| {
-            ["corosensei::", "withy_runtime::scheduler::", "withy_runtime::diagnostics::"]
-                .iter()
-                .chain(&[
-                    "std::panic",
-                    "std::thread::local",
-                    "core::panic",
-                    "stack_call_",
-                    "__rust_try",
-                ])
-                .any(|prefix| name.trim_start_matches('<').starts_with(prefix))
-        };
-        let mut shown = calls[start..end].iter().filter(|(name, _)| !plumbing(name));
-        shown.try_for_each(|(name, place)| writeln!(f, "      {name}{place}"))
+        let mut calls: Vec<_> = self.0.iter().copied().flat_map(resolve).collect();
+        // The unwinder goes on from the base of the task's stack into the worker's.
+        let base = calls.iter().rposition(|call| call.name.contains("stack_init_trampoline"));
+        calls.truncate(base.unwrap_or(calls.len()));
+        calls.iter().filter(|call| !call.is_plumbing()).try_for_each(|call| match &call.place {
+            Some((file, line)) => writeln!(f, "      {} at {file}:{line}", call.name),
+            None => writeln!(f, "      {}", call.name),
+        })
     }
 }
