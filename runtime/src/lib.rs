@@ -17,8 +17,16 @@ pub mod io;
 pub mod task;
 pub mod time;
 
+mod turn;
+
+pub mod channel;
+
+pub mod sync;
+
+mod future;
 mod generator;
 mod pool;
+mod try_map;
 
 mod diagnostics;
 
@@ -28,6 +36,7 @@ mod runtime;
 pub use cancel::{CancelToken, Cancelled};
 pub use cancel::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
 pub use diagnostics::{Dump, Metrics};
+pub use future::block_on;
 pub use generator::{Generator, Yielder};
 pub use handle::Handle;
 pub use pool::{spawn_blocking, unblock};
@@ -37,3 +46,4 @@ pub use task::park::yield_now;
 pub use task::scope::{Scope, ScopedJoinHandle, scope};
 pub use task::spawn::{spawn, spawn_local};
 pub use time::sleeping::sleep;
+pub use try_map::try_map;

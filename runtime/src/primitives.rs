@@ -13,6 +13,17 @@ pub(crate) use std::{
     thread_local,
 };
 
+/// Makes a constructor `const`, which it cannot be over loom's types.
+macro_rules! const_unless_loom {
+    ($(#[$attribute:meta])* $visibility:vis fn $($rest:tt)*) => {
+        #[cfg(not(all(test, withy_loom)))]
+        $(#[$attribute])* $visibility const fn $($rest)*
+        #[cfg(all(test, withy_loom))]
+        $(#[$attribute])* $visibility fn $($rest)*
+    };
+}
+pub(crate) use const_unless_loom;
+
 /// Locks a mutex under which nothing panics, so that poison has nothing to say.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -52,11 +52,10 @@ impl<T> WaitList<T> {
         }
     }
 
-    pub(crate) fn get_mut(&mut self, ticket: Ticket) -> Option<&mut T> {
-        match &mut self.first {
-            Some((first, waiter)) if *first == ticket => Some(waiter),
-            _ => self.rest.as_mut()?.get_mut(&ticket),
-        }
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Ticket, &T)> {
+        let first = self.first.iter().map(|(ticket, waiter)| (*ticket, waiter));
+        let rest = self.rest.iter().flat_map(|rest| rest.iter());
+        first.chain(rest.map(|(ticket, waiter)| (*ticket, waiter)))
     }
 
     pub(crate) fn contains(&self, ticket: Ticket) -> bool {

@@ -1,0 +1,171 @@
+//! The twin of std's `Condvar`.
+
+use std::sync::{LockResult, PoisonError};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+use std::{fmt, iter};
+
+use super::MutexGuard;
+use crate::primitives::{Lock, const_unless_loom};
+use crate::scheduler::Cause;
+use crate::wait_list::WaitList;
+use crate::{task, time, turn};
+
+/// A condition variable: [`std::sync::Condvar`], but waiting suspends only the task.
+///
+/// Waiters are notified in the order of their arrival, and wait on even if they are cancelled. Each
+/// wait locks the mutex again before it returns, and fails if that is poisoned; the error holds
+/// what the call would have returned.
+///
+/// # Examples
+///
+/// ```
+/// use withy::sync::{Condvar, Mutex};
+///
+/// static READY: Mutex<bool> = Mutex::new(false);
+/// static CHANGED: Condvar = Condvar::new();
+///
+/// withy::run(|| {
+///     withy::spawn(|| {
+///         *READY.lock().unwrap() = true;
+///         CHANGED.notify_one();
+///     });
+///     let ready = CHANGED.wait_while(READY.lock().unwrap(), |ready| !*ready).unwrap();
+///     assert!(*ready);
+/// });
+/// ```
+pub struct Condvar {
+    waiters: Lock<WaitList<Waker>>,
+}
+
+/// Whether a timed wait on a [`Condvar`] ran out of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WaitTimeoutResult(bool);
+
+impl WaitTimeoutResult {
+    /// Whether the time ran out.
+    #[must_use]
+    pub fn timed_out(&self) -> bool {
+        self.0
+    }
+}
+
+impl Condvar {
+    const_unless_loom! {
+        /// Makes a condition variable with no waiters.
+        #[must_use]
+        pub fn new() -> Self {
+            Self { waiters: Lock::new(WaitList::new()) }
+        }
+    }
+
+    /// Unlocks the mutex and waits for a notification. None is missed between the two.
+    pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
+        map_result(self.wait_until(guard, None), |(guard, _)| guard)
+    }
+
+    /// Waits for notifications for as long as `condition` holds.
+    pub fn wait_while<'a, T, F>(
+        &self,
+        mut guard: MutexGuard<'a, T>,
+        mut condition: F,
+    ) -> LockResult<MutexGuard<'a, T>>
+    where
+        F: FnMut(&mut T) -> bool,
+    {
+        while condition(&mut guard) {
+            guard = self.wait(guard)?;
+        }
+        Ok(guard)
+    }
+
+    /// As [`wait`](Self::wait), for at most `timeout`.
+    pub fn wait_timeout<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        timeout: Duration,
+    ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
+        self.wait_until(guard, time::now().checked_add(timeout))
+    }
+
+    /// As [`wait`](Self::wait), for at most `ms` milliseconds. The flag is false if they ran out.
+    #[deprecated(note = "use `wait_timeout`, as with std's Condvar")]
+    pub fn wait_timeout_ms<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        ms: u32,
+    ) -> LockResult<(MutexGuard<'a, T>, bool)> {
+        let waited = self.wait_timeout(guard, Duration::from_millis(ms.into()));
+        map_result(waited, |(guard, result)| (guard, !result.timed_out()))
+    }
+
+    /// As [`wait_while`](Self::wait_while), for at most `timeout` in all. It has timed out only if
+    /// `condition` still holds.
+    pub fn wait_timeout_while<'a, T, F>(
+        &self,
+        mut guard: MutexGuard<'a, T>,
+        timeout: Duration,
+        mut condition: F,
+    ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)>
+    where
+        F: FnMut(&mut T) -> bool,
+    {
+        let deadline = time::now().checked_add(timeout);
+        while condition(&mut guard) {
+            if deadline.is_some_and(|deadline| time::now() >= deadline) {
+                return Ok((guard, WaitTimeoutResult(true)));
+            }
+            (guard, _) = self.wait_until(guard, deadline)?;
+        }
+        Ok((guard, WaitTimeoutResult(false)))
+    }
+
+    /// Wakes the longest waiter, if there is one.
+    pub fn notify_one(&self) {
+        let first = self.waiters.lock().pop();
+        if let Some(waker) = first {
+            waker.wake();
+        }
+    }
+
+    /// Wakes every waiter.
+    pub fn notify_all(&self) {
+        let mut waiters = self.waiters.lock();
+        let all: Vec<_> = iter::from_fn(|| waiters.pop()).collect();
+        drop(waiters);
+        all.into_iter().for_each(Waker::wake);
+    }
+
+    fn wait_until<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        deadline: Option<Instant>,
+    ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
+        let waker = task::waker();
+        let ticket = self.waiters.lock().push(waker);
+        let mutex = MutexGuard::unlock(guard);
+        let park = || turn::park_until(Cause::Lock, deadline);
+        let notified = turn::wait(&self.waiters, |waiters| waiters, ticket, park).1;
+        map_result(mutex.lock(), |guard| (guard, WaitTimeoutResult(notified.is_err())))
+    }
+}
+
+/// Changes what a result holds, whether or not it is poisoned.
+fn map_result<T, U>(result: LockResult<T>, f: impl FnOnce(T) -> U) -> LockResult<U> {
+    match result {
+        Ok(held) => Ok(f(held)),
+        Err(poisoned) => Err(PoisonError::new(f(poisoned.into_inner()))),
+    }
+}
+
+impl Default for Condvar {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Condvar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Condvar").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,243 @@
+//! The twin of [`std::sync::mpsc`]: its signatures and its errors, but waiting suspends only the task.
+//!
+//! These waits cannot be cancelled; those of [`channel`](crate::channel) can. Unlike std's, even an
+//! unbounded `send` lets other tasks run now and then, so do not hold a std lock's guard across it.
+//!
+//! # Examples
+//!
+//! ```
+//! use withy::sync::mpsc;
+//!
+//! withy::run(|| {
+//!     let (sender, receiver) = mpsc::channel();
+//!     for n in 1..=3 {
+//!         let sender = sender.clone();
+//!         withy::spawn(move || sender.send(n).unwrap());
+//!     }
+//!     drop(sender);
+//!     assert_eq!(receiver.iter().sum::<i32>(), 6);
+//! });
+//! ```
+//!
+//! A message that is not `Send` cannot reach another worker:
+//!
+//! ```compile_fail,E0277
+//! let (sender, receiver) = withy::sync::mpsc::channel::<std::rc::Rc<u8>>();
+//! withy::spawn(move || drop(receiver.recv()));
+//! ```
+
+use std::fmt;
+#[doc(no_inline)]
+pub use std::sync::mpsc::{RecvError, RecvTimeoutError, SendError, TryRecvError, TrySendError};
+use std::time::{Duration, Instant};
+
+use crate::channel::{self, End};
+use crate::scheduler::Cause;
+use crate::{cancel, time, turn};
+
+/// Makes a channel that holds any number of messages.
+#[must_use]
+pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
+    let (sender, receiver) = sync_channel(usize::MAX);
+    (Sender(sender), receiver)
+}
+
+/// Makes a channel that holds `bound` messages. With 0, each send waits for a receive.
+#[must_use]
+pub fn sync_channel<T>(bound: usize) -> (SyncSender<T>, Receiver<T>) {
+    let (sender, receiver) = channel::bounded(bound);
+    (SyncSender(sender), Receiver(receiver))
+}
+
+/// The sending end of a [`channel()`].
+pub struct Sender<T>(SyncSender<T>);
+
+/// The sending end of a [`sync_channel`].
+pub struct SyncSender<T>(channel::Sender<T>);
+
+/// The receiving end of a [`channel()`] or a [`sync_channel`].
+pub struct Receiver<T>(channel::Receiver<T>);
+
+fn transfer<T>(
+    end: &End<T>,
+    hand: &mut Option<T>,
+    deadline: Option<Instant>,
+) -> Result<(), turn::TimedOut> {
+    cancel::spend_budget_regardless();
+    end.transfer(hand, || turn::park_until(Cause::Channel, deadline))
+}
+
+impl<T> Sender<T> {
+    /// Sends a message.
+    ///
+    /// # Errors
+    ///
+    /// If the receiver is gone. The error holds the message.
+    pub fn send(&self, message: T) -> Result<(), SendError<T>> {
+        self.0.send(message)
+    }
+}
+
+impl<T> SyncSender<T> {
+    /// Waits for room, and sends a message.
+    ///
+    /// # Errors
+    ///
+    /// If the receiver is gone. The error holds the message.
+    pub fn send(&self, message: T) -> Result<(), SendError<T>> {
+        let mut hand = Some(message);
+        // With no deadline, it cannot time out.
+        let _ = transfer(&self.0.end, &mut hand, None);
+        hand.map_or(Ok(()), |message| Err(SendError(message)))
+    }
+
+    /// Sends a message if that needs no wait.
+    ///
+    /// # Errors
+    ///
+    /// If there is no room, or the receiver is gone. The error holds the message.
+    pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
+        self.0.try_send(message).map_err(|error| match error {
+            channel::TrySendError::Full(message) => TrySendError::Full(message),
+            channel::TrySendError::Closed(message) => TrySendError::Disconnected(message),
+        })
+    }
+}
+
+impl<T> Receiver<T> {
+    /// Waits for a message.
+    ///
+    /// # Errors
+    ///
+    /// If no message is left and every sender is gone.
+    pub fn recv(&self) -> Result<T, RecvError> {
+        self.recv_until(None).map_err(|_| RecvError)
+    }
+
+    /// Waits for a message, for at most `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// If the time runs out, or no message is left and every sender is gone.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
+        self.recv_until(time::now().checked_add(timeout))
+    }
+
+    /// Takes a message if that needs no wait.
+    ///
+    /// # Errors
+    ///
+    /// If there is none. The error says whether one may still come.
+    pub fn try_recv(&self) -> Result<T, TryRecvError> {
+        self.0.try_recv().map_err(|error| match error {
+            channel::TryRecvError::Empty => TryRecvError::Empty,
+            channel::TryRecvError::Closed => TryRecvError::Disconnected,
+        })
+    }
+
+    /// Waits for each message, until every sender is gone.
+    pub fn iter(&self) -> Iter<'_, T> {
+        Iter { receiver: self }
+    }
+
+    /// Takes the messages that need no wait.
+    pub fn try_iter(&self) -> TryIter<'_, T> {
+        TryIter { receiver: self }
+    }
+
+    fn recv_until(&self, deadline: Option<Instant>) -> Result<T, RecvTimeoutError> {
+        let mut hand = None;
+        transfer(&self.0.end, &mut hand, deadline).map_err(|_| RecvTimeoutError::Timeout)?;
+        hand.ok_or(RecvTimeoutError::Disconnected)
+    }
+}
+
+/// The iterator of [`Receiver::iter`].
+#[derive(Debug)]
+pub struct Iter<'a, T> {
+    receiver: &'a Receiver<T>,
+}
+
+/// The iterator of [`Receiver::try_iter`].
+#[derive(Debug)]
+pub struct TryIter<'a, T> {
+    receiver: &'a Receiver<T>,
+}
+
+/// As [`Iter`], but it owns the receiver.
+#[derive(Debug)]
+pub struct IntoIter<T> {
+    receiver: Receiver<T>,
+}
+
+impl<T> Iterator for Iter<'_, T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        self.receiver.recv().ok()
+    }
+}
+
+impl<T> Iterator for TryIter<'_, T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        self.receiver.try_recv().ok()
+    }
+}
+
+impl<T> Iterator for IntoIter<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        self.receiver.recv().ok()
+    }
+}
+
+impl<'a, T> IntoIterator for &'a Receiver<T> {
+    type Item = T;
+    type IntoIter = Iter<'a, T>;
+
+    fn into_iter(self) -> Iter<'a, T> {
+        self.iter()
+    }
+}
+
+impl<T> IntoIterator for Receiver<T> {
+    type Item = T;
+    type IntoIter = IntoIter<T>;
+
+    fn into_iter(self) -> IntoIter<T> {
+        IntoIter { receiver: self }
+    }
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Clone for SyncSender<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for SyncSender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SyncSender").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Receiver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").finish_non_exhaustive()
+    }
+}
