@@ -1,0 +1,190 @@
+//! What the six socket types have in common: a std socket inside a `Green`.
+//!
+//! `O_NONBLOCK` is shared with every duplicate of a descriptor, even in other processes. So where
+//! `MSG_DONTWAIT` is enough, the descriptor keeps the mode that the user asked for, and behaves as
+//! std's would for whoever else holds it.
+
+mod datagram;
+mod stream;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::OFlags;
+use rustix::io::{Errno, ioctl_fionbio};
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{RecvFlags, SendFlags};
+use socket2::{Domain, Type};
+use withy_runtime::io::Green;
+use withy_runtime::{sleep, time};
+
+const RECV: RecvFlags = RecvFlags::DONTWAIT;
+const SEND: SendFlags =
+    SendFlags::from_bits_retain((libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL).cast_unsigned());
+
+/// One of std's socket types.
+pub(crate) trait StdSocket: AsFd + From<OwnedFd> {
+    /// Whether calls would block without `O_NONBLOCK`. `accept` takes no `MSG_DONTWAIT`, and only
+    /// Linux is known to honour that flag in every other call.
+    const NEEDS_O_NONBLOCK: bool = !cfg!(target_os = "linux");
+}
+
+impl StdSocket for std::net::TcpStream {}
+impl StdSocket for std::net::UdpSocket {}
+impl StdSocket for std::os::unix::net::UnixStream {}
+impl StdSocket for std::os::unix::net::UnixDatagram {}
+
+impl StdSocket for std::net::TcpListener {
+    const NEEDS_O_NONBLOCK: bool = true;
+}
+
+impl StdSocket for std::os::unix::net::UnixListener {
+    const NEEDS_O_NONBLOCK: bool = true;
+}
+
+pub(crate) struct Socket<T: StdSocket> {
+    pub(crate) green: Green<T>,
+}
+
+impl<T: StdSocket> Socket<T> {
+    /// Wraps a socket that std has just made.
+    #[inline]
+    pub(crate) fn new(socket: T) -> io::Result<Self> {
+        if T::NEEDS_O_NONBLOCK {
+            ioctl_fionbio(&socket, true)?;
+        }
+        Ok(Self { green: Green::adopt(socket) })
+    }
+
+    /// Makes a stream socket and has `connect` connect it. That call takes no `MSG_DONTWAIT`, so
+    /// the socket is non-blocking meanwhile.
+    pub(crate) fn connect_with(
+        domain: Domain,
+        connect: impl FnOnce(&Green<T>) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        let socket = socket2::Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+        #[cfg(not(target_os = "linux"))]
+        let socket = socket2::Socket::new(domain, Type::STREAM, None)?;
+
+        let socket = Self::new(OwnedFd::from(socket).into())?;
+        connect(&socket.green)?;
+        socket.set_nonblocking(false)?;
+        Ok(socket)
+    }
+
+    /// Wraps a socket as it is. Follow with `take_over`.
+    pub(crate) fn adopt(socket: T) -> Self {
+        Self { green: Green::adopt(socket) }
+    }
+
+    /// Takes on the mode and the timeouts that the kernel holds for this socket.
+    pub(crate) fn take_over(&self) -> io::Result<()> {
+        let green = &self.green;
+        green.set_read_timeout(sockopt::socket_timeout(green, Timeout::Recv)?)?;
+        green.set_write_timeout(sockopt::socket_timeout(green, Timeout::Send)?)?;
+        green.set_nonblocking(rustix::fs::fcntl_getfl(green)?.contains(OFlags::NONBLOCK))?;
+        if T::NEEDS_O_NONBLOCK {
+            ioctl_fionbio(green, true)?;
+        }
+        Ok(())
+    }
+
+    /// The reverse of `take_over`: leaves the mode and the timeouts with the kernel.
+    pub(crate) fn hand_back(&self) -> io::Result<()> {
+        let green = &self.green;
+        sockopt::set_socket_timeout(self.std()?, Timeout::Recv, green.read_timeout()?)?;
+        sockopt::set_socket_timeout(green, Timeout::Send, green.write_timeout()?)?;
+        Ok(ioctl_fionbio(green, green.nonblocking()?)?)
+    }
+
+    /// The std socket, for calls that never wait. Fails after `close`.
+    #[inline]
+    pub(crate) fn std(&self) -> io::Result<&T> {
+        if self.green.is_closed() {
+            return Err(io::Error::new(io::ErrorKind::NotConnected, "the socket is closed"));
+        }
+        Ok(self.green.get_ref())
+    }
+
+    pub(crate) fn try_clone(&self) -> io::Result<Self> {
+        let duplicate = |socket: &T| socket.as_fd().try_clone_to_owned().map(T::from);
+        Ok(Self { green: self.green.try_clone_with(duplicate)? })
+    }
+
+    pub(crate) fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+        if !T::NEEDS_O_NONBLOCK {
+            ioctl_fionbio(self.std()?, nonblocking)?;
+        }
+        self.green.set_nonblocking(nonblocking)
+    }
+
+    /// As `Green::recv_with`, but gives `None` once the receiving side has been shut down.
+    ///
+    /// Linux then reports datagram sockets and Unix listeners as readable for ever, while calls that
+    /// may not block still fail with `EAGAIN`. Only a wake-up that brought nothing pays for the check.
+    #[inline]
+    pub(crate) fn recv_until_shutdown<R>(
+        &self,
+        mut op: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<Option<R>> {
+        let mut retried = false;
+        self.green.recv_with(|socket| match op(socket) {
+            Err(error) if would_block(&error) && retried && is_shut_down(socket) => Ok(None),
+            result => {
+                retried = true;
+                result.map(Some)
+            }
+        })
+    }
+}
+
+/// Repeats `op` after ever longer pauses while it would block, within the socket's write timeout.
+///
+/// This is for a Unix `connect` to a full backlog and a Unix `send_to` to a full receiver, whose
+/// sockets poll as writable all along.
+pub(crate) fn send_with_backoff<T: AsFd, R>(
+    green: &Green<T>,
+    mut op: impl FnMut(&T) -> rustix::io::Result<R>,
+) -> io::Result<R> {
+    const FIRST_PAUSE: Duration = Duration::from_micros(50);
+    const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+    let mut pause = FIRST_PAUSE;
+    let mut full_since = None;
+    loop {
+        // The inner result hides `EAGAIN` from `send_with`, which would wait on the poller.
+        match green.send_with(|socket| Ok(op(socket)))? {
+            Err(Errno::AGAIN) if !green.nonblocking()? => {}
+            result => return Ok(result?),
+        }
+        let now = time::now();
+        let waited = now - *full_since.get_or_insert(now);
+        let left = green.write_timeout()?.unwrap_or(Duration::MAX).saturating_sub(waited);
+        if left.is_zero() {
+            return Err(Errno::AGAIN.into());
+        }
+        sleep(pause.min(left))?;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+pub(crate) fn would_block(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::WouldBlock
+}
+
+fn is_shut_down(socket: impl AsFd) -> bool {
+    #[cfg(target_os = "linux")]
+    return reports(socket, PollFlags::RDHUP);
+    #[cfg(not(target_os = "linux"))]
+    return reports(socket, PollFlags::HUP);
+}
+
+/// Whether the socket has this condition right now.
+fn reports(socket: impl AsFd, condition: PollFlags) -> bool {
+    let mut fds = [PollFd::new(&socket, condition)];
+    rustix::event::poll(&mut fds, Some(&Timespec::default())).is_ok()
+        && fds[0].revents().contains(condition)
+}
