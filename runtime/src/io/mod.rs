@@ -1,8 +1,10 @@
 //! Waiting for descriptors: any of them, from a task or a plain thread.
 
 mod green;
+mod selector;
 mod settings;
 mod wait;
 
 pub use self::green::Green;
+pub use self::selector::{Event, Interest, Key, Selector};
 pub use self::wait::{Wait, wait, wait_any};
