@@ -1,0 +1,5 @@
+//! Signals and child processes, through the public API.
+
+mod process;
+mod signals;
+mod termination;
