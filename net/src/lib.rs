@@ -31,8 +31,11 @@
 //! instead. A loop of calls, such as `read_exact` or `write_all`, may have done some of its work.
 
 mod addr;
+pub mod framed;
+mod server;
 mod socket;
 mod tcp;
+mod trace;
 mod twin;
 mod udp;
 pub mod unix;
@@ -43,5 +46,6 @@ pub use std::net::{
 };
 
 pub use addr::ToSocketAddrs;
+pub use server::{Listener, Server};
 pub use tcp::{Incoming, TcpListener, TcpStream};
 pub use udp::UdpSocket;

@@ -1,0 +1,45 @@
+//! Runs one connection's handler, and logs how it began and ended.
+
+use std::any::Any;
+use std::fmt::{self, Debug, Display, Write};
+use std::io::{self, ErrorKind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use withy_runtime::Cancelled;
+
+use crate::trace::step;
+
+/// Keeps the handler's error or panic from reaching the server.
+pub(super) fn run(peer: &dyn Debug, handler: impl FnOnce() -> io::Result<()>) {
+    step!("accept from {peer:?}");
+    match catch_unwind(AssertUnwindSafe(handler)) {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) if Cancelled::from_io(&error).is_some_and(|why| !why.is_timeout()) => {}
+        // This is how a socket's timeout fails, and the system's words for it mislead.
+        Ok(Err(error)) if error.kind() == ErrorKind::WouldBlock => {
+            log::warn!("closed the connection from {peer:?}: a read or write timed out");
+        }
+        Ok(Err(error)) => log::warn!("closed the connection from {peer:?}: {}", Escaped(error)),
+        Err(panic) => {
+            let message = Escaped(message(&*panic));
+            log::error!("closed the connection from {peer:?}: its handler panicked: {message}");
+        }
+    }
+    step!("close");
+}
+
+fn message(panic: &dyn Any) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
+}
+
+/// Escapes control characters, since a handler's message may quote what the peer sent.
+struct Escaped<T>(T);
+
+impl<T: Display> Display for Escaped<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.to_string().chars().try_for_each(|c| {
+            if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! What a server needs of a listener, and what each failure of `accept` means.
+
+use std::fmt::Debug;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use crate::unix::{UnixListener, UnixStream};
+use crate::{TcpListener, TcpStream};
+
+/// A socket that a [`Server`](crate::Server) can accept from: [`TcpListener`] or [`UnixListener`].
+///
+/// The trait is sealed.
+pub trait Listener: Accept<<Self as Listener>::Stream> {
+    /// The connection that a handler gets.
+    type Stream: Read + Write + AsFd + Send + Sync + 'static;
+}
+
+/// The seal: other crates cannot name this trait.
+pub trait Accept<S>: AsFd {
+    type Peer: Debug + Send + 'static;
+
+    fn make_blocking(&self) -> io::Result<()>;
+    fn next_client(&self, io_timeout: Option<Duration>) -> io::Result<(S, Self::Peer)>;
+}
+
+macro_rules! listener {
+    ($listener:ty, $stream:ty, $peer:ty) => {
+        impl Listener for $listener {
+            type Stream = $stream;
+        }
+
+        impl Accept<$stream> for $listener {
+            type Peer = $peer;
+
+            fn make_blocking(&self) -> io::Result<()> {
+                self.set_nonblocking(false)
+            }
+
+            fn next_client(&self, io_timeout: Option<Duration>) -> io::Result<($stream, $peer)> {
+                let (stream, peer) = self.accept()?;
+                if io_timeout.is_some() {
+                    stream.set_read_timeout(io_timeout)?;
+                    stream.set_write_timeout(io_timeout)?;
+                }
+                Ok((stream, peer))
+            }
+        }
+    };
+}
+
+listener!(TcpListener, TcpStream, std::net::SocketAddr);
+listener!(UnixListener, UnixStream, std::os::unix::net::SocketAddr);
+
+/// Whether the error belongs to one client, which went away or became unreachable in the backlog.
+pub(super) fn is_passing(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(
+        error.kind(),
+        ConnectionAborted | ConnectionReset | HostUnreachable | NetworkUnreachable | NetworkDown
+    )
+}
+
+/// Whether no later `accept` can succeed: it was cancelled, or the socket no longer listens.
+pub(super) fn is_final(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        None | Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK | libc::EOPNOTSUPP)
+    )
+}

@@ -1,0 +1,200 @@
+//! A server's life: it accepts until it is cancelled, drains, and then cancels what is left.
+
+mod connection;
+mod listener;
+mod roster;
+mod shortage;
+
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use withy_runtime::task::{self, Builder};
+use withy_runtime::{CancelToken, Cancelled, Scope, scope, shield, with_timeout};
+
+pub use listener::Listener;
+use roster::Roster;
+use shortage::Shortage;
+
+/// Runs a handler for each connection, in a task of its own, on all of the runtime's workers.
+///
+/// When descriptors or stacks run out, the server logs that once and waits for some to come free.
+/// Clients stay in the listener's backlog meanwhile.
+///
+/// # Examples
+///
+/// A server that echoes lines. On shutdown it finishes each line that a client has begun.
+///
+/// ```
+/// use std::io::{self, BufRead, BufReader, Write};
+/// use withy::CancelToken;
+/// use withy::net::{Server, TcpListener, TcpStream};
+///
+/// fn echo(stream: TcpStream, draining: &CancelToken) -> io::Result<()> {
+///     let mut reader = BufReader::new(&stream);
+///     while !draining.run(|| reader.fill_buf())?.is_empty() {
+///         let mut line = String::new();
+///         reader.read_line(&mut line)?;
+///         (&stream).write_all(line.as_bytes())?;
+///     }
+///     Ok(())
+/// }
+///
+/// withy::run(|| {
+///     let listener = TcpListener::bind("127.0.0.1:0")?;
+///     let mut client = TcpStream::connect(listener.local_addr()?)?;
+///     let server = withy::spawn(|| Server::new(listener).max_connections(1000).serve(echo));
+///
+///     client.write_all(b"hello\n")?;
+///     assert_eq!(BufReader::new(&client).lines().next().unwrap()?, "hello");
+///
+///     server.cancel();
+///     server.join().unwrap()
+/// })?;
+/// # io::Result::Ok(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a server accepts nobody until `serve` is called"]
+pub struct Server<L> {
+    pub(crate) listener: L,
+    max_connections: usize,
+    io_timeout: Option<Duration>,
+    drain_timeout: Duration,
+}
+
+impl<L: Listener> Server<L> {
+    /// A server with no connection limit, no I/O timeout, and 5 seconds to drain.
+    pub fn new(listener: L) -> Self {
+        let drain_timeout = Duration::from_secs(5);
+        Self { listener, max_connections: usize::MAX, io_timeout: None, drain_timeout }
+    }
+
+    /// Stops accepting while `count` handlers run. Further clients wait in the listener's backlog.
+    pub fn max_connections(self, count: usize) -> Self {
+        Self { max_connections: count, ..self }
+    }
+
+    /// Sets each connection's read and write timeout.
+    ///
+    /// It bounds one call, so it ends idle connections, but not a client that trickles bytes. To
+    /// bound a whole request, wrap it in [`with_timeout`].
+    pub fn io_timeout(self, time: Option<Duration>) -> Self {
+        Self { io_timeout: time, ..self }
+    }
+
+    /// Sets how long handlers may go on after the server is cancelled.
+    pub fn drain_timeout(self, time: Duration) -> Self {
+        Self { drain_timeout: time, ..self }
+    }
+
+    /// Serves until the caller is cancelled.
+    ///
+    /// A handler's error or panic is logged at `warn` or `error`, and ends that connection only.
+    /// Being cancelled is no error, though running into a timeout is one.
+    ///
+    /// # Cancelling
+    ///
+    /// Handlers are shielded from the caller's regions. Once one of those is cancelled, the server
+    ///
+    /// 1. closes the listener;
+    /// 2. cancels the token that each handler got. A handler waits for the first byte of a request
+    ///    inside `token.run(..)`, so idle connections end here;
+    /// 3. gives the handlers [`drain_timeout`](Self::drain_timeout) to return;
+    /// 4. cancels those that are left, waits for them, and returns `Ok`.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `InvalidInput` if the connection limit or the I/O timeout is zero. If the
+    /// listener breaks for good, the server drains as above, and then returns that error.
+    ///
+    /// # Panics
+    ///
+    /// Panics outside a runtime.
+    pub fn serve<H>(self, handler: H) -> io::Result<()>
+    where
+        H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
+    {
+        self.check()?;
+        self.listener.make_blocking()?;
+        let stop = CancelToken::new();
+        // The connections' scope is shielded as a whole, so the caller's regions reach only this
+        // lookout, which tells the accept loop.
+        scope(|unshielded| {
+            Builder::new().name("server lookout".to_owned()).spawn_scoped(unshielded, || {
+                while task::park().is_ok() {}
+                stop.cancel();
+            })?;
+            let served = shield(|| self.accept_and_drain(&stop, &handler));
+            unshielded.cancel();
+            served
+        })
+    }
+
+    fn check(&self) -> io::Result<()> {
+        let fault = if self.max_connections == 0 {
+            "a server's max_connections must be at least 1"
+        } else if self.io_timeout == Some(Duration::ZERO) {
+            "a server's io_timeout cannot be zero; use None for no timeout"
+        } else {
+            return Ok(());
+        };
+        Err(io::Error::new(ErrorKind::InvalidInput, fault))
+    }
+
+    fn accept_and_drain<H>(self, stop: &CancelToken, handler: &H) -> io::Result<()>
+    where
+        H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
+    {
+        let roster = Roster::default();
+        scope(|connections| {
+            let Err(end) = stop.run(|| self.accept_all(connections, &roster, handler));
+            drop(self.listener);
+            roster.cancel_tokens();
+            if with_timeout(self.drain_timeout, || roster.wait_for_fewer_than(1)).is_err() {
+                let (left, time) = (roster.len(), self.drain_timeout);
+                log::warn!("cancelling the connections still open after draining {time:?}: {left}");
+                connections.cancel();
+            }
+            if Cancelled::from_io(&end).is_some() { Ok(()) } else { Err(end) }
+        })
+    }
+
+    fn accept_all<'scope, H>(
+        &self,
+        connections: &'scope Scope<'scope, '_>,
+        roster: &'scope Roster,
+        handler: &'scope H,
+    ) -> io::Result<std::convert::Infallible>
+    where
+        H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
+    {
+        let mut no_socket = Shortage::new("cannot accept a connection");
+        let mut no_task = Shortage::new("cannot start a connection's task");
+        loop {
+            roster.wait_for_fewer_than(self.max_connections)?;
+            let client = match self.listener.next_client(self.io_timeout) {
+                Ok(client) => client,
+                Err(error) if listener::is_passing(&error) => continue,
+                Err(error) if listener::is_final(&error) => return Err(error),
+                Err(error) => {
+                    no_socket.back_off(&error, roster)?;
+                    continue;
+                }
+            };
+            // A failed spawn drops its closure, which must not take the client with it.
+            let client = Arc::new(Mutex::new(Some(client)));
+            loop {
+                let (client, entry) = (Arc::clone(&client), roster.enter());
+                let spawned = Builder::new().spawn_scoped(connections, move || {
+                    let taken = client.lock().unwrap().take();
+                    let (stream, peer) = taken.expect("only one spawn succeeds");
+                    connection::run(&peer, || handler(stream, entry.token()));
+                });
+                match spawned {
+                    Ok(_detached) => break,
+                    Err(error) => no_task.back_off(&error, roster)?,
+                }
+            }
+        }
+    }
+}
