@@ -39,6 +39,7 @@ pub struct Generator<Y> {
     /// Kept here between calls of `next`.
     regions: Vec<Region>,
     locals: Vec<Local>,
+    mode: u8,
 }
 
 /// What a generator's body emits through.
@@ -113,6 +114,7 @@ impl<Y> Generator<Y> {
             guard,
             regions: vec![Region::Generator { dropped: false }],
             locals: vec![],
+            mode: 0,
         }
     }
 
@@ -125,11 +127,13 @@ impl<Y> Generator<Y> {
             let depth = context.regions.borrow().len();
             context.regions.borrow_mut().append(&mut self.regions);
             mem::swap(&mut *context.locals.borrow_mut(), &mut self.locals);
+            let outer_mode = context.mode.replace(self.mode);
             caller.set_generator(self.guard);
 
             let step = coroutine.resume(dropped);
 
             caller.set_generator(outer);
+            self.mode = context.mode.replace(outer_mode);
             mem::swap(&mut *context.locals.borrow_mut(), &mut self.locals);
             self.regions.extend(context.regions.borrow_mut().drain(depth..));
             self.regions.iter_mut().for_each(Region::unwatch);

@@ -13,6 +13,8 @@ mod scheduler;
 
 mod cancel;
 
+#[doc(hidden)]
+pub mod interpose;
 pub mod io;
 pub mod task;
 pub mod time;

@@ -52,6 +52,8 @@ pub(crate) struct Context {
     /// The innermost is last.
     pub(crate) regions: RefCell<Vec<Region>>,
     pub(crate) locals: RefCell<Vec<Local>>,
+    /// See [`interpose`](crate::interpose).
+    pub(crate) mode: Cell<u8>,
     /// The calls made since it last gave up the thread.
     pub(crate) spent: Cell<u8>,
     /// The waits that have failed since it was last not cancelled.

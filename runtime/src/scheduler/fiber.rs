@@ -90,7 +90,7 @@ impl Fiber {
     /// `f` must not run code that may emit from a generator, since that could be resumed in another
     /// task, after this one has ended.
     #[inline(always)]
-    pub(super) fn with_running<R>(f: impl FnOnce(Option<&Fiber>) -> R) -> R {
+    pub(crate) fn with_running<R>(f: impl FnOnce(Option<&Fiber>) -> R) -> R {
         // SAFETY: the caller's frame is inside this fiber, so it runs only while `switch_in` borrows it.
         f(unsafe { RUNNING.get().as_ref() })
     }
