@@ -1,0 +1,136 @@
+//! `read` and `write`, which take any kind of descriptor. Each is tried as a socket call first.
+
+use std::ffi::{c_int, c_void};
+use std::{io, mem};
+
+use libc::{ENOTSOCK, PIPE_BUF, iovec};
+
+use super::{buffers, receive, send};
+use crate::descriptor::{self, Direction, Kind, check, failed_with};
+use crate::pause;
+use crate::retry::{Call, if_ready};
+
+pub(crate) unsafe fn read(fd: c_int, buf: *mut c_void, len: usize) -> io::Result<usize> {
+    // SAFETY: the caller's arguments, here and below.
+    let read = || check(unsafe { libc::read(fd, buf, len) });
+    // Unlike `recv`, an empty `read` never waits.
+    if len == 0 {
+        return read();
+    }
+    // SAFETY: as above.
+    match unsafe { receive::recv(fd, buf, len, 0) } {
+        result if failed_with(&result, ENOTSOCK) => read_other(fd, read),
+        result => result,
+    }
+}
+
+pub(crate) unsafe fn readv(fd: c_int, iov: *const iovec, count: c_int) -> io::Result<usize> {
+    // SAFETY: the caller's arguments, here and below.
+    let read = || check(unsafe { libc::readv(fd, iov, count) });
+    // SAFETY: as above.
+    let Some(buffers) = (unsafe { with_bytes(iov, count) }) else { return read() };
+    // SAFETY: as above.
+    match unsafe { receive::recvmsg(fd, &mut buffers::message(buffers), 0) } {
+        result if failed_with(&result, ENOTSOCK) => read_other(fd, read),
+        result => result,
+    }
+}
+
+pub(crate) unsafe fn write(fd: c_int, buf: *const c_void, len: usize) -> io::Result<usize> {
+    let write = |done: usize, limit: usize| {
+        // SAFETY: a part of the caller's buffer.
+        check(unsafe { libc::write(fd, buf.wrapping_add(done), limit.min(len - done)) })
+    };
+    if descriptor::is_stdout_or_stderr(fd) {
+        return write(0, len);
+    }
+    // SAFETY: the caller's arguments.
+    match unsafe { send::send(fd, buf, len, 0) } {
+        result if failed_with(&result, ENOTSOCK) => write_other(fd, len, write),
+        result => result,
+    }
+}
+
+pub(crate) unsafe fn writev(fd: c_int, iov: *const iovec, count: c_int) -> io::Result<usize> {
+    // SAFETY: the caller's arguments, here and below.
+    let write_whole = || check(unsafe { libc::writev(fd, iov, count) });
+    // SAFETY: as above.
+    let Some(buffers) = (unsafe { with_bytes(iov, count) }) else { return write_whole() };
+    // SAFETY: as above.
+    let result = unsafe { send::sendmsg(fd, &buffers::message(buffers), 0) };
+    if !failed_with(&result, ENOTSOCK) {
+        return result;
+    }
+    let len = buffers::total(buffers);
+    write_other(fd, len, |done, limit| {
+        if done == 0 && len <= limit {
+            return write_whole();
+        }
+        let part = buffers::part(buffers, done, limit);
+        // SAFETY: these are parts of the caller's buffers.
+        check(unsafe { libc::writev(fd, part.as_ptr(), part.len() as c_int) })
+    })
+}
+
+/// The buffers, unless they are empty or the kernel would refuse the list.
+///
+/// # Safety
+///
+/// As for `readv`.
+unsafe fn with_bytes<'a>(iov: *const iovec, count: c_int) -> Option<&'a [iovec]> {
+    let is_valid = !iov.is_null() && (0..=libc::UIO_MAXIOV).contains(&count);
+    // SAFETY: the caller's promise.
+    let buffers = is_valid.then(|| unsafe { buffers::array(iov, count as usize) });
+    buffers.filter(|buffers| buffers::total(buffers) > 0)
+}
+
+fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usize> {
+    match could_wait(fd, Direction::Recv) {
+        Some((kind, inode)) if kind == Kind::Pipe || !is_timed_terminal(fd) => {
+            pause::be_fair(|| true)?;
+            Call::new(fd, Direction::Recv).retry(|| if_ready(fd, inode, Direction::Recv, &read))
+        }
+        _ => read(),
+    }
+}
+
+/// `write` is given the count of bytes that have gone, and how many more it may write.
+fn write_other(
+    fd: c_int,
+    len: usize,
+    write: impl Fn(usize, usize) -> io::Result<usize>,
+) -> io::Result<usize> {
+    let Some((kind, inode)) = could_wait(fd, Direction::Send).filter(|_| len > 0) else {
+        return write(0, len);
+    };
+    let attempt = |done, limit| if_ready(fd, inode, Direction::Send, || write(done, limit));
+    let mut call = Call::new(fd, Direction::Send);
+    match kind {
+        // A pipe that polls as writable has room for this much, and a longer write is not atomic.
+        Kind::Pipe => call.move_all(|| len, |done| attempt(done, PIPE_BUF)),
+        // A device may take each write as one packet.
+        _ => call.retry(|| attempt(0, len)),
+    }
+}
+
+/// The kind and inode of a descriptor on which a call could have to wait.
+fn could_wait(fd: c_int, direction: Direction) -> Option<(Kind, u64)> {
+    let identity = descriptor::identify(fd).ok().filter(|&(kind, _)| kind != Kind::File);
+    identity.filter(|_| !descriptor::is_stdout_or_stderr(fd) && descriptor::blocks(fd, direction))
+}
+
+/// Whether this is a terminal whose reads give up after `VTIME`, without ever polling as ready.
+fn is_timed_terminal(fd: c_int) -> bool {
+    // SAFETY: zeros are a valid `termios`, and the call writes no more than one.
+    unsafe {
+        let mut modes: libc::termios = mem::zeroed();
+        libc::tcgetattr(fd, &mut modes) == 0
+            && modes.c_lflag & libc::ICANON == 0
+            && modes.c_cc[libc::VMIN] == 0
+    }
+}
+
+/// Whether `dup3` with these arguments closes `new`. One that fails must leave its waiters alone.
+pub(crate) fn replaces(old: c_int, new: c_int, flags: c_int) -> bool {
+    old != new && flags & !libc::O_CLOEXEC == 0 && descriptor::status_flags(old).is_ok()
+}

@@ -1,0 +1,15 @@
+//! What each call does in a patched task.
+//!
+//! An `unsafe fn` here has the name of a libc function, and asks of its arguments what that one
+//! does. Arguments that the kernel refuses are passed to it, so that the error is its own.
+
+mod buffers;
+pub(crate) mod child;
+pub(crate) mod connection;
+pub(crate) mod file;
+pub(crate) mod lookup;
+pub(crate) mod poll;
+pub(crate) mod receive;
+pub(crate) mod send;
+pub(crate) mod sleep;
+pub(crate) mod splice;

@@ -1,0 +1,129 @@
+//! What the kernel says about a descriptor. It is asked afresh for each call: a table of our own
+//! would go stale, since other processes and raw system calls change modes unseen.
+
+use std::ffi::{c_int, c_short};
+use std::os::fd::RawFd;
+use std::time::Duration;
+use std::{io, mem};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Direction {
+    Recv,
+    Send,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Socket,
+    Pipe,
+    /// A terminal, an eventfd, or anything else that can be polled.
+    Device,
+    /// A regular file, a directory or a disk: always ready, however slow.
+    File,
+}
+
+/// Turns C's way of failing into Rust's.
+pub(crate) fn check(result: impl TryInto<usize>) -> io::Result<usize> {
+    result.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+pub(crate) fn fail<T>(code: c_int) -> io::Result<T> {
+    Err(io::Error::from_raw_os_error(code))
+}
+
+pub(crate) fn failed_with<T>(result: &io::Result<T>, code: c_int) -> bool {
+    matches!(result, Err(error) if error.raw_os_error() == Some(code))
+}
+
+/// std holds a thread lock while it writes to these, which a second task must not meet.
+pub(crate) fn is_stdout_or_stderr(fd: RawFd) -> bool {
+    fd == libc::STDOUT_FILENO || fd == libc::STDERR_FILENO
+}
+
+/// The kind of file and its inode number, which its duplicates share.
+pub(crate) fn identify(fd: RawFd) -> io::Result<(Kind, u64)> {
+    // SAFETY: zeros are a valid `stat`, and the kernel writes no more than one.
+    let status = unsafe {
+        let mut status: libc::stat = mem::zeroed();
+        check(libc::fstat(fd, &mut status))?;
+        status
+    };
+    let kind = match status.st_mode & libc::S_IFMT {
+        libc::S_IFSOCK => Kind::Socket,
+        libc::S_IFIFO => Kind::Pipe,
+        libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK => Kind::File,
+        _ => Kind::Device,
+    };
+    Ok((kind, status.st_ino))
+}
+
+pub(crate) fn status_flags(fd: RawFd) -> io::Result<c_int> {
+    // SAFETY: no memory is passed.
+    check(unsafe { libc::fcntl(fd, libc::F_GETFL) }).map(|flags| flags as c_int)
+}
+
+pub(crate) fn set_status_flags(fd: RawFd, flags: c_int) -> io::Result<()> {
+    // SAFETY: no memory is passed.
+    check(unsafe { libc::fcntl(fd, libc::F_SETFL, flags) }).map(drop)
+}
+
+/// Whether a descriptor with these status flags was opened for this direction.
+pub(crate) fn permits(flags: c_int, direction: Direction) -> bool {
+    let other_only = if direction == Direction::Recv { libc::O_WRONLY } else { libc::O_RDONLY };
+    flags & libc::O_ACCMODE != other_only
+}
+
+/// Whether the descriptor is open for this direction, and in blocking mode.
+pub(crate) fn blocks(fd: RawFd, direction: Direction) -> bool {
+    status_flags(fd).is_ok_and(|flags| flags & libc::O_NONBLOCK == 0 && permits(flags, direction))
+}
+
+/// Which of `events` hold right now, with any hang-up or error.
+pub(crate) fn events_now(fd: RawFd, events: c_short) -> c_short {
+    let mut entry = libc::pollfd { fd, events, revents: 0 };
+    // SAFETY: there is one entry.
+    unsafe { libc::poll(&mut entry, 1, 0) };
+    entry.revents
+}
+
+pub(crate) fn is_ready(fd: RawFd, direction: Direction) -> bool {
+    events_now(fd, if direction == Direction::Recv { libc::POLLIN } else { libc::POLLOUT }) != 0
+}
+
+/// Whether a socket holds an error that its next call will report, and clear.
+pub(crate) fn has_error(fd: RawFd) -> bool {
+    events_now(fd, 0) & libc::POLLERR != 0
+}
+
+/// An integer option at the socket level. `None` if the descriptor is no socket.
+pub(crate) fn option(fd: RawFd, name: c_int) -> Option<c_int> {
+    let mut value = 0;
+    read_option(fd, name, &mut value).then_some(value)
+}
+
+/// `SO_RCVTIMEO` or `SO_SNDTIMEO`, if it is set.
+pub(crate) fn timeout(fd: RawFd, direction: Direction) -> Option<Duration> {
+    let name = if direction == Direction::Recv { libc::SO_RCVTIMEO } else { libc::SO_SNDTIMEO };
+    let mut time = libc::timeval { tv_sec: 0, tv_usec: 0 };
+    read_option(fd, name, &mut time);
+    from_timeval(time).filter(|time| !time.is_zero())
+}
+
+/// `T` is an integer, or a struct of integers.
+fn read_option<T: Copy>(fd: RawFd, name: c_int, value: &mut T) -> bool {
+    let mut len = size_of::<T>() as libc::socklen_t;
+    // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `T`.
+    unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, name, (&raw mut *value).cast(), &mut len) == 0 }
+}
+
+/// `None` for a time that the kernel refuses.
+pub(crate) fn from_timeval(time: libc::timeval) -> Option<Duration> {
+    let micros = Duration::from_micros(time.tv_usec.try_into().ok()?);
+    Duration::from_secs(time.tv_sec.try_into().ok()?).checked_add(micros)
+}
+
+/// `None` for a time that the kernel refuses.
+pub(crate) fn from_timespec(time: libc::timespec) -> Option<Duration> {
+    let nanos = time.tv_nsec.try_into().ok().filter(|&nanos| nanos < 1_000_000_000)?;
+    Some(Duration::new(time.tv_sec.try_into().ok()?, nanos))
+}

@@ -1,0 +1,34 @@
+//! Turning the patch on at its first use, and keeping it right across a fork.
+
+use std::sync::Once;
+
+use crate::{hooks, mode, watch};
+
+/// Panics if calls do not reach the hooks.
+pub(crate) fn arm() {
+    static HANDLER: Once = Once::new();
+    if mode::is_armed() {
+        return;
+    }
+    if let Some(name) = hooks::first_dead() {
+        panic!(
+            "cannot patch {name:?}: calls to it go straight to libc; \
+             withy-patch works only in an executable that exports its hooks, not in a shared library"
+        );
+    }
+    HANDLER.call_once(|| {
+        // SAFETY: the handler only reads and writes words, which is allowed after a fork.
+        let code = unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+        assert_eq!(code, 0, "cannot register the patch's fork handler: out of memory");
+    });
+    mode::set_armed(true);
+}
+
+/// The child of a task shares its parent's poller, and must not run the parent's other tasks. The
+/// child of a plain thread may be a daemon, which goes on to start a runtime of its own.
+extern "C" fn after_fork() {
+    watch::disown();
+    if withy_runtime::interpose::mode().is_some() {
+        mode::set_armed(false);
+    }
+}
