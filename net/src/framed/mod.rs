@@ -37,7 +37,7 @@ use crate::{Listener, Server};
 ///
 /// # Panics
 ///
-/// Panics outside a runtime.
+/// As [`Server::serve`].
 ///
 /// # Examples
 ///

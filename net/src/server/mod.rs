@@ -5,6 +5,7 @@ mod listener;
 mod roster;
 mod shortage;
 
+use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -109,7 +110,7 @@ impl<L: Listener> Server<L> {
     ///
     /// # Panics
     ///
-    /// Panics outside a runtime.
+    /// Panics outside a runtime, or if not even one task can be spawned.
     pub fn serve<H>(self, handler: H) -> io::Result<()>
     where
         H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
@@ -118,12 +119,13 @@ impl<L: Listener> Server<L> {
         self.listener.make_blocking()?;
         let stop = CancelToken::new();
         // The connections' scope is shielded as a whole, so the caller's regions reach only this
-        // lookout, which tells the accept loop.
+        // lookout, which tells the accept loop. It shares that loop's worker, so that a computation
+        // on another cannot put off the shutdown.
         scope(|unshielded| {
-            Builder::new().name("server lookout".to_owned()).spawn_scoped(unshielded, || {
+            unshielded.spawn_local(|| {
                 while task::park().is_ok() {}
                 stop.cancel();
-            })?;
+            });
             let served = shield(|| self.accept_and_drain(&stop, &handler));
             unshielded.cancel();
             served
@@ -164,7 +166,7 @@ impl<L: Listener> Server<L> {
         connections: &'scope Scope<'scope, '_>,
         roster: &'scope Roster,
         handler: &'scope H,
-    ) -> io::Result<std::convert::Infallible>
+    ) -> io::Result<Infallible>
     where
         H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
     {
