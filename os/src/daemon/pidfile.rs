@@ -77,12 +77,16 @@ impl Pidfile {
     }
 
     fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Self> {
+        let refuse = |fault| Err(io::Error::new(ErrorKind::InvalidData, fault));
         // In a shared directory, a link could point at any file, and a FIFO would hang the call.
-        let file =
-            options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+        options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        let file = match options.open(path) {
+            Err(_) if path.is_symlink() => return refuse("it is a symbolic link"),
+            opened => opened?,
+        };
         let metadata = file.metadata()?;
         if !metadata.is_file() || metadata.len() > MAX_LEN as u64 {
-            return Err(io::Error::new(ErrorKind::InvalidData, "that file is not a pidfile"));
+            return refuse("that file is not a pidfile");
         }
         Ok(Self { file, path: path.to_owned() })
     }

@@ -164,7 +164,7 @@ fn a_file_that_is_no_pidfile_is_left_alone() {
     fs::remove_file(site.path(PIDFILE)).unwrap();
     fs::write(site.path("target"), "1234").unwrap();
     symlink("target", site.path(PIDFILE)).unwrap();
-    assert!(site.refusal("plain").contains(PIDFILE));
+    assert!(site.refusal("plain").contains("daemon.pid: it is a symbolic link"));
     assert_eq!(site.read("target"), "1234");
 }
 
