@@ -98,9 +98,20 @@ fn a_server_that_is_cancelled_before_it_starts_returns() {
 }
 
 #[test]
-fn the_end_of_the_root_drains_a_server_that_is_at_its_limit() {
+fn the_end_of_the_root_drains_a_server_even_at_its_limit() {
     let client = on_workers(2, || {
-        Service::start(|server| server.max_connections(1).serve(echo_lines)).served_client()
+        let service = Service::start(|server| {
+            server.max_connections(1).drain_timeout(Duration::MAX).serve(|stream, draining| {
+                send(&stream, "hello");
+                draining.cancelled()?;
+                withy::sleep(Duration::from_millis(1))?;
+                send(&stream, "goodbye");
+                Ok(())
+            })
+        });
+        let client = service.send("");
+        expect(&client, "hello");
+        client
     });
-    expect_close(&client);
+    expect(&client, "goodbye");
 }

@@ -1,21 +1,22 @@
 //! The connection limit, timeouts, and running out of descriptors or stacks.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::iter;
+use std::process::{self, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use log::LevelFilter;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use withy::net::TcpStream;
+use withy::net::{Server, Shutdown, TcpListener, TcpStream};
 use withy::task::Builder;
 use withy::time::now;
 use withy::{Handle, Runtime};
 use withy_harness::{alone, capture_logs, in_virtual_time, on_each_runtime, within_limit};
 
-use crate::fixture::{Service, echo_lines, expect, expect_close, logged};
+use crate::fixture::{Service, echo_lines, expect, expect_close, logged, send};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -114,22 +115,20 @@ fn without_descriptors_a_server_logs_once_backs_off_and_drops_nobody() {
         let limit = Rlimit { current: Some(128), ..getrlimit(Resource::Nofile) };
         setrlimit(Resource::Nofile, limit).unwrap();
         in_virtual_time(|| {
-            // It has not run yet when the descriptors are taken.
-            let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             let address = listener.local_addr().unwrap();
             let clients: Vec<_> = (0..40).map(|_| TcpStream::connect(address).unwrap()).collect();
-            let listener = withy::net::TcpListener::from_std(listener).unwrap();
             let mut hoard: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
-            let task = withy::spawn(|| withy::net::Server::new(listener).serve(echo_lines));
+            let task = withy::spawn(|| Server::new(listener).serve(echo_lines));
             assert_kept_waiting(&clients[0]);
 
             // With one descriptor to go round, each client that leaves lets the next one in.
             hoard.pop();
             let start = now();
             for client in &clients {
-                crate::fixture::send(client, "hello\n");
+                send(client, "hello\n");
                 expect(client, "hello\n");
-                client.shutdown(std::net::Shutdown::Write).unwrap();
+                client.shutdown(Shutdown::Write).unwrap();
             }
             assert!(now() - start < Duration::from_secs(1));
             Service { address, task }.stop();
@@ -139,13 +138,25 @@ fn without_descriptors_a_server_logs_once_backs_off_and_drops_nobody() {
     });
 }
 
+/// Lets the process map only `room` more bytes. qemu-user ignores a program's own `setrlimit` for
+/// this, so the limit is set from outside.
+fn limit_address_space(room: usize) {
+    let statm = fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: usize = statm.split(' ').next().unwrap().parse().unwrap();
+    let limit = pages * rustix::param::page_size() + room;
+    let flags = [format!("--pid={}", process::id()), format!("--as={limit}")];
+    assert!(Command::new("prlimit").args(flags).status().unwrap().success());
+}
+
 #[test]
 fn without_stacks_a_server_logs_once_backs_off_and_drops_nobody() {
+    const STACK: usize = 256 << 20;
     alone(|| {
         capture_logs(LevelFilter::Warn);
         let root = || {
             let service = Service::start(|server| server.serve(echo_lines));
             let first = service.served_client();
+            limit_address_space(STACK / 2);
             let hold_a_stack = || Builder::new().spawn(|| withy::sleep(Duration::MAX)).ok();
             let _hoard: Vec<_> = iter::from_fn(hold_a_stack).collect();
             withy::yield_now();
@@ -156,8 +167,7 @@ fn without_stacks_a_server_logs_once_backs_off_and_drops_nobody() {
             clients.into_iter().for_each(|client| expect(client, "hello\n"));
             service.stop();
         };
-        // Stacks this large use up the address space after a few thousand.
-        let runtime = Runtime::new().virtual_time(true).stack_size(64 << 30);
+        let runtime = Runtime::new().virtual_time(true).stack_size(STACK);
         within_limit(move || runtime.run(root)).unwrap();
         assert_eq!(logged("cannot start a connection's task").len(), 1, "{:?}", logged(""));
     });
