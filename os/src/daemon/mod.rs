@@ -30,7 +30,7 @@ const NOWHERE: &str = "/dev/null";
 /// # Examples
 ///
 /// ```no_run
-/// use withy::net::{Server, TcpListener};
+/// use withy::net::{Server, TcpListener, TcpStream};
 /// use withy::os::{self, Daemon};
 ///
 /// fn main() -> std::io::Result<()> {
@@ -42,7 +42,7 @@ const NOWHERE: &str = "/dev/null";
 ///     let termination = os::termination()?;
 ///     running.ready();
 ///
-///     let echo = |stream, _: &_| std::io::copy(&mut &stream, &mut &stream).map(drop);
+///     let echo = |stream: TcpStream, _: &_| std::io::copy(&mut &stream, &mut &stream).map(drop);
 ///     withy::run(|| termination.run(|| Server::new(listener).serve(echo)))
 /// }
 /// ```
