@@ -1,0 +1,173 @@
+//! A Fibonacci server: one blocking handler, served in five ways.
+//!
+//! Tasks make waiting cheap, but a task that computes keeps its worker from all the others. The pool
+//! isolates a computation, but the trip there costs more than a small one. So by default a task
+//! serves each client, and only large numbers go to the pool.
+
+mod fibonacci;
+mod scaffold;
+
+use std::io::{self, Read, Write};
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
+
+use fibonacci::protocol::{BadRequest, Parser, READ_SIZE, push_error, push_number};
+use fibonacci::{DEFAULT_MAX_N, QUICK, fib};
+use scaffold::{DRAIN_TIMEOUT, Service};
+use withy::net::TcpStream;
+use withy::sync::Semaphore;
+use withy::{CancelToken, Runtime, unblock};
+
+/// Answers each number with its Fibonacci number: 10 gives 55.
+#[derive(clap::Parser)]
+#[command(name = "fib")]
+struct Flags {
+    #[command(flatten)]
+    service: Service<25003>,
+
+    /// Where the work is done
+    #[arg(long, default_value = "offload")]
+    mode: Mode,
+
+    /// The largest number to accept; at most 93, whose answer fills 64 bits
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_N)]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=93))]
+    max_n: u8,
+
+    /// Close a connection when a read or a write has waited this long [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = scaffold::seconds)]
+    idle_timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Mode {
+    /// One client at a time
+    Sequential,
+    /// A thread for each client
+    Threads,
+    /// A task for each client, and every request on the pool
+    Pool,
+    /// A task for each client, which also computes
+    Tasks,
+    /// A task for each client, and large numbers on the pool
+    Offload,
+}
+
+fn main() -> ExitCode {
+    scaffold::main(|flags: Flags| {
+        let runtime = match flags.mode {
+            // The pool grows on demand, so with a high enough limit it is a thread for each job.
+            Mode::Threads => Runtime::new().blocking_threads(0, 1 << 20),
+            _ => Runtime::new(),
+        };
+        flags.service.run(runtime, |server| {
+            let handler = Handler::new(&flags)?;
+            let limit = if let Mode::Sequential = flags.mode { 1 } else { usize::MAX };
+            let server = server.max_connections(limit).io_timeout(flags.idle_timeout);
+            server.serve(|stream, stopping| match flags.mode {
+                Mode::Threads => {
+                    unblock(|| handler.overdue.run(|| handler.serve(&stream, stopping)))
+                }
+                _ => handler.serve(&stream, stopping),
+            })
+        })
+    })
+}
+
+struct Handler {
+    mode: Mode,
+    max_n: u8,
+    /// Keeps large numbers to a few at a time, so that the workers still get their share of the cores.
+    turns: Semaphore,
+    /// Cancelled when the requests in flight at a shutdown have had their time.
+    overdue: CancelToken,
+}
+
+impl Handler {
+    fn new(flags: &Flags) -> io::Result<Self> {
+        let turns =
+            Semaphore::new(thread::available_parallelism().map_or(2, |cores| cores.get().max(2)));
+        Ok(Self { mode: flags.mode, max_n: flags.max_n, turns, overdue: overdue()? })
+    }
+
+    /// Serves one client. It is the same code in a task and on a thread.
+    fn serve(&self, mut stream: &TcpStream, stopping: &CancelToken) -> io::Result<()> {
+        let mut parser = Parser::new(self.max_n);
+        let (mut input, mut replies) = ([0; READ_SIZE], Vec::new());
+        loop {
+            // A shutdown ends the wait for a new request, but not for the rest of one.
+            let len = if parser.is_mid_request() {
+                stream.read(&mut input)?
+            } else {
+                stopping.run(|| stream.read(&mut input))?
+            };
+            for request in parser.requests(&input[..len]) {
+                match request {
+                    Ok(n) if n <= QUICK => push_number(&mut replies, self.compute(n)?),
+                    Ok(n) => {
+                        send(stream, &mut replies)?;
+                        push_number(&mut replies, self.compute(n)?);
+                    }
+                    Err(cause) => push_error(&mut replies, cause),
+                }
+                if let Err(cause @ BadRequest::TooLong) = request {
+                    send(stream, &mut replies)?;
+                    scaffold::hang_up(stream);
+                    return Err(io::Error::other(cause));
+                }
+            }
+            send(stream, &mut replies)?;
+            if len == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    #[inline]
+    fn compute(&self, n: u8) -> io::Result<u64> {
+        match self.mode {
+            Mode::Pool => unblock(|| self.fib_until_overdue(n)),
+            Mode::Offload if n > QUICK => {
+                let _turn = self.turns.acquire()?;
+                unblock(|| self.fib_until_overdue(n))
+            }
+            _ => {
+                withy::checkpoint()?; // Hundreds of small numbers in one read add up.
+                self.fib_until_overdue(n)
+            }
+        }
+    }
+
+    /// Nothing can interrupt a computation from outside, so it has to look up now and then.
+    fn fib_until_overdue(&self, n: u8) -> io::Result<u64> {
+        if n <= QUICK {
+            Ok(fib(n))
+        } else if self.overdue.is_cancelled() {
+            Err(io::Error::other("the server stopped before the answer was computed"))
+        } else {
+            Ok(self.fib_until_overdue(n - 1)? + self.fib_until_overdue(n - 2)?)
+        }
+    }
+}
+
+/// Sends the replies so far, in one call.
+#[inline]
+fn send(mut stream: &TcpStream, replies: &mut Vec<u8>) -> io::Result<()> {
+    stream.write_all(replies)?;
+    replies.clear();
+    Ok(())
+}
+
+/// Keeps the time on a plain thread, since in some modes every worker may be computing.
+fn overdue() -> io::Result<CancelToken> {
+    let (terminated, overdue) = (withy::os::termination()?, CancelToken::new());
+    let token = overdue.clone();
+    thread::Builder::new().name("overdue".into()).spawn(move || {
+        if terminated.cancelled().is_ok() {
+            thread::sleep(DRAIN_TIMEOUT);
+            token.cancel();
+        }
+    })?;
+    Ok(overdue)
+}

@@ -1,0 +1,52 @@
+//! A server's life: its workers, a task dump on SIGUSR1, and a clean end on SIGINT or SIGTERM.
+
+use std::time::Duration;
+use std::{io, thread};
+
+use withy::net::{Server, TcpListener};
+use withy::os::{Signals, termination};
+use withy::{Handle, Runtime};
+
+use super::Listen;
+
+/// How long a request in flight gets once the server stops.
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The flags of a server whose default port is `PORT`.
+#[derive(clap::Args)]
+pub struct Service<const PORT: u16> {
+    #[command(flatten)]
+    listen: Listen<PORT>,
+
+    /// How many threads run tasks [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
+}
+
+impl<const PORT: u16> Service<PORT> {
+    /// Listens, and runs `serve` as the root task of `runtime`. SIGINT or SIGTERM cancels it.
+    pub fn run(
+        &self,
+        runtime: Runtime,
+        serve: impl FnOnce(Server<TcpListener>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        runtime.workers(self.workers.unwrap_or(0)).run(|| {
+            // Whoever has read `listening on` may send a signal, so the handlers come first.
+            let terminated = termination()?;
+            log_dumps(Handle::current().expect("the root is a task"))?;
+            let server = Server::new(self.listen.bind()?).drain_timeout(DRAIN_TIMEOUT);
+            terminated.run(|| serve(server))
+        })?
+    }
+}
+
+/// Listens for SIGUSR1 on a plain thread, since a dump is most wanted when the workers are stuck.
+fn log_dumps(runtime: Handle) -> io::Result<()> {
+    let mut signals = Signals::new(&[libc::SIGUSR1])?;
+    thread::Builder::new().name("dumps".into()).spawn(move || {
+        while signals.recv().is_ok() {
+            log::info!("SIGUSR1: {}", runtime.dump());
+        }
+    })?;
+    Ok(())
+}
