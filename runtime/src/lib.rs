@@ -35,6 +35,9 @@ mod diagnostics;
 mod handle;
 mod runtime;
 
+#[cfg(all(test, withy_loom))]
+mod models;
+
 pub use cancel::{CancelToken, Cancelled};
 pub use cancel::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
 pub use diagnostics::{Dump, Metrics};

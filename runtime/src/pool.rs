@@ -1,14 +1,13 @@
 //! The blocking pool: threads for work that would hold up a worker.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, PoisonError};
-use std::thread::{self, ThreadId};
 use std::time::Duration;
 use std::{io, mem, panic};
 
 use crate::cancel::{self, Entered};
-use crate::primitives::{Condvar, Mutex, MutexGuard, lock, without_unwinding};
+use crate::primitives::{Condvar, Mutex, MutexGuard, lock, thread, without_unwinding};
 use crate::scheduler::{Cause, Latch, PoolJob, Reason, Region, Role, Runnable, Team, Watcher};
 use crate::task::join::JoinHandle;
 use crate::task::{self, Identity};
@@ -93,7 +92,7 @@ pub(crate) struct Pool {
 #[derive(Default)]
 struct State {
     queue: VecDeque<Job>,
-    threads: HashMap<ThreadId, thread::JoinHandle<()>>,
+    threads: Vec<thread::JoinHandle<()>>,
     /// How many of `threads` have a job.
     busy: usize,
     /// The last thread to end for want of work. It joins the one before it.
@@ -142,7 +141,7 @@ impl Pool {
     pub(crate) fn close(&self) {
         let mut state = lock(&self.state);
         state.closed = true;
-        let threads = mem::take(&mut state.threads).into_values().chain(state.leaving.take());
+        let threads = mem::take(&mut state.threads).into_iter().chain(state.leaving.take());
         drop(state);
         self.work.notify_all();
         threads.for_each(|thread| drop(thread.join()));
@@ -177,7 +176,7 @@ impl Pool {
             let message = format!("cannot start a thread for the blocking pool: {error}; {advice}");
             io::Error::new(error.kind(), message)
         })?;
-        state.threads.insert(thread.thread().id(), thread);
+        state.threads.push(thread);
         Ok(())
     }
 
@@ -209,7 +208,8 @@ impl Pool {
     }
 
     fn leave(mut state: MutexGuard<'_, State>) {
-        let own = state.threads.remove(&thread::current().id());
+        let id = thread::current().id();
+        let own = state.threads.extract_if(.., |thread| thread.thread().id() == id).next();
         let previous = mem::replace(&mut state.leaving, own);
         drop(state);
         drop(previous.map(thread::JoinHandle::join));

@@ -5,12 +5,12 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 #[cfg(all(test, withy_loom))]
 pub(crate) use loom::{
     sync::{Condvar, Mutex, MutexGuard, atomic},
-    thread_local,
+    thread, thread_local,
 };
 #[cfg(not(all(test, withy_loom)))]
 pub(crate) use std::{
     sync::{Condvar, Mutex, MutexGuard, atomic},
-    thread_local,
+    thread, thread_local,
 };
 
 /// Makes a constructor `const`, which it cannot be over loom's types.

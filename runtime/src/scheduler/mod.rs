@@ -22,6 +22,8 @@ mod gather;
 mod header;
 mod latch;
 mod mailbox;
+#[cfg(all(test, withy_loom))]
+mod models;
 mod overflow;
 mod parker;
 mod placement;

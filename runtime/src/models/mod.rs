@@ -1,0 +1,45 @@
+//! loom models of the wake-ups that cross threads, run on the real code:
+//!
+//! ```sh
+//! RUSTFLAGS="--cfg withy_loom" cargo test -p withy-runtime --lib
+//! ```
+//!
+//! Each party is a plain thread, since loom cannot follow a switch of stacks. A lost wake-up shows as
+//! a deadlock, and a missing ordering as a race on a [`Data`]. The scheduler's own protocols are
+//! modelled in `scheduler::models`, where their private parts can be reached.
+
+mod channels;
+mod locks;
+mod tasks;
+
+use std::sync::Arc;
+
+use loom::cell::Cell;
+pub(crate) use loom::thread::{JoinHandle, spawn};
+
+use crate::CancelToken;
+
+/// Runs `scenario` in every interleaving with at most that many pre-emptions.
+pub(crate) fn check(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(preemptions);
+    model.check(scenario);
+}
+
+/// Runs `f` on another thread, with a share of `shared`.
+pub(crate) fn spawn_with<S: 'static, T: 'static>(
+    shared: &Arc<S>,
+    f: impl FnOnce(&S) -> T + 'static,
+) -> JoinHandle<T> {
+    let shared = Arc::clone(shared);
+    spawn(move || f(&shared))
+}
+
+/// Runs `f` on another thread, in a region that the token cancels.
+fn spawn_cancellable<T: 'static>(f: impl FnOnce() -> T + 'static) -> (CancelToken, JoinHandle<T>) {
+    let token = CancelToken::new();
+    (token.clone(), spawn(move || token.run(f)))
+}
+
+/// Plain memory: loom fails the model if the protocol does not order two accesses to it.
+pub(crate) type Data = Cell<u8>;
