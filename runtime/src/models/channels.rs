@@ -52,7 +52,7 @@ fn a_message_that_races_with_its_senders_cancel_is_sent_or_kept() {
 
 #[test]
 fn of_two_senders_that_race_for_a_select_one_wins() {
-    check(2, || {
+    check(3, || {
         let [(to_a, a), (to_b, b)] = [1; 2].map(bounded);
         let senders =
             [(to_a.clone(), 1), (to_b.clone(), 2)].map(|(end, n)| spawn(move || end.send(n)));

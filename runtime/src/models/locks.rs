@@ -11,7 +11,7 @@ fn add_one(data: &Data) {
 
 #[test]
 fn a_mutex_reaches_each_of_three_threads_in_turn() {
-    check(2, || {
+    check(3, || {
         let mutex = Arc::new(Mutex::<Data>::default());
         let others = [(); 2].map(|()| spawn_with(&mutex, |mutex| add_one(&mutex.lock().unwrap())));
         add_one(&mutex.lock().unwrap());
@@ -49,7 +49,7 @@ fn a_downgrade_admits_a_reader_and_keeps_a_writer_waiting() {
 #[test]
 fn no_notification_falls_between_unlocking_and_waiting() {
     for (waiters, notify) in [(1, Condvar::notify_one as fn(&Condvar)), (2, Condvar::notify_all)] {
-        check(4 - waiters, move || {
+        check(3, move || {
             let shared = Arc::new((Mutex::new(false), Condvar::new()));
             let wait = |(flag, changed): &(Mutex<bool>, Condvar)| {
                 *changed.wait_while(flag.lock().unwrap(), |set| !*set).unwrap()
@@ -64,7 +64,7 @@ fn no_notification_falls_between_unlocking_and_waiting() {
 
 #[test]
 fn a_permit_that_races_with_a_cancel_reaches_the_next_waiter() {
-    check(2, || {
+    check(3, || {
         let semaphore = Arc::new(Semaphore::new(1));
         let permit = semaphore.try_acquire();
         let share = Arc::clone(&semaphore);

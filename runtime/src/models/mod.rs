@@ -18,6 +18,8 @@ use loom::cell::Cell;
 pub(crate) use loom::thread::{JoinHandle, spawn};
 
 use crate::CancelToken;
+use crate::scheduler::Runnable;
+use crate::task::{Identity, new_task};
 
 /// Runs `scenario` in every interleaving with at most that many pre-emptions.
 pub(crate) fn check(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
@@ -39,6 +41,13 @@ pub(crate) fn spawn_with<S: 'static, T: 'static>(
 fn spawn_cancellable<T: 'static>(f: impl FnOnce() -> T + 'static) -> (CancelToken, JoinHandle<T>) {
     let token = CancelToken::new();
     (token.clone(), spawn(move || token.run(f)))
+}
+
+/// A task that nobody joins.
+#[allow(unsafe_code)]
+pub(crate) fn runnable(identity: Identity, f: impl FnOnce() + Send + 'static) -> Runnable {
+    // SAFETY: it borrows nothing, and is `Send`.
+    unsafe { new_task(identity, f) }.0
 }
 
 /// Plain memory: loom fails the model if the protocol does not order two accesses to it.

@@ -1,4 +1,4 @@
-//! Models of the pool, of handing a result to whoever joins, of cancelling, and of `block_on`.
+//! Models of the pool, of handing a result to whoever joins, of scopes, of cancelling and of `block_on`.
 //!
 //! A pool job has a task's header and handle, and needs no stack. loom's timed waits never time out,
 //! so no model covers a pool thread that leaves for want of work.
@@ -7,16 +7,18 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::{Data, check, spawn, spawn_cancellable};
+use super::{Data, check, runnable, spawn, spawn_cancellable};
 use crate::pool::Pool;
 use crate::primitives::atomic::{AtomicU8, Ordering::Relaxed};
 use crate::scheduler::Team;
-use crate::{CancelToken, block_on, channel, spawn_blocking, task, unblock};
+use crate::task::Identity;
+use crate::{CancelToken, block_on, channel, scope, spawn_blocking, task, unblock};
 
 /// Runs `f` with a pool of that size, and closes the pool.
 fn with_pool(min: usize, max: usize, f: impl FnOnce()) {
-    let no_workers = Team::new(0, 0, false).unwrap();
-    let pool = Pool::new(Arc::new(no_workers), min, max);
+    // Its worker's mailbox outlives one run of a model, so it must never be rung.
+    let team = Team::new(1, 0, false).unwrap();
+    let pool = Pool::new(Arc::new(team), min, max);
     pool.start_minimum().unwrap();
     pool.enter(f);
     pool.close();
@@ -84,6 +86,22 @@ fn a_cancel_of_the_joiner_reaches_the_job_and_the_join_still_gets_its_result() {
             token.cancel();
             assert!(joiner.join().unwrap());
         });
+    });
+}
+
+#[test]
+fn a_scope_ends_after_its_last_task_and_sees_what_each_did() {
+    check(3, || {
+        let ended = Arc::new(AtomicU8::new(0));
+        scope(|scope| {
+            for ended in [Arc::clone(&ended), Arc::clone(&ended)] {
+                let task = runnable(scope.enrol(Identity::new(None)), move || {
+                    ended.fetch_add(1, Relaxed);
+                });
+                spawn(|| task.run());
+            }
+        });
+        assert_eq!(ended.load(Relaxed), 2);
     });
 }
 

@@ -1,4 +1,4 @@
-//! loom models of the mailbox, the latch and the thread parker. [`crate::models`] says how to run them.
+//! loom models of the mailbox, dozing, the latch and the thread parker. See [`crate::models`].
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -6,9 +6,12 @@ use std::task::Waker;
 use super::latch::{Latch, Reason, Watcher};
 use super::mailbox::{Bell, Letter, Mailbox};
 use super::parker::Parker;
+use super::placement::{Placed, Unstarted};
 use super::wake::Sleeper;
-use crate::models::{Data, check, spawn, spawn_with};
+use crate::models::{Data, check, runnable, spawn, spawn_with};
 use crate::primitives::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::stack::Stack;
+use crate::task::Identity;
 
 /// In place of the poller, which also keeps a sound for its next wait.
 impl Bell for Parker {
@@ -74,6 +77,21 @@ fn closing_lets_go_of_the_bell_whoever_is_posting() {
         assert_eq!(Arc::strong_count(&bell), 1);
         poster.join().unwrap();
         assert_eq!(mailbox.take_letters(), []);
+    });
+}
+
+#[test]
+fn a_dozer_sees_a_placed_task_or_its_placer_sees_the_dozer() {
+    check(5, || {
+        let workers = Arc::new([Placed::default(), Placed::default()]);
+        let dozer = spawn_with(&workers, |[busy, idle]| {
+            idle.begin_dozing();
+            busy.len() > 0
+        });
+        let task = runnable(Identity::new(None), || ());
+        assert!(workers[0].push(Unstarted { task, stack: Stack::new(1 << 16).unwrap() }).is_ok());
+        let roused = Placed::claim_dozer(&*workers) == Some(1);
+        assert!(dozer.join().unwrap() || roused);
     });
 }
 

@@ -52,7 +52,7 @@ impl Placed {
         self.len.load(Relaxed)
     }
 
-    fn push(&self, task: Unstarted) -> Result<(), Unstarted> {
+    pub(super) fn push(&self, task: Unstarted) -> Result<(), Unstarted> {
         let mut queue = lock(&self.queue);
         if queue.closed {
             return Err(task);
@@ -70,6 +70,19 @@ impl Placed {
         queue.first += 1;
         self.len.store(queue.tasks.len(), Relaxed);
         Some(task)
+    }
+
+    /// Says that this worker dozes. It looks for tasks next.
+    pub(super) fn begin_dozing(&self) {
+        self.dozing.store(true, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// After adding a task: ends the doze of one of `workers`, and gives its index.
+    pub(super) fn claim_dozer<'a>(workers: impl IntoIterator<Item = &'a Self>) -> Option<usize> {
+        fence(SeqCst);
+        let claim = |dozing: &AtomicBool| dozing.load(Relaxed) && dozing.swap(false, Relaxed);
+        workers.into_iter().position(|worker| claim(&worker.dozing))
     }
 
     pub(super) fn close_if_empty(&self) -> bool {
@@ -122,10 +135,8 @@ impl Team {
     }
 
     fn rouse_dozer(&self) {
-        fence(SeqCst);
-        let claim = |dozing: &AtomicBool| dozing.load(Relaxed) && dozing.swap(false, Relaxed);
-        if let Some(dozer) = self.members.iter().find(|member| claim(&member.placed.dozing)) {
-            dozer.mailbox.ring();
+        if let Some(dozer) = Placed::claim_dozer(self.members.iter().map(|member| &member.placed)) {
+            self.members[dozer].mailbox.ring();
         }
     }
 }
@@ -200,8 +211,7 @@ impl Worker {
         if self.is_alone() {
             return None;
         }
-        self.member.placed.dozing.store(true, Relaxed);
-        fence(SeqCst);
+        self.member.placed.begin_dozing();
         let next = self.steal();
         if next.is_some() {
             self.member.placed.dozing.store(false, Relaxed);

@@ -194,7 +194,7 @@ impl<'scope> Scope<'scope, '_> {
         self.nursery.cancelled.set(Reason::Scope);
     }
 
-    pub(super) fn enrol(&self, identity: Identity) -> Identity {
+    pub(crate) fn enrol(&self, identity: Identity) -> Identity {
         Identity { role: self.role, scope: Some(Membership::new(&self.nursery)), ..identity }
     }
 
