@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 use std::{io, mem, panic};
@@ -78,7 +79,9 @@ where
 }
 
 thread_local! {
-    static CURRENT: RefCell<Option<Arc<Pool>>> = const { RefCell::new(None) };
+    /// It has no destructor, so that a runtime can start in that of another thread-local.
+    static CURRENT: ManuallyDrop<RefCell<Option<Arc<Pool>>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 pub(crate) struct Pool {
@@ -114,13 +117,13 @@ impl Pool {
 
     /// Makes this the pool of the calling thread's tasks, while `f` runs.
     pub(crate) fn enter(self: &Arc<Self>, f: impl FnOnce()) {
-        CURRENT.set(Some(self.clone()));
+        CURRENT.with(|current| current.replace(Some(self.clone())));
         f();
-        CURRENT.set(None);
+        CURRENT.with(|current| current.take());
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
-        CURRENT.try_with(|pool| pool.borrow().clone()).ok().flatten()
+        CURRENT.with(|current| current.borrow().clone())
     }
 
     pub(crate) fn team(&self) -> &Arc<Team> {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ptr;
 
 use crate::scheduler::{Fiber, Worker};
@@ -16,7 +17,9 @@ pub(super) struct Trace(Vec<usize>);
 
 thread_local! {
     /// What `Tracer::trace` and `unwind`, on the task's side of the switch, pass each other.
-    static VISIT: RefCell<(Option<Stack>, Vec<usize>)> = const { RefCell::new((None, Vec::new())) };
+    /// It is empty between dumps, and has no destructor, so that it serves while the thread ends.
+    static VISIT: ManuallyDrop<RefCell<(Option<Stack>, Vec<usize>)>> =
+        const { ManuallyDrop::new(RefCell::new((None, Vec::new()))) };
 }
 
 /// Traces one worker's tasks.
@@ -24,27 +27,27 @@ pub(super) struct Tracer(());
 
 impl Tracer {
     pub(super) fn new(worker: &Worker) -> Self {
-        VISIT.with_borrow_mut(|(spare, _)| *spare = worker.take_stack(SPARE_STACK_SIZE).ok());
+        VISIT.with(|visit| visit.borrow_mut().0 = worker.take_stack(SPARE_STACK_SIZE).ok());
         Self(())
     }
 
     pub(super) fn trace(&self, task: &Fiber) -> Trace {
         task.visit(unwind);
-        Trace(VISIT.with_borrow_mut(|(_, frames)| std::mem::take(frames)))
+        Trace(VISIT.with(|visit| std::mem::take(&mut visit.borrow_mut().1)))
     }
 }
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        VISIT.with_borrow_mut(|(spare, _)| *spare = None);
+        VISIT.with(|visit| visit.take());
     }
 }
 
 /// The unwinder runs on a spare stack: the task's may be nearly full, and would keep the pages it touched.
 #[inline(never)]
 fn unwind() {
-    VISIT.with_borrow_mut(|(spare, frames)| {
-        let Some(spare) = spare else { return };
+    VISIT.with(|visit| {
+        let (Some(spare), frames) = &mut *visit.borrow_mut() else { return };
         corosensei::on_stack(spare, || {
             backtrace::trace(|frame| {
                 frames.push(frame.ip().addr());

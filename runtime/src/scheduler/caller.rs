@@ -1,6 +1,7 @@
 //! Who is running this code, a task or a plain thread, and how each of them waits.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
@@ -16,13 +17,12 @@ use super::worker::Worker;
 #[derive(Clone, Copy)]
 pub(crate) enum Caller<'a> {
     Task(&'a Worker, &'a Fiber),
-    Thread(&'a PlainThread),
+    Thread(&'a PlainThread<'a>),
 }
 
-#[derive(Default)]
-pub(crate) struct PlainThread {
-    context: Context,
-    pub(crate) parker: Arc<Parker>,
+pub(crate) struct PlainThread<'a> {
+    context: &'a Context,
+    pub(crate) parker: &'a Arc<Parker>,
 }
 
 thread_local! {
@@ -30,10 +30,12 @@ thread_local! {
     static WORKER: Cell<*const Worker> = const { Cell::new(ptr::null()) };
     /// `Fiber::generator`, for a plain thread. The overflow handler reads it, so it is `const`.
     pub(super) static GENERATOR: Cell<usize> = const { Cell::new(0) };
+    /// Serves once `THREAD` has gone. It has no destructor, so task-locals made that late are leaked.
+    static LATE: ManuallyDrop<Context> = ManuallyDrop::default();
 }
 
 crate::primitives::thread_local! {
-    static THREAD: PlainThread = PlainThread::default();
+    static THREAD: (Context, Arc<Parker>) = Default::default();
 }
 
 impl Worker {
@@ -71,10 +73,17 @@ impl Caller<'_> {
     #[inline(never)]
     fn with_thread<R>(f: impl FnOnce(Caller<'_>) -> R) -> R {
         let mut f = Some(f);
-        let mut call = |thread: &PlainThread| f.take().expect("runs once")(Caller::Thread(thread));
+        let mut call = |context: &Context, parker: &Arc<Parker>| {
+            f.take().expect("runs once")(Caller::Thread(&PlainThread { context, parker }))
+        };
         // The destructor of another thread-local may get here after this one's.
-        THREAD.try_with(&mut call).unwrap_or_else(|_| {
-            call(&PlainThread { context: Context::default(), parker: Arc::new(Parker::stand_in()) })
+        THREAD.try_with(|(context, parker)| call(context, parker)).unwrap_or_else(|_| {
+            LATE.with(|context| {
+                let result = call(context, &Arc::new(Parker::stand_in()));
+                // Nothing else would free it.
+                context.regions.borrow_mut().shrink_to_fit();
+                result
+            })
         })
     }
 }
@@ -84,7 +93,7 @@ impl<'a> Caller<'a> {
     pub(crate) fn context(self) -> &'a Context {
         match self {
             Self::Task(_, task) => &task.context,
-            Self::Thread(thread) => &thread.context,
+            Self::Thread(thread) => thread.context,
         }
     }
 

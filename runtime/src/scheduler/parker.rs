@@ -59,8 +59,13 @@ impl Parker {
         std::mem::take(&mut state.woken)
     }
 
+    /// When a wait with this deadline must end.
+    fn limit(&self, deadline: Option<Instant>) -> Option<Instant> {
+        earlier(deadline, self.stand_in.then(|| Instant::now() + NAP))
+    }
+
     pub(super) fn park(&self, deadline: Option<Instant>) {
-        let deadline = earlier(deadline, self.stand_in.then(|| Instant::now() + NAP));
+        let deadline = self.limit(deadline);
         let mut state = lock(&self.state);
         if !state.signalled {
             state.parked = true;
@@ -90,7 +95,7 @@ impl Parker {
             state.bell = Some(bell);
             drop(state);
             let all = [socks, &[(heard.as_fd(), Direction::Recv)]].concat();
-            result = poll(&all, deadline).map(drop);
+            result = poll(&all, self.limit(deadline)).map(drop);
             state = lock(&self.state);
         }
         (state.signalled, state.bell) = (false, None);

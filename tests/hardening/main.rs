@@ -1,0 +1,3 @@
+//! The runtime in its corners: where two rare things meet.
+
+mod teardown;
