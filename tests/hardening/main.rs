@@ -1,3 +1,4 @@
 //! The runtime in its corners: where two rare things meet.
 
+mod closing;
 mod teardown;

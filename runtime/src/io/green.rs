@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::settings::Settings;
 use crate::cancel;
-use crate::scheduler::{Caller, Direction, Source, earlier};
+use crate::scheduler::{self, Caller, Direction, Source, earlier};
 
 /// Makes a descriptor green: a call that would block lets other tasks run instead.
 ///
@@ -183,6 +183,7 @@ impl<T: AsFd> Green<T> {
     /// Lets go of the connection, port or pipe, without waiting for a drop.
     ///
     /// Calls that are waiting, in any task or thread, fail with `NotConnected`, and so do later ones.
+    /// A [`wait`](super::wait) for the descriptor ends as if it were ready.
     /// The descriptor's number stays reserved until the drop, and refers to a placeholder: so if `T`
     /// only borrows the descriptor, it is closed for its owner too. Duplicates stay open.
     ///
@@ -195,12 +196,14 @@ impl<T: AsFd> Green<T> {
         #[allow(unsafe_code)]
         // SAFETY: the number is open, stays so, and is never closed through this.
         let mut number = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.as_raw_fd()) });
-        #[cfg(not(target_vendor = "apple"))]
-        rustix::io::dup3(&placeholder, &mut number, rustix::io::DupFlags::CLOEXEC)?;
-        #[cfg(target_vendor = "apple")]
-        rustix::io::dup2(&placeholder, &mut number)
-            .and_then(|()| rustix::io::fcntl_setfd(&*number, rustix::io::FdFlags::CLOEXEC))?;
-        Ok(())
+        scheduler::evict(self.as_raw_fd(), || {
+            #[cfg(not(target_vendor = "apple"))]
+            rustix::io::dup3(&placeholder, &mut number, rustix::io::DupFlags::CLOEXEC)?;
+            #[cfg(target_vendor = "apple")]
+            rustix::io::dup2(&placeholder, &mut number)
+                .and_then(|()| rustix::io::fcntl_setfd(&*number, rustix::io::FdFlags::CLOEXEC))?;
+            Ok(())
+        })
     }
 
     /// Whether [`close`](Self::close) has been called.

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::caller::{Caller, with_worker};
 use super::fiber::{Fiber, Request};
+use super::guests::{self, Guest};
 use super::latch::{Latch, Reason, Watcher};
 use super::mailbox::{Address, Letter};
 use super::sockets::Direction;
@@ -115,22 +116,23 @@ impl Source {
     pub(crate) fn close(&self) {
         let mut joined = lock(&self.joined);
         self.closed.set(Reason::Done);
-        joined.drain(..).for_each(|address| self.leave(address));
+        joined.drain(..).for_each(|address| address.forget(self.sock));
     }
+}
 
-    fn leave(&self, address: Address) {
+impl Address {
+    /// Takes `sock` out of this worker's poller at once, from any thread, and has its waiters woken.
+    pub(super) fn forget(self, sock: RawFd) {
         with_worker(|worker| match worker {
-            Some(worker) if worker.member.mailbox.address() == address => worker.forget(self.sock),
-            _ => address
-                .mailbox()
-                .post_after(|registry| registry.delete(self.sock), Letter::Forget(self.sock)),
+            Some(worker) if worker.member.mailbox.address() == self => worker.forget(sock),
+            _ => self.mailbox().post_after(|registry| registry.delete(sock), Letter::Forget(sock)),
         });
     }
 }
 
 impl Drop for Source {
     fn drop(&mut self) {
-        lock(&self.joined).iter().for_each(|&address| self.leave(address));
+        lock(&self.joined).iter().for_each(|address| address.forget(self.sock));
     }
 }
 
@@ -141,34 +143,52 @@ impl Caller<'_> {
         socks: &[(BorrowedFd<'_>, Direction)],
         deadline: Option<Instant>,
     ) -> io::Result<()> {
-        let (worker, task) = match self {
-            Self::Task(worker, task) => (worker, task),
+        let (owner, numbers) = (new_owner(), || socks.iter().map(|(sock, _)| sock.as_raw_fd()));
+        let result = match self {
+            Self::Task(worker, task) => worker.wait_as_guest(task, owner, socks, deadline),
             Self::Thread(thread) => {
                 self.context().spent.set(0);
-                return thread.parker.park_on(socks, deadline);
+                for sock in numbers() {
+                    guests::sign_in(sock, owner, Guest::Thread(thread.parker.clone()), || ());
+                }
+                thread.parker.park_on(socks, deadline)
             }
         };
-        let (owner, turn) = (new_owner(), worker.turn());
+        numbers().for_each(|sock| guests::sign_out(sock, owner));
+        result
+    }
+}
+
+impl Worker {
+    fn wait_as_guest(
+        &self,
+        task: &Fiber,
+        owner: u64,
+        socks: &[(BorrowedFd<'_>, Direction)],
+        deadline: Option<Instant>,
+    ) -> io::Result<()> {
+        let (address, turn) = (self.member.mailbox.address(), self.turn());
         let socks = || socks.iter().map(|&(sock, direction)| (sock.as_raw_fd(), direction));
         let armed = socks().try_fold(true, |all, (sock, direction)| {
-            Ok::<_, io::Error>(worker.arm(sock, owner, direction)? && all)
+            let arm = || self.arm(sock, owner, direction);
+            Ok::<_, io::Error>(guests::sign_in(sock, owner, Guest::Worker(address), arm)? && all)
         });
         match (&armed, socks().next()) {
             (Err(_), _) => {}
-            (Ok(false), _) => self.give_way(),
+            (Ok(false), _) => Caller::Task(self, task).give_way(),
             (Ok(true), Some((sock, direction))) if socks().len() == 1 => {
-                worker.wait_for(task, sock, direction, deadline);
+                self.wait_for(task, sock, direction, deadline);
             }
             (Ok(true), _) => {
                 let waiting = Waiting { cause: Cause::Descriptors, subject: socks().len() as u64 };
                 for (sock, direction) in socks() {
-                    worker.wait_map(direction).file(sock, turn, worker.fibers.share(task));
+                    self.wait_map(direction).file(sock, turn, self.fibers.share(task));
                 }
-                worker.suspend(task, Request::Park, waiting, deadline);
-                socks().for_each(|(sock, way)| worker.wait_map(way).withdraw(sock, turn, task));
+                self.suspend(task, Request::Park, waiting, deadline);
+                socks().for_each(|(sock, way)| self.wait_map(way).withdraw(sock, turn, task));
             }
         }
-        socks().for_each(|(sock, _)| worker.forget_unless_waited_for(sock));
+        socks().for_each(|(sock, _)| self.forget_unless_waited_for(sock));
         armed.map(drop)
     }
 }
