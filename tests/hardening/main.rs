@@ -1,4 +1,5 @@
 //! The runtime in its corners: where two rare things meet.
 
 mod closing;
+mod scopes;
 mod teardown;

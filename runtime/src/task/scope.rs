@@ -195,7 +195,11 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     pub(crate) fn enrol(&self, identity: Identity) -> Identity {
-        Identity { role: self.role, scope: Some(Membership::new(&self.nursery)), ..identity }
+        // The scope's caller hears only of the end of its own runtime.
+        let is_ours = |team: &_| self.team.as_ref().is_some_and(|ours| Arc::ptr_eq(ours, team));
+        let abroad = with_worker(|worker| worker.is_some_and(|worker| !is_ours(&worker.team)));
+        let role = if abroad { Role::Free } else { self.role };
+        Identity { role, scope: Some(Membership::new(&self.nursery)), ..identity }
     }
 
     pub(super) fn team(&self) -> Option<&Team> {
