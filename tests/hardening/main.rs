@@ -2,4 +2,5 @@
 
 mod closing;
 mod scopes;
+mod stealing;
 mod teardown;

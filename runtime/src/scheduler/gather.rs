@@ -70,9 +70,7 @@ impl Worker {
         let (now, pace) = (Instant::now(), &self.pace);
         let slow = pace.last_look.replace(Some(now)).is_some_and(|last| now > last + SLOW);
         pace.stride.set(if slow { 0 } else { (pace.stride.get() * 2 + 1).min(MAX_STRIDE) });
-        if self.recv_wait.len() + self.send_wait.len() > 0 {
-            self.poll(Patience::None);
-        }
+        self.poll_if_waited_for();
         self.fire_timers();
         self.steal();
         self.do_chores();
@@ -95,6 +93,10 @@ impl Worker {
             None => self.timers.earliest(),
             Some(now) => {
                 self.skip_ahead(now);
+                // That reads the mail, and may have taken the ring of the pool's last job.
+                if self.try_retire() {
+                    return;
+                }
                 None
             }
         };
@@ -102,12 +104,21 @@ impl Worker {
         if self.ready.borrow().is_empty() && self.member.mailbox.try_sleep() {
             let until = earlier(earlier(next_timer, next_chore), next_theft);
             self.poll(until.map_or(Patience::Endless, Patience::Until));
+        } else if self.virtual_now.is_none() {
+            // A thief may get here again and again, and never have a round that leaves tasks ready.
+            self.poll_if_waited_for();
         }
         self.read_mail();
         self.fire_timers();
         self.end_doze();
         self.pace.last_look.set(None);
         self.begin_stride();
+    }
+
+    fn poll_if_waited_for(&self) {
+        if self.recv_wait.len() + self.send_wait.len() > 0 {
+            self.poll(Patience::None);
+        }
     }
 
     fn poll(&self, patience: Patience) {

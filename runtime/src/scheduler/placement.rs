@@ -228,7 +228,13 @@ impl Worker {
         let was_watching = !self.member.placed.dozing.swap(false, SeqCst);
         let waits =
             |other: &Arc<Member>| other.index != self.member.index && other.placed.len() > 0;
-        if was_watching && !self.ready.borrow().is_empty() && self.team.members.iter().any(waits) {
+        let first_is_placed =
+            self.ready.borrow().front().map(|first| matches!(first, Ready::Placed(_)));
+        // Whoever woke this worker for a task roused nobody, but a socket's task may have come first.
+        let overtaken = first_is_placed == Some(false) && self.member.placed.len() > 0;
+        if overtaken
+            || was_watching && first_is_placed.is_some() && self.team.members.iter().any(waits)
+        {
             self.team.rouse_dozer();
         }
     }
