@@ -100,14 +100,14 @@ impl<Y> Generator<Y> {
         };
         // corosensei takes a closure of 1,024 bytes at most.
         let (guard, body) = (stack.guard(), Box::new(body));
-        let main = move |inner: &corosensei::Yielder<bool, Y>, _| {
+        let main = move |inner: &corosensei::Yielder<bool, Y>, unwanted: bool| {
             let (inner, dropped) = (ptr::from_ref(inner), Cell::new(false));
             let yielder = Yielder { inner, guard, dropped, invariant: PhantomData };
-            let result = catch(|| drop(body(&yielder)));
+            let result = catch(|| if unwanted { drop(body) } else { drop(body(&yielder)) });
             drop_locals(&"a generator");
             result
         };
-        // SAFETY: the caller's promise; and `drop` runs a started body to its end.
+        // SAFETY: the caller's promise; and `drop` runs the coroutine to its end.
         let coroutine = Some(unsafe { Coroutine::with_stack_unchecked(stack, main) });
         Self {
             coroutine,
@@ -162,9 +162,8 @@ impl<Y> FusedIterator for Generator<Y> {}
 
 impl<Y> Drop for Generator<Y> {
     fn drop(&mut self) {
-        if !self.coroutine.as_ref().is_some_and(Coroutine::started) {
-            return;
-        }
+        // One that has not started is resumed too, only to drop its body: if corosensei did that, a
+        // panic in it would abort.
         self.regions[0] = Region::Generator { dropped: true };
         match self.resume(true) {
             // A second panic out of a destructor would abort.

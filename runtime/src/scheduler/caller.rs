@@ -160,12 +160,12 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Lets the other ready tasks run, unless the caller is unwinding.
+    /// Lets the other ready tasks run, unless they would then see the caller's panic.
     #[inline(always)]
     pub(crate) fn give_way(self) {
         self.context().spent.set(0);
         match self {
-            Self::Task(worker, task) if worker.is_unwinding(task) => {}
+            Self::Task(worker, _) if worker.would_be_tainted() => {}
             Self::Task(_, task) => {
                 task.status.set_state(State::Ready);
                 task.suspend(Request::Yield);

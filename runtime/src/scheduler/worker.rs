@@ -198,6 +198,13 @@ impl Worker {
         thread::panicking() && (!self.tainted.get() || self.culprit.get() == Some(task.key))
     }
 
+    /// Whether a switch now would be the first in mid-unwind. After that one, the culprit must be free
+    /// to yield: its own panic may be over, and the one that it still sees be a neighbour's.
+    #[inline]
+    pub(super) fn would_be_tainted(&self) -> bool {
+        thread::panicking() && !self.tainted.get()
+    }
+
     /// Notes that `task`, which is running, has caught its panic.
     pub(super) fn caught_panic(&self, task: &Fiber) {
         if self.culprit.get() == Some(task.key) {
