@@ -1,6 +1,7 @@
 //! Turns names into socket addresses without holding up the worker.
 
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
+use std::sync::Arc;
 use std::{io, panic, vec};
 
 use withy_runtime::{Cancelled, spawn_blocking, task};
@@ -102,12 +103,15 @@ impl<T: ToSocketAddrs + ?Sized> ToSocketAddrs for &T {
 
 fn look_up<A>(name: A) -> io::Result<A::Iter>
 where
-    A: net::ToSocketAddrs<Iter: Send> + Send + 'static,
+    A: net::ToSocketAddrs<Iter: Send> + Send + Sync + 'static,
 {
     if task::current().is_none() {
         return name.to_socket_addrs();
     }
-    let job = spawn_blocking(move || name.to_socket_addrs());
+    // A job whose caller has left by the time its turn comes finds no name, and takes no time.
+    let name = Arc::new(name);
+    let wanted = Arc::downgrade(&name);
+    let job = spawn_blocking(move || wanted.upgrade().ok_or_else(no_addresses)?.to_socket_addrs());
     job.wait()?;
     job.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
 }

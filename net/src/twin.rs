@@ -28,7 +28,8 @@ macro_rules! socket {
             /// Calls that are waiting, in any task or thread, and all later ones fail with
             /// [`NotConnected`](std::io::ErrorKind::NotConnected). The connection or address is let
             /// go, unless a [clone](Self::try_clone) still holds it. The descriptor's number stays
-            /// reserved until the drop.
+            /// reserved until the drop. An [`io::wait`](withy_runtime::io::wait) on that number is no
+            /// call of this socket's, and may not be woken.
             pub fn close(&self) -> std::io::Result<()> {
                 self.0.green.close()
             }
@@ -132,12 +133,12 @@ macro_rules! timeouts {
             self.0.green.set_write_timeout(time)
         }
 
-        /// The read timeout, exactly as it was set.
+        /// The read timeout, if there is one.
         pub fn read_timeout(&self) -> std::io::Result<Option<std::time::Duration>> {
             self.0.green.read_timeout()
         }
 
-        /// The write timeout, exactly as it was set.
+        /// The write timeout, if there is one.
         pub fn write_timeout(&self) -> std::io::Result<Option<std::time::Duration>> {
             self.0.green.write_timeout()
         }

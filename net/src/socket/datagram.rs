@@ -11,7 +11,10 @@ impl<T: StdSocket> Socket<T> {
     #[inline]
     pub(crate) fn recv(&self, buf: &mut [u8], flags: RecvFlags) -> io::Result<usize> {
         let recv = |socket: &T| Ok(net::recv(socket, &mut *buf, RECV | flags)?.0);
-        Ok(self.recv_until_shutdown(recv)?.unwrap_or(0))
+        match self.recv_until_shutdown(recv) {
+            Ok(len) => Ok(len.unwrap_or(0)),
+            Err(error) => self.failed_recv(buf.len(), error),
+        }
     }
 
     #[inline]

@@ -29,9 +29,14 @@ pub(crate) trait StdSocket: AsFd + From<OwnedFd> {
     /// Whether calls would block without `O_NONBLOCK`. `accept` takes no `MSG_DONTWAIT`, and only
     /// Linux is known to honour that flag in every other call.
     const NEEDS_O_NONBLOCK: bool = !cfg!(target_os = "linux");
+    /// Whether a receive into an empty buffer gives 0 when its timeout runs out, and not `EAGAIN`.
+    const EMPTY_RECV_OUTLASTS_TIMEOUT: bool = false;
 }
 
-impl StdSocket for std::net::TcpStream {}
+impl StdSocket for std::net::TcpStream {
+    const EMPTY_RECV_OUTLASTS_TIMEOUT: bool = cfg!(target_os = "linux");
+}
+
 impl StdSocket for std::net::UdpSocket {}
 impl StdSocket for std::os::unix::net::UnixStream {}
 impl StdSocket for std::os::unix::net::UnixDatagram {}
@@ -104,7 +109,10 @@ impl<T: StdSocket> Socket<T> {
     #[inline]
     pub(crate) fn std(&self) -> io::Result<&T> {
         if self.green.is_closed() {
-            return Err(io::Error::new(io::ErrorKind::NotConnected, "the socket is closed"));
+            return Err(io::Error::new(
+                io::ErrorKind::NotConnected,
+                "the socket or descriptor is closed",
+            ));
         }
         Ok(self.green.get_ref())
     }
@@ -119,6 +127,13 @@ impl<T: StdSocket> Socket<T> {
             ioctl_fionbio(self.std()?, nonblocking)?;
         }
         self.green.set_nonblocking(nonblocking)
+    }
+
+    /// What a receive into `len` bytes that ended with `error` gives in std.
+    #[cold]
+    fn failed_recv(&self, len: usize, error: io::Error) -> io::Result<usize> {
+        let excused = T::EMPTY_RECV_OUTLASTS_TIMEOUT && len == 0 && would_block(&error);
+        if excused && !self.green.nonblocking()? { Ok(0) } else { Err(error) }
     }
 
     /// As `Green::recv_with`, but gives `None` once the receiving side has been shut down.

@@ -13,7 +13,9 @@ const MAX_BUFFERS: usize = 1024;
 impl<T: StdSocket> Socket<T> {
     #[inline]
     pub(crate) fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
-        self.green.read_with(buf.len(), |socket| Ok(net::recv(socket, &mut *buf, RECV)?.0))
+        let len = buf.len();
+        let recv = |socket: &T| Ok(net::recv(socket, &mut *buf, RECV)?.0);
+        self.green.read_with(len, recv).or_else(|error| self.failed_recv(len, error))
     }
 
     pub(crate) fn read_vectored(&self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
