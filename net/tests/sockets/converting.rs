@@ -1,0 +1,78 @@
+//! Sockets pass between std and withy, and from senders that std cannot make.
+
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::net::SocketAddrUnix;
+use withy::net::TcpStream;
+use withy::net::unix::UnixDatagram;
+use withy_harness::{assert_idle, everywhere, on_each_runtime};
+
+use crate::fixtures::*;
+
+#[test]
+fn into_std_gives_a_blocking_socket_that_the_worker_has_forgotten() {
+    fn check<S: Socket>() {
+        let (socket, poke) = S::open();
+        register(&socket);
+        let std = socket.into_std().unwrap();
+        assert!(!fcntl_getfl(std.as_fd()).unwrap().contains(OFlags::NONBLOCK));
+        poke();
+        assert_idle();
+
+        let socket = S::from_std(std).unwrap();
+        socket.take().unwrap();
+        register(&socket);
+    }
+    on_each_runtime(|| for_each!(socket, check));
+}
+
+#[test]
+fn giving_a_clone_to_std_leaves_the_original_green() {
+    fn check<S: End + Socket>() {
+        let (socket, _poke) = S::open();
+        let _std = socket.duplicate().unwrap().into_std().unwrap();
+        register(&socket);
+    }
+    on_each_runtime(|| for_each!(end, check));
+}
+
+#[test]
+fn timeouts_and_bytes_pass_both_ways() {
+    everywhere(|| {
+        let (socket, mut peer) = TcpStream::pair().unwrap();
+        socket.set_read_timeout(Some(SHORT)).unwrap();
+        let mut std = socket.into_std().unwrap();
+        assert_eq!(std.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        let socket = TcpStream::from_std(std).unwrap();
+        assert_eq!(socket.receive(1).unwrap_err().kind(), ErrorKind::WouldBlock);
+
+        socket.set_read_timeout(None).unwrap();
+        peer.write_all(b"x").unwrap();
+        let mut std = socket.into_std().unwrap();
+        assert_eq!((std.read_timeout().unwrap(), std.read(&mut [0]).unwrap()), (None, 1));
+    });
+}
+
+#[test]
+#[should_panic = "closed"]
+fn a_closed_socket_has_no_descriptor_to_give() {
+    let socket = UnixDatagram::unbound().unwrap();
+    socket.close().unwrap();
+    drop(OwnedFd::from(socket));
+}
+
+#[test]
+fn a_datagram_from_a_path_with_no_room_for_its_nul_is_delivered() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut path = folder.path().join("x").as_os_str().as_bytes().to_vec();
+    path.resize(108, b'x');
+    let (sender, addr) = (UnixDatagram::unbound().unwrap(), abstract_addr());
+    rustix::net::bind(&sender, &SocketAddrUnix::new(path).unwrap()).unwrap();
+    let receiver = UnixDatagram::bind_addr(&addr).unwrap();
+    sender.send_to_addr(b"hello", &addr).unwrap();
+    let (len, from) = receiver.recv_from(&mut [0; 8]).unwrap();
+    assert!(len == 5 && from.is_unnamed());
+}

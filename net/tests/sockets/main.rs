@@ -1,0 +1,12 @@
+//! The sockets, and waiting on other descriptors, through the public API.
+
+mod allocation;
+mod cancelling;
+mod converting;
+mod descriptors;
+mod differential;
+mod fixtures;
+mod lifetime;
+mod readiness;
+mod selector;
+mod starving;
