@@ -1,11 +1,10 @@
 //! Waiting with `epoll_wait` on `polling`'s descriptor: one system call for each wait.
 //!
-//! This leans on `polling` storing a key as the event's `u64`. Its `notify` and its timeouts work only
-//! with its own `wait`, so there is an eventfd and a timerfd here. Both are edge-triggered, and so
-//! never need reading.
+//! `polling`'s `notify` and timeouts work only with its own `wait`, so there is an eventfd and a
+//! timerfd here. Both are edge-triggered, and so never need reading.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,6 +26,25 @@ const BELL: u64 = u64::MAX - 1;
 pub(crate) struct Registry {
     pub(super) poller: polling::Poller,
     bell: OwnedFd,
+}
+
+impl Registry {
+    pub(super) fn insert(&self, sock: BorrowedFd<'_>, key: usize, to: Interest) -> io::Result<()> {
+        Ok(epoll::add(&self.poller, sock, EventData::new_u64(key as u64), flags(to))?)
+    }
+
+    pub(super) fn update(&self, sock: BorrowedFd<'_>, key: usize, to: Interest) -> io::Result<()> {
+        Ok(epoll::modify(&self.poller, sock, EventData::new_u64(key as u64), flags(to))?)
+    }
+}
+
+/// `polling` would add `EPOLLPRI`. A peer's urgent byte sets that until the next read, and would make
+/// a task that only peeks or waits spin.
+fn flags(interest: Interest) -> EventFlags {
+    let mut flags = EventFlags::empty();
+    flags.set(EventFlags::IN, interest.recv);
+    flags.set(EventFlags::OUT, interest.send);
+    flags
 }
 
 impl Bell for Registry {
@@ -99,7 +117,7 @@ impl Poller {
     pub(in crate::scheduler) fn events(&self) -> impl Iterator<Item = Event> {
         self.events.iter().filter(|event| event.data.u64() < ALARM).map(|event| {
             let (flags, trouble) = (event.flags, EventFlags::HUP | EventFlags::ERR);
-            let recv = flags.intersects(EventFlags::IN | EventFlags::PRI | trouble);
+            let recv = flags.intersects(EventFlags::IN | trouble);
             let send = flags.intersects(EventFlags::OUT | trouble);
             Event { key: event.data.u64() as usize, ready: Interest { recv, send } }
         })

@@ -1,7 +1,7 @@
 //! The seam between a worker and the system's poller.
 //!
-//! Sockets always join and leave through `polling`. Waiting is `epoll_wait` itself on Linux, which
-//! saves two to four system calls each time, and `polling`'s own `wait` elsewhere.
+//! On Linux, sockets join and are waited for with epoll's own calls, which saves two to four system
+//! calls for each wait. Elsewhere `polling` does both.
 
 #[cfg_attr(
     all(target_os = "linux", not(any(withy_portable, polling_test_poll_backend))),
@@ -16,8 +16,6 @@ mod waiting;
 use std::io;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::time::Instant;
-
-use polling::PollMode;
 
 pub(crate) use self::waiting::{Poller, Registry};
 
@@ -55,19 +53,13 @@ pub(super) struct Event {
 impl Registry {
     /// Watches `sock`, level-triggered. Its owner must delete it before closing it.
     pub(super) fn add(&self, sock: RawFd, key: usize, interest: Interest) -> io::Result<()> {
-        let event = polling::Event::new(key, interest.recv, interest.send);
-        // SAFETY: owners and guests (see `source`) delete their descriptors before those can be closed.
-        unsafe { self.poller.add_with_mode(sock, event, PollMode::Level) }
+        // SAFETY: the caller is about to wait for it, and so keeps it open.
+        self.insert(unsafe { BorrowedFd::borrow_raw(sock) }, key, interest)
     }
 
     pub(super) fn modify(&self, sock: RawFd, key: usize, interest: Interest) -> io::Result<()> {
-        let event = polling::Event::new(key, interest.recv, interest.send);
         // SAFETY: the number is only looked up among this poller's entries.
-        self.poller.modify_with_mode(
-            unsafe { BorrowedFd::borrow_raw(sock) },
-            event,
-            PollMode::Level,
-        )
+        self.update(unsafe { BorrowedFd::borrow_raw(sock) }, key, interest)
     }
 
     /// Stops watching `sock`, if it is watched.

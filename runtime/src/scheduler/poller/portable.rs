@@ -1,8 +1,11 @@
 //! Waiting with `polling`'s own `wait`, on kqueue, poll(2) or epoll.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
+
+use polling::PollMode;
 
 use super::{Event, Interest, Patience};
 use crate::scheduler::mailbox::Bell;
@@ -11,6 +14,20 @@ use crate::scheduler::parker::time_left;
 /// The side of a poller that any thread may use.
 pub(crate) struct Registry {
     pub(super) poller: polling::Poller,
+}
+
+impl Registry {
+    #[allow(unsafe_code)]
+    pub(super) fn insert(&self, sock: BorrowedFd<'_>, key: usize, to: Interest) -> io::Result<()> {
+        let event = polling::Event::new(key, to.recv, to.send);
+        // SAFETY: owners and guests (see `source`) delete their descriptors before those can be closed.
+        unsafe { self.poller.add_with_mode(&sock, event, PollMode::Level) }
+    }
+
+    pub(super) fn update(&self, sock: BorrowedFd<'_>, key: usize, to: Interest) -> io::Result<()> {
+        let event = polling::Event::new(key, to.recv, to.send);
+        self.poller.modify_with_mode(sock, event, PollMode::Level)
+    }
 }
 
 impl Bell for Registry {
