@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, ErrorKind};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,7 +16,8 @@ use crate::scheduler::{self, Caller, Direction, Source, earlier};
 /// Makes a descriptor green: a call that would block lets other tasks run instead.
 ///
 /// It is for pipes, terminals and whatever else can be polled; withy's sockets are built on it. Any
-/// number of tasks and plain threads may use one at once.
+/// number of tasks and plain threads may use one at once. It and `&Green<T>` are `Read` and `Write`
+/// where `&T` is.
 ///
 /// A call that has to wait fails if its caller is cancelled, and with `WouldBlock` after a timeout
 /// that is set here, as std's sockets do.
@@ -283,39 +284,3 @@ impl<T: AsFd + fmt::Debug> fmt::Debug for Green<T> {
         f.debug_tuple("Green").field(&self.inner).finish()
     }
 }
-
-macro_rules! read_and_write {
-    ($($green:ty),*) => {$(
-        impl<T: AsFd> Read for $green
-        where
-            for<'a> &'a T: Read,
-        {
-            fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-                self.recv_with(|mut inner| inner.read(buf))
-            }
-
-            fn read_vectored(&mut self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-                self.recv_with(|mut inner| inner.read_vectored(bufs))
-            }
-        }
-
-        impl<T: AsFd> Write for $green
-        where
-            for<'a> &'a T: Write,
-        {
-            fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-                self.send_with(|mut inner| inner.write(buf))
-            }
-
-            fn write_vectored(&mut self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
-                self.send_with(|mut inner| inner.write_vectored(bufs))
-            }
-
-            fn flush(&mut self) -> io::Result<()> {
-                self.send_with(|mut inner| inner.flush())
-            }
-        }
-    )*};
-}
-
-read_and_write!(Green<T>, &Green<T>);

@@ -1,6 +1,7 @@
 //! Waiting for descriptors: any of them, from a task or a plain thread.
 
 mod green;
+mod read_write;
 mod selector;
 mod settings;
 mod wait;
