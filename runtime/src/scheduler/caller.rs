@@ -138,7 +138,7 @@ impl<'a> Caller<'a> {
     #[inline]
     pub(crate) fn sleeper(self) -> Sleeper {
         match self {
-            Self::Task(_, task) => Sleeper::Task(task.key),
+            Self::Task(_, task) => Sleeper::Task(task.key()),
             Self::Thread(thread) => Sleeper::Thread(thread.parker.clone()),
         }
     }
@@ -146,7 +146,7 @@ impl<'a> Caller<'a> {
     #[inline]
     pub(crate) fn waker(self) -> Waker {
         match self {
-            Self::Task(_, task) => task.key.into_waker(),
+            Self::Task(_, task) => task.key().into_waker(),
             Self::Thread(thread) => thread.parker.clone().into(),
         }
     }

@@ -24,7 +24,7 @@ impl Worker {
     /// Does the chores that are due, and says when the next one is.
     #[inline]
     pub(super) fn do_chores(&self) -> Option<Instant> {
-        let wants_trim = self.stacks.borrow().wants_trim();
+        let wants_trim = self.spares.want_trim();
         if !wants_trim && self.chores.closing.get().is_none() {
             return None;
         }
@@ -35,12 +35,7 @@ impl Worker {
     fn trim_if_due(&self, now: Instant) -> Instant {
         if self.chores.trim_at.get().is_some_and(|due| due <= now) {
             self.chores.trim_at.set(None);
-            self.stacks.borrow_mut().trim(now);
-            if self.fibers.shrink() {
-                self.ready.borrow_mut().shrink_to_fit();
-                self.unstarted.borrow_mut().shrink_to_fit();
-                self.member.placed.shrink();
-            }
+            self.trim_spares(now);
         }
         let due = self.chores.trim_at.get().unwrap_or(now + TRIM_PERIOD);
         self.chores.trim_at.set(Some(due));

@@ -59,3 +59,13 @@ pub(crate) struct Context {
     /// The waits that have failed since it was last not cancelled.
     pub(crate) refusals: Cell<u16>,
 }
+
+impl Context {
+    /// Readies it for another task. The last one has left its regions and dropped its locals.
+    #[inline(always)]
+    pub(super) fn reset(&self) {
+        self.mode.set(0);
+        self.spent.set(0);
+        self.refusals.set(0);
+    }
+}

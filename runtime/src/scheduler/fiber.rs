@@ -1,7 +1,10 @@
-//! A task that has started: its coroutine, and the switch into and out of it.
+//! The coroutine that a started task runs on, and the switch into and out of it.
+//!
+//! A fiber runs one task after another, each to its end. Between them it is *vacant*.
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
 use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::Arc;
@@ -10,6 +13,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::context::Context;
 use super::header::{Header, Runnable};
+use super::mailbox::Address;
 use super::status::{State, Status};
 use super::timers::Timer;
 use super::wake::Key;
@@ -26,6 +30,8 @@ pub(crate) enum Request {
     Send(RawFd),
     /// Resume me when someone wakes me.
     Park,
+    /// My task has ended. Resume me when I have another.
+    End,
 }
 
 /// Why a task is resumed: to go on, or only to call this function and suspend again.
@@ -39,9 +45,9 @@ thread_local! {
 /// The part of a task that stays on its worker. Other threads may read `status`, and nothing else.
 pub(crate) struct Fiber {
     pub(crate) status: Status,
-    pub(super) key: Key,
-    /// Always runs to its end: dropping a suspended coroutine would unwind it by force.
-    coroutine: RefCell<Option<Coroutine<Visit, Request, (), Stack>>>,
+    key: Cell<Key>,
+    pub(super) stack_size: usize,
+    coroutine: RefCell<Coroutine<Visit, Request, Infallible, Stack>>,
     yielder: Cell<*const Yielder<Visit, Request>>,
     pub(crate) context: Context,
     /// A waker has been woken since `park` last returned.
@@ -55,13 +61,14 @@ pub(crate) struct Fiber {
 }
 
 impl Fiber {
-    #[inline]
-    pub(super) fn new(key: Key, task: Runnable, stack: Stack) -> Self {
+    /// Makes a vacant fiber, for this slot in the roster of the worker at `home`.
+    pub(super) fn new(home: Address, slot: usize, stack: Stack) -> Self {
         Self {
-            status: Status::new(task.into_header()),
-            key,
+            status: Status::default(),
+            key: Cell::new(Key::new(home, slot)),
+            stack_size: stack.size(),
             guard: stack.guard(),
-            coroutine: RefCell::new(Some(Coroutine::with_stack(stack, Self::main))),
+            coroutine: RefCell::new(Coroutine::with_stack(stack, Self::main)),
             yielder: Cell::new(ptr::null()),
             context: Context::default(),
             woken: Cell::new(false),
@@ -71,18 +78,38 @@ impl Fiber {
         }
     }
 
-    fn main(yielder: &Yielder<Visit, Request>, _: Visit) {
+    /// Gives a vacant fiber its next task.
+    #[inline(always)]
+    pub(super) fn take_on(&self, task: Runnable) {
+        self.key.set(self.key().for_task(task.header().id));
+        self.woken.set(false);
+        self.watches_cancel.set(false);
+        self.context.reset();
+        self.status.tenant.move_in(task.into_header());
+    }
+
+    fn main(yielder: &Yielder<Visit, Request>, _: Visit) -> Infallible {
         Self::with_running(|fiber| {
             let fiber = fiber.expect("only `switch_in` resumes the coroutine");
             fiber.yielder.set(yielder);
-            // SAFETY: `new` took the task's one `Runnable`, and a coroutine starts once.
-            unsafe { fiber.header().body.run(fiber.header()) };
-        });
+            loop {
+                // SAFETY: `take_on` took this task's one `Runnable`. After `End`, the worker resumes
+                // the fiber only once it has taken on another.
+                unsafe { fiber.header().body.run(fiber.header()) };
+                fiber.suspend(Request::End);
+            }
+        })
     }
 
-    #[inline]
+    /// The header of its task. It panics if the fiber is vacant.
+    #[inline(always)]
     pub(crate) fn header(&self) -> &Arc<Header> {
-        &self.status.header
+        self.status.header()
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&self) -> Key {
+        self.key.get()
     }
 
     /// Calls `f` with the fiber that the caller runs in.
@@ -95,31 +122,27 @@ impl Fiber {
         f(unsafe { RUNNING.get().as_ref() })
     }
 
-    /// Runs the task until it asks for something, or ends. For the worker's loop.
+    /// Runs the task until it asks for something. For the worker's loop.
     #[inline(always)]
-    pub(super) fn resume(&self) -> Option<Request> {
+    pub(super) fn resume(&self) -> Request {
         self.status.set_state(State::Running);
         self.switch_in(None)
     }
 
     /// Calls `f` on the stack of this suspended task, which then waits on as before.
     pub(crate) fn visit(&self, f: fn()) {
-        if !self.yielder.get().is_null() {
-            self.switch_in(Some(f));
-        }
+        assert!(!self.yielder.get().is_null(), "a task runs as soon as it is taken on");
+        self.switch_in(Some(f));
     }
 
     #[inline(always)]
-    fn switch_in(&self, visit: Visit) -> Option<Request> {
+    fn switch_in(&self, visit: Visit) -> Request {
         let mut coroutine = self.coroutine.borrow_mut();
-        let coroutine = coroutine.as_mut()?;
         RUNNING.set(self);
         let result = coroutine.resume(visit);
         RUNNING.set(ptr::null());
-        match result {
-            CoroutineResult::Yield(request) => Some(request),
-            CoroutineResult::Return(()) => None,
-        }
+        let CoroutineResult::Yield(request) = result;
+        request
     }
 
     /// Switches to the worker, and returns when it resumes the task. For the task itself.
@@ -136,10 +159,13 @@ impl Fiber {
             visitor();
         }
     }
+}
 
-    /// The stack of a task that has ended.
-    #[inline]
-    pub(super) fn take_stack(&self) -> Stack {
-        self.coroutine.take().expect("a task ends once").into_stack()
+impl Drop for Fiber {
+    /// Dropping a suspended coroutine would unwind it by force.
+    fn drop(&mut self) {
+        assert!(!self.status.tenant.is_there(), "a task runs to its end");
+        // SAFETY: a vacant fiber's stack holds only the frames of `main`, which own nothing.
+        unsafe { self.coroutine.get_mut().force_reset() };
     }
 }

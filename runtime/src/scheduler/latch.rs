@@ -7,8 +7,8 @@ use std::mem;
 use std::sync::Arc;
 
 use super::wake::Sleeper;
-use crate::primitives::Lock;
 use crate::primitives::atomic::{AtomicU8, Ordering};
+use crate::primitives::{Lock, LockGuard};
 use crate::wait_list::{Ticket, WaitList};
 
 /// Why a latch was set.
@@ -64,33 +64,26 @@ impl Latch {
     }
 
     /// Sets it and tells its watchers, unless it is set already.
-    #[inline]
     pub(crate) fn set(&self, reason: Reason) {
-        // Scopes nest to any depth, so this does not recurse.
-        let mut inner = Vec::new();
-        self.set_one(reason, &mut inner);
-        while let Some(latch) = inner.pop() {
-            latch.set_one(reason, &mut inner);
+        let Some(mut watchers) = self.mark(reason) else { return };
+        let first = watchers.pop();
+        let rest = (!watchers.is_empty()).then(|| mem::take(&mut *watchers));
+        drop(watchers);
+        match (first, rest) {
+            (None, _) => {}
+            (Some(Watcher::Sleeper(sleeper)), None) => sleeper.nudge(),
+            (Some(first), rest) => tell_all(first, rest.unwrap_or_default(), reason),
         }
     }
 
-    fn set_one(&self, reason: Reason, inner: &mut Vec<Arc<Latch>>) {
-        let mut guard = self.watchers.lock();
-        if self.is_set() {
-            return;
-        }
-        self.reason.store(reason as u8, Ordering::Release);
-        if guard.is_empty() {
-            return;
-        }
-        let mut watchers = mem::take(&mut *guard);
-        drop(guard);
-        while let Some(watcher) = watchers.pop() {
-            match watcher {
-                Watcher::Sleeper(sleeper) => sleeper.nudge(),
-                Watcher::Latch(latch) => inner.push(latch),
-            }
-        }
+    /// Sets it, and gives its watchers to be told, unless it is set already.
+    #[inline(always)]
+    fn mark(&self, reason: Reason) -> Option<LockGuard<'_, WaitList<Watcher>>> {
+        let watchers = self.watchers.lock();
+        (!self.is_set()).then(|| {
+            self.reason.store(reason as u8, Ordering::Release);
+            watchers
+        })
     }
 
     /// Adds a watcher, or gives the reason if it is too late for that.
@@ -105,6 +98,21 @@ impl Latch {
         if !self.is_set() {
             let watcher = self.watchers.lock().remove(ticket);
             drop(watcher);
+        }
+    }
+}
+
+/// Scopes nest to any depth, so this does not recurse.
+#[inline(never)]
+fn tell_all(first: Watcher, rest: WaitList<Watcher>, reason: Reason) {
+    let (mut next, mut lists) = (Some(first), vec![rest]);
+    while let Some(list) = lists.last_mut() {
+        match next.take().or_else(|| list.pop()) {
+            Some(Watcher::Sleeper(sleeper)) => sleeper.nudge(),
+            Some(Watcher::Latch(inner)) => {
+                lists.extend(inner.mark(reason).map(|mut watchers| mem::take(&mut *watchers)));
+            }
+            None => drop(lists.pop()),
         }
     }
 }

@@ -32,6 +32,7 @@ mod poller;
 mod roster;
 mod sockets;
 mod source;
+mod spares;
 mod status;
 mod team;
 mod timers;

@@ -142,14 +142,14 @@ impl Team {
 }
 
 impl Worker {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spawn_here(&self, task: Unstarted) {
         self.member.alive.add(1);
         self.unstarted.borrow_mut().push_back(task);
         self.ready.borrow_mut().push_back(Ready::Unstarted);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spawn_anywhere(&self, task: Unstarted) {
         if self.is_alone() { self.spawn_here(task) } else { self.place(task) }
     }
@@ -159,6 +159,7 @@ impl Worker {
         self.team.members.len() == 1
     }
 
+    #[inline(never)]
     fn place(&self, task: Unstarted) {
         let member = self.team.least_burdened(&self.member);
         match self.team.place_on(member, task) {

@@ -1,4 +1,4 @@
-//! The tasks that have started on a worker, by slot.
+//! A worker's fibers, by slot, and the task that each runs.
 //!
 //! The worker looks one up at each wake, without a lock. Other threads must be able to read the list
 //! while the worker is stuck. So the worker takes the lock to write, and they take it to read.
@@ -8,11 +8,13 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use slab::Slab;
 
 use super::fiber::Fiber;
+use super::header::Header;
 use super::status::Status;
 use super::wake::Key;
 use crate::primitives::Lock;
@@ -24,8 +26,8 @@ pub(crate) struct Roster {
     fibers: UnsafeCell<Slab<Rc<Fiber>>>,
 }
 
-// SAFETY: other threads see only each fiber's `Status`, which is `Sync`, and only under the lock, which
-// keeps the fiber alive. They never touch an `Rc`'s counts.
+// SAFETY: other threads see only the `Status` of fibers that have a task: atomics, and a header. They do
+// so under the lock, which keeps both alive. They never touch an `Rc`'s counts.
 unsafe impl Sync for Roster {}
 // SAFETY: the owner takes the fibers out, on its own thread, before it lets go.
 unsafe impl Send for Roster {}
@@ -36,7 +38,36 @@ impl Roster {
         let _guard = self.lock.lock();
         // SAFETY: the owner writes only under the lock.
         let fibers = unsafe { &*self.fibers.get() };
-        f(&mut fibers.iter().map(|(_, fiber)| &fiber.status))
+        f(&mut fibers.iter().map(|(_, fiber)| &fiber.status).filter(|it| it.tenant.is_there()))
+    }
+}
+
+/// A fiber's task. The worker moves one in without the lock, since others look only once it is `there`.
+#[derive(Default)]
+pub(super) struct Tenant {
+    there: AtomicBool,
+    header: UnsafeCell<Option<Arc<Header>>>,
+}
+
+impl Tenant {
+    #[inline(always)]
+    pub(super) fn is_there(&self) -> bool {
+        self.there.load(Acquire)
+    }
+
+    /// For the worker.
+    #[inline(always)]
+    pub(super) fn move_in(&self, header: Arc<Header>) {
+        assert!(!self.is_there());
+        // SAFETY: with no tenant there, nobody has a borrow.
+        unsafe { self.header.get().write(Some(header)) };
+        self.there.store(true, Release);
+    }
+
+    #[inline(always)]
+    pub(super) fn header(&self) -> &Arc<Header> {
+        // SAFETY: it changes in `vacate`, whose caller answers for borrows, and while there is none.
+        unsafe { &*self.header.get() }.as_ref().expect("the fiber has a task")
     }
 }
 
@@ -76,29 +107,44 @@ impl RosterOwner {
         self.write(|fibers| fibers.remove(slot))
     }
 
-    /// The task with this key, unless it has ended.
-    #[inline]
+    /// Takes the header of a task that has ended out of its fiber, which must be of this roster.
+    ///
+    /// # Safety
+    ///
+    /// This thread must hold no borrow of that header from the fiber.
+    #[inline(always)]
+    pub(super) unsafe fn vacate(&self, fiber: &Fiber) -> Option<Arc<Header>> {
+        let (tenant, _guard) = (&fiber.status.tenant, self.0.lock.lock());
+        tenant.there.store(false, Relaxed);
+        // SAFETY: other threads borrow it only under the lock.
+        unsafe { (*tenant.header.get()).take() }
+    }
+
+    /// The fiber with this key. Its task may have ended, and then waking it does nothing.
+    #[inline(always)]
     pub(super) fn get(&self, key: Key) -> Option<Rc<Fiber>> {
-        self.read(|fibers| fibers.get(key.slot()).filter(|fiber| fiber.key == key).cloned())
+        self.read(|fibers| fibers.get(key.slot()).filter(|fiber| fiber.key() == key).cloned())
     }
 
     #[inline]
     pub(super) fn share(&self, task: &Fiber) -> Rc<Fiber> {
-        self.read(|fibers| fibers[task.key.slot()].clone())
+        self.read(|fibers| fibers[task.key().slot()].clone())
     }
 
+    /// The fibers that have a task.
     pub(super) fn all(&self) -> Vec<Rc<Fiber>> {
-        self.read(|fibers| fibers.iter().map(|(_, fiber)| fiber.clone()).collect())
+        let has_task = |fiber: &&Rc<Fiber>| fiber.status.tenant.is_there();
+        self.read(|fibers| {
+            fibers.iter().map(|(_, fiber)| fiber).filter(has_task).cloned().collect()
+        })
     }
 
-    /// Frees the room that a burst of tasks has left, and says whether there was any.
-    pub(super) fn shrink(&self) -> bool {
-        let capacity = self.read(Slab::capacity);
-        capacity > 4096.max(self.read(Slab::len) * 8)
-            && self.write(|fibers| {
-                fibers.shrink_to_fit();
-                fibers.capacity() < capacity
-            })
+    pub(super) fn len(&self) -> usize {
+        self.read(Slab::len)
+    }
+
+    pub(super) fn shrink(&self) {
+        self.write(Slab::shrink_to_fit);
     }
 }
 

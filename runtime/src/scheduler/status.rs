@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use super::header::Header;
+use super::roster::Tenant;
 
 /// Off only in the benchmark that measures what the diagnostics cost.
 pub(crate) const DIAGNOSTICS: bool = !cfg!(withy_no_diagnostics);
@@ -74,8 +75,9 @@ impl fmt::Display for Waiting {
 
 /// The fields have one writer, so they cost what plain ones do. A reader on another thread may see
 /// parts of two waits, which only mislabels a line of a dump.
+#[derive(Default)]
 pub(crate) struct Status {
-    pub(super) header: Arc<Header>,
+    pub(super) tenant: Tenant,
     state: AtomicU8,
     cause: AtomicU8,
     timed: AtomicBool,
@@ -84,12 +86,6 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    #[inline]
-    pub(super) fn new(header: Arc<Header>) -> Self {
-        let (state, cause, timed, subject, since) = Default::default();
-        Self { header, state, cause, timed, subject, since }
-    }
-
     #[inline(always)]
     pub(crate) fn state(&self) -> State {
         match self.state.load(Relaxed) {
@@ -138,8 +134,9 @@ impl Status {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn header(&self) -> &Arc<Header> {
-        &self.header
+        self.tenant.header()
     }
 }
 

@@ -21,9 +21,13 @@ use super::worker::Worker;
 pub(crate) struct Key(u64);
 
 impl Key {
+    pub(super) fn new(worker: Address, slot: usize) -> Self {
+        Self(u64::from(worker.0) << 48 | slot as u64)
+    }
+
     #[inline]
-    pub(super) fn new(worker: Address, slot: usize, id: TaskId) -> Self {
-        Self(u64::from(worker.0) << 48 | (id.get() & 0xffff) << 32 | slot as u64)
+    pub(super) fn for_task(self, id: TaskId) -> Self {
+        Self(self.0 & !(0xffff << 32) | (id.get() & 0xffff) << 32)
     }
 
     #[inline]
@@ -31,17 +35,24 @@ impl Key {
         self.0 as u32 as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn signal(self, is_wake: bool) {
-        let home = Address((self.0 >> 48) as u16);
         with_worker(|worker| match worker {
-            Some(worker) if worker.member.mailbox.address() == home => {
-                worker.wake_key(self, is_wake)
+            Some(worker) if worker.member.mailbox.address() == self.home() => {
+                worker.wake_key(self, is_wake);
             }
-            _ => {
-                home.mailbox().post(if is_wake { Letter::Wake(self) } else { Letter::Nudge(self) })
-            }
+            _ => self.post(is_wake),
         });
+    }
+
+    #[inline(never)]
+    fn post(self, is_wake: bool) {
+        self.home().mailbox().post(if is_wake { Letter::Wake(self) } else { Letter::Nudge(self) });
+    }
+
+    #[inline(always)]
+    fn home(self) -> Address {
+        Address((self.0 >> 48) as u16)
     }
 
     #[inline]
@@ -58,7 +69,7 @@ impl Key {
 }
 
 impl Worker {
-    #[inline]
+    #[inline(always)]
     pub(super) fn wake_key(&self, key: Key, is_wake: bool) {
         if let Some(task) = self.fibers.get(key) {
             task.woken.set(task.woken.get() | is_wake);

@@ -17,12 +17,13 @@ use super::placement::Unstarted;
 use super::poller::Poller;
 use super::roster::RosterOwner;
 use super::sockets::{Armed, WaitMap};
+use super::spares::Spares;
 use super::status::{DIAGNOSTICS, State};
 use super::team::{Member, Team};
 use super::timers::Timers;
 use super::wake::Key;
 use crate::primitives::without_unwinding;
-use crate::stack::{Mapping, Stack, StackCache};
+use crate::stack::Mapping;
 
 /// A place in the ready deque.
 pub(super) enum Ready {
@@ -47,7 +48,7 @@ pub(crate) struct Worker {
     pub(super) unstarted: RefCell<VecDeque<Unstarted>>,
     /// How many of the tasks ever placed here have been given a place in `ready`.
     pub(super) announced: Cell<u64>,
-    pub(super) stacks: RefCell<StackCache>,
+    pub(super) spares: Spares,
     pub(super) pace: Pace,
     pub(super) chores: Chores,
     pub(super) virtual_now: Option<Cell<Instant>>,
@@ -74,11 +75,11 @@ impl Worker {
             for _ in 0..round {
                 let Some(task) = self.next_ready() else { continue };
                 match self.resume(&task) {
-                    Some(Request::Yield) => self.ready.borrow_mut().push_back(Ready::Started(task)),
-                    Some(Request::Recv(sock)) => self.recv_wait.file(sock, self.turn(), task),
-                    Some(Request::Send(sock)) => self.send_wait.file(sock, self.turn(), task),
-                    Some(Request::Park) => {}
-                    None => self.end(task),
+                    Request::Yield => self.ready.borrow_mut().push_back(Ready::Started(task)),
+                    Request::Recv(sock) => self.recv_wait.file(sock, self.turn(), task),
+                    Request::Send(sock) => self.send_wait.file(sock, self.turn(), task),
+                    Request::Park => {}
+                    Request::End => self.end(task),
                 }
             }
             // Sockets, timers and other threads wake tasks only here, between rounds.
@@ -104,23 +105,9 @@ impl Worker {
         Some(self.start(unstarted))
     }
 
-    #[inline(never)]
-    fn start(&self, Unstarted { task, stack }: Unstarted) -> Rc<Fiber> {
-        let stack = self.stacks.borrow_mut().warmest(stack);
-        self.member.stack_bytes.add(stack.size() as u64);
-        let fiber = self.fibers.insert(|slot| {
-            let key = Key::new(self.member.mailbox.address(), slot, task.header().id);
-            Fiber::new(key, task, stack)
-        });
-        if self.team.is_closing() {
-            fiber.header().cancel_for_shutdown();
-        }
-        fiber
-    }
-
-    /// Runs `task` until it asks for something, or ends.
+    /// Runs `task` until it asks for something.
     #[inline(always)]
-    fn resume(&self, task: &Fiber) -> Option<Request> {
+    fn resume(&self, task: &Fiber) -> Request {
         if log::max_level() == LevelFilter::Trace && task.status.state() == State::Woken {
             trace_wake(task);
         }
@@ -128,7 +115,7 @@ impl Worker {
         let request = task.resume();
         if thread::panicking() != self.tainted.get() {
             self.tainted.set(thread::panicking());
-            self.culprit.set(thread::panicking().then_some(task.key));
+            self.culprit.set(thread::panicking().then_some(task.key()));
         }
         if log::max_level() == LevelFilter::Trace {
             trace_suspend(task, request);
@@ -136,18 +123,8 @@ impl Worker {
         request
     }
 
-    #[inline(never)]
-    fn end(&self, task: Rc<Fiber>) {
-        self.timers.remove(&task);
-        self.fibers.remove(task.key.slot());
-        let stack = task.take_stack();
-        self.member.stack_bytes.sub(stack.size() as u64);
-        self.member.alive.sub(1);
-        self.stacks.borrow_mut().recycle(stack);
-    }
-
     /// Puts a task that waits at the back of the ready deque. Any other is left as it is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wake(&self, task: Rc<Fiber>) {
         if task.status.state() == State::Waiting {
             task.status.set_state(State::Woken);
@@ -169,7 +146,7 @@ impl Worker {
             fibers: RosterOwner::new(member.roster.clone()),
             unstarted: RefCell::default(),
             announced: Cell::new(0),
-            stacks: RefCell::default(),
+            spares: Spares::default(),
             pace: Pace::default(),
             chores: Chores::default(),
             virtual_now: team.virtual_time.then(|| Cell::new(Instant::now())),
@@ -195,7 +172,7 @@ impl Worker {
     /// Whether `task`, which is running, is unwinding. std counts panics by thread.
     #[inline]
     pub(crate) fn is_unwinding(&self, task: &Fiber) -> bool {
-        thread::panicking() && (!self.tainted.get() || self.culprit.get() == Some(task.key))
+        thread::panicking() && (!self.tainted.get() || self.culprit.get() == Some(task.key()))
     }
 
     /// Whether a switch now would be the first in mid-unwind. After that one, the culprit must be free
@@ -207,25 +184,10 @@ impl Worker {
 
     /// Notes that `task`, which is running, has caught its panic.
     pub(super) fn caught_panic(&self, task: &Fiber) {
-        if self.culprit.get() == Some(task.key) {
+        if self.culprit.get() == Some(task.key()) {
             self.tainted.set(thread::panicking());
             self.culprit.set(None);
         }
-    }
-
-    #[inline]
-    pub(crate) fn reserve_stack(&self, size: usize) -> io::Result<Stack> {
-        self.stacks.borrow_mut().reserve(size)
-    }
-
-    /// A stack to run on at once, for a generator. `recycle_stack` takes it back.
-    pub(crate) fn take_stack(&self, size: usize) -> io::Result<Stack> {
-        let reserved = self.reserve_stack(size)?;
-        Ok(self.stacks.borrow_mut().warmest(reserved))
-    }
-
-    pub(crate) fn recycle_stack(&self, stack: Stack) {
-        self.stacks.borrow_mut().recycle(stack);
     }
 
     /// The tasks that have started here and not ended.
@@ -269,10 +231,10 @@ fn trace_wake(task: &Fiber) {
 }
 
 #[cold]
-fn trace_suspend(task: &Fiber, request: Option<Request>) {
+fn trace_suspend(task: &Fiber, request: Request) {
     match request {
-        Some(Request::Yield) => trace!("{} yields", task.header()),
-        Some(_) => trace!("{} waits for {}", task.header(), task.status.waiting()),
-        None => trace!("{} ends", task.header()),
+        Request::Yield => trace!("{} yields", task.header()),
+        Request::End => trace!("{} ends", task.header()),
+        _ => trace!("{} waits for {}", task.header(), task.status.waiting()),
     }
 }

@@ -4,7 +4,6 @@
 //! that for the warmest one. So 10,000 tasks that run one after another touch a single stack.
 
 use std::io;
-use std::time::Instant;
 
 use super::{Stack, round_size, slab};
 
@@ -15,104 +14,111 @@ const MAX_WARM: usize = 1024;
 const KEPT_WARM: usize = 4;
 const MAX_SIZES: usize = 8;
 
-#[derive(Default)]
-pub(crate) struct StackCache {
-    bins: Vec<Bin>,
+/// `W` is a warm stack, or something that owns one.
+pub(crate) struct StackCache<W> {
+    bins: Vec<Bin<W>>,
     wants_trim: bool,
 }
 
 /// The stacks of one size.
-#[derive(Default)]
-struct Bin {
+struct Bin<W> {
     size: usize,
     cold: Vec<Stack>,
     /// The warmest is last.
-    warm: Vec<Stack>,
+    warm: Vec<W>,
     /// The least that `warm` has held since the last trim.
     spare: usize,
 }
 
-impl StackCache {
-    #[inline]
-    fn bin(&mut self, size: usize) -> Option<&mut Bin> {
+impl<W> Default for StackCache<W> {
+    fn default() -> Self {
+        Self { bins: Vec::new(), wants_trim: false }
+    }
+}
+
+impl<W> StackCache<W> {
+    #[inline(always)]
+    fn bin(&mut self, size: usize) -> Option<&mut Bin<W>> {
         self.bins.iter_mut().find(|bin| bin.size == size)
     }
 
-    #[inline]
-    pub(crate) fn reserve(&mut self, size: usize) -> io::Result<Stack> {
-        match self.bin(size).and_then(|bin| bin.cold.pop()) {
-            Some(stack) => Ok(stack),
-            None => self.refill(round_size(size)),
-        }
-    }
-
     #[cold]
-    fn refill(&mut self, size: usize) -> io::Result<Stack> {
-        let Some(bin) = self.bin_or_new(size) else { return Stack::new(size) };
-        if bin.cold.is_empty()
-            && let Err(error) = slab::take(size, BATCH, &mut bin.cold)
-        {
-            return bin.pop_warm().ok_or(error);
-        }
-        Ok(bin.cold.pop().expect("`take` adds at least one"))
-    }
-
-    fn bin_or_new(&mut self, size: usize) -> Option<&mut Bin> {
+    fn bin_or_new(&mut self, size: usize) -> Option<&mut Bin<W>> {
         if self.bin(size).is_none() && self.bins.len() < MAX_SIZES {
-            self.bins.push(Bin { size, ..Bin::default() });
+            self.bins.push(Bin { size, cold: Vec::new(), warm: Vec::new(), spare: 0 });
         }
         self.bin(size)
     }
 
-    /// The stack to run on, in exchange for a reserved one.
-    #[inline]
-    pub(crate) fn warmest(&mut self, reserved: Stack) -> Stack {
-        let Some(bin) = self.bin(reserved.size).filter(|_| !reserved.warm) else {
-            return reserved.warmed();
-        };
-        let Some(warm) = bin.pop_warm() else { return reserved.warmed() };
+    /// A cold stack, if one is at hand.
+    #[inline(always)]
+    pub(crate) fn try_reserve(&mut self, size: usize) -> Option<Stack> {
+        self.bin(size)?.cold.pop()
+    }
+
+    pub(crate) fn reserve(&mut self, size: usize) -> io::Result<Stack> {
+        let size = round_size(size);
+        let Some(bin) = self.bin_or_new(size) else { return Stack::new(size) };
+        if bin.cold.is_empty() {
+            slab::take(size, BATCH, &mut bin.cold)?;
+        }
+        Ok(bin.cold.pop().expect("`take` adds at least one"))
+    }
+
+    /// The warmest stack, in exchange for a reserved one. With none, that comes back to be run on.
+    #[inline(always)]
+    pub(crate) fn warmest(&mut self, reserved: Stack) -> Result<W, Stack> {
+        let Some(bin) = self.bin(reserved.size) else { return Err(reserved.warmed()) };
+        let Some(warm) = bin.warm.pop() else { return Err(reserved.warmed()) };
+        bin.spare = bin.spare.min(bin.warm.len());
         bin.cold.push(reserved);
         if bin.cold.len() >= 2 * BATCH {
             slab::give_back_cold(bin.size, bin.cold.drain(BATCH..));
             self.wants_trim = true;
         }
-        warm
+        Ok(warm)
     }
 
-    /// Takes back a stack that `warmest` gave.
-    #[inline]
-    pub(crate) fn recycle(&mut self, stack: Stack) {
-        self.wants_trim |= match self.bin_or_new(stack.size) {
-            Some(bin) if bin.warm.len() < MAX_WARM => {
-                bin.warm.push(stack);
-                bin.warm.len() > KEPT_WARM
-            }
-            _ => true,
+    /// Keeps a warm stack of `size` bytes, or gives it back for want of room.
+    #[inline(always)]
+    pub(crate) fn recycle(&mut self, size: usize, warm: W) -> Result<(), W> {
+        let bin = match self.bin(size) {
+            Some(bin) => Some(bin),
+            None => self.bin_or_new(size),
         };
+        let Some(bin) = bin.filter(|bin| bin.warm.len() < MAX_WARM) else {
+            self.wants_trim = true;
+            return Err(warm);
+        };
+        bin.warm.push(warm);
+        self.wants_trim |= bin.warm.len() > KEPT_WARM;
+        Ok(())
     }
 
+    /// Whether it, or the slabs that it has given stacks to, may hold more than is needed.
     pub(crate) fn wants_trim(&self) -> bool {
         self.wants_trim
     }
 
-    /// Gives back what was not needed since the last trim.
-    pub(crate) fn trim(&mut self, now: Instant) {
-        let mut again = false;
+    pub(crate) fn ask_for_trim(&mut self) {
+        self.wants_trim = true;
+    }
+
+    /// Takes out the warm stacks that were not needed since the last trim.
+    pub(crate) fn trim(&mut self) -> Vec<W> {
+        let mut unneeded = Vec::new();
         for bin in &mut self.bins {
             let spare = bin.spare.min(bin.warm.len().saturating_sub(KEPT_WARM));
-            bin.warm.drain(..spare);
+            unneeded.extend(bin.warm.drain(..spare));
             bin.spare = bin.warm.len();
-            again |= spare > 0 || bin.warm.len() > KEPT_WARM;
         }
-        self.wants_trim = slab::trim(now) || again;
+        self.wants_trim =
+            !unneeded.is_empty() || self.bins.iter().any(|bin| bin.warm.len() > KEPT_WARM);
+        unneeded
     }
-}
 
-impl Bin {
-    #[inline]
-    fn pop_warm(&mut self) -> Option<Stack> {
-        let stack = self.warm.pop();
-        self.spare = self.spare.min(self.warm.len());
-        stack
+    /// Empties it, and gives the warm stacks.
+    pub(crate) fn clear(&mut self) -> Vec<W> {
+        self.bins.drain(..).flat_map(|bin| bin.warm).collect()
     }
 }

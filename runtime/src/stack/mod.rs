@@ -13,7 +13,7 @@ use corosensei::stack::StackPointer;
 
 pub(crate) use self::cache::StackCache;
 pub(crate) use self::mapping::{Mapping, page_size};
-pub(crate) use self::slab::{TRIM_PERIOD, mapped_bytes, unmap_unused};
+pub(crate) use self::slab::{TRIM_PERIOD, mapped_bytes, trim_slabs, unmap_unused};
 
 pub(crate) const DEFAULT_SIZE: usize = 1 << 20;
 

@@ -148,7 +148,7 @@ pub(super) fn give_back_one(stack: &mut Stack) {
 }
 
 /// Unmaps the slabs that were not needed since the last trim, and says whether to call again.
-pub(super) fn trim(now: Instant) -> bool {
+pub(crate) fn trim_slabs(now: Instant) -> bool {
     let mut again = false;
     classes().retain(|_, class| {
         // Each worker trims, and a period that another has just begun shows nothing yet.

@@ -149,8 +149,14 @@ impl<T> fmt::Debug for LocalKey<T> {
 }
 
 /// Drops the caller's locals, newest first. Their destructors may wait, and may make more.
-#[inline]
+#[inline(always)]
 pub(crate) fn drop_locals(owner: &dyn fmt::Display) {
+    if Caller::with(|caller| !caller.context().locals.borrow().is_empty()) {
+        drop_each_local(owner);
+    }
+}
+
+fn drop_each_local(owner: &dyn fmt::Display) {
     while let Some(local) = Caller::with(|caller| caller.context().locals.borrow_mut().pop()) {
         if let Err(payload) = catch(|| drop(local)) {
             log_panic(format_args!("dropping a task-local of {owner}"), payload);

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use log::trace;
+use log::{LevelFilter, trace};
 
 use super::body::{Identity, new_task};
 use super::join::JoinHandle;
@@ -189,7 +189,19 @@ unsafe fn start<T>(
 ) -> io::Result<JoinHandle<T>> {
     // SAFETY: the caller's promise.
     let (task, claim) = unsafe { new_task(identity, f) };
-    match with_worker(|worker| launch(worker, task, stack_size, place)) {
+    let launched = with_worker(|worker| {
+        // The usual case, apart so that it inlines.
+        if let (Some(worker), Place::ThisWorker | Place::AnyWorker(_)) = (worker, place)
+            && log::max_level() < LevelFilter::Trace
+            && let Some(stack) =
+                worker.try_reserve_stack(stack_size.unwrap_or(worker.team.stack_size))
+        {
+            hand_to(worker, Unstarted { task, stack }, place);
+            return Ok(());
+        }
+        launch(worker, task, stack_size, place)
+    });
+    match launched {
         Ok(()) => Ok(JoinHandle(claim)),
         // The closure is dropped out here, since its destructors are a user's code.
         Err((_task, Some(error))) => Err(error),
@@ -197,6 +209,14 @@ unsafe fn start<T>(
             "cannot spawn a task here: this thread is not running a withy runtime; spawn inside \
              `withy::run`, or through a `withy::Handle`"
         ),
+    }
+}
+
+#[inline(always)]
+fn hand_to(worker: &Worker, task: Unstarted, place: Place<'_>) {
+    match place {
+        Place::ThisWorker => worker.spawn_here(task),
+        _ => worker.spawn_anywhere(task),
     }
 }
 
@@ -224,12 +244,9 @@ fn launch(
     };
     trace!("{} is spawned at {}", task.header(), task.header().spawned_at);
     let task = Unstarted { task, stack };
-    match (worker, place) {
-        (Some(worker), Place::ThisWorker) => worker.spawn_here(task),
-        (Some(worker), _) => worker.spawn_anywhere(task),
-        (None, _) => {
-            team.place(task).map_err(|refused| (refused.task, Some(runtime_has_ended())))?
-        }
+    match worker {
+        Some(worker) => hand_to(worker, task, place),
+        None => team.place(task).map_err(|refused| (refused.task, Some(runtime_has_ended())))?,
     }
     Ok(())
 }
