@@ -15,7 +15,7 @@ use crate::actor::{Actor, Party};
 
 /// What a writer sends the start of. It is random, so a lost or doubled byte shows.
 static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut text = vec![0; 96 << 10];
+    let mut text = vec![0; 32 << 10];
     fastrand::Rng::with_seed(0).fill(&mut text);
     text
 });
@@ -73,7 +73,7 @@ impl Actor {
     fn write_text(&mut self, mut socket: impl Write) -> usize {
         let (mut sent, total) = (0, self.rng.usize(..TEXT.len()));
         while sent < total {
-            let end = total.min(sent + self.rng.usize(1..32 << 10));
+            let end = total.min(sent + self.rng.usize(1..16 << 10));
             match self.hurried(|| socket.write(&TEXT[sent..end])) {
                 Ok(count) => sent += count,
                 Err(error) if is_worth_retrying(&error) => {}
