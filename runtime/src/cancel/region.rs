@@ -1,6 +1,7 @@
 //! Entering regions, and telling whether they are cancelled.
 
 use std::marker::PhantomData;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Cancelled;
@@ -95,7 +96,23 @@ pub(crate) fn status(
     now: impl FnOnce() -> Instant,
 ) -> Result<Option<Instant>, Cancelled> {
     let regions = caller.context().regions.borrow();
-    let visible = after_shield(&regions);
+    // The usual case, apart so that it inlines.
+    if let Caller::Task(_, task) = caller
+        && regions.is_empty()
+        && !task.header().cancelled.is_set()
+        && !thread::panicking()
+    {
+        return Ok(None);
+    }
+    status_in(caller, &regions, now)
+}
+
+fn status_in(
+    caller: Caller<'_>,
+    regions: &[Region],
+    now: impl FnOnce() -> Instant,
+) -> Result<Option<Instant>, Cancelled> {
+    let visible = after_shield(regions);
     if let Caller::Task(worker, task) = caller {
         let shields = |region: &Region| matches!(region, Region::Shield { during_unwind: true });
         if worker.is_unwinding(task) && !regions.iter().any(shields) {

@@ -85,7 +85,7 @@ pub(crate) enum Sleeper {
 }
 
 impl Sleeper {
-    #[inline]
+    #[inline(always)]
     pub(super) fn nudge(self) {
         match self {
             Self::Task(key) => key.signal(false),

@@ -71,7 +71,7 @@ pub(super) fn release(stack: &mut super::Stack) {
     let advice = libc::MADV_DONTNEED;
     #[cfg(not(target_os = "linux"))]
     let advice = libc::MADV_FREE;
-    let bottom = ptr::with_exposed_provenance_mut(stack.guard + page_size());
+    let bottom = ptr::with_exposed_provenance_mut(stack.guard() + page_size());
     // SAFETY: a coroutine owns the stack that it runs on, so none runs on this one.
     unsafe { libc::madvise(bottom, stack.size, advice) };
 }

@@ -23,14 +23,15 @@ const MIN_SIZE: usize = 32 << 10;
 /// One slot of a slab: a guard page, and `size` bytes above it. Dropping it gives it back.
 #[derive(Debug)]
 pub(crate) struct Stack {
-    guard: usize,
-    top: usize,
+    guard: StackPointer,
+    base: StackPointer,
     size: usize,
-    slab: u32,
-    index: u8,
-    /// Code has run on it, so it holds memory.
-    warm: bool,
+    /// Its slab and its index there, above the bit `WARM`. Narrower fields make each move stall.
+    slot: usize,
 }
+
+/// Code has run on the stack, so it holds memory.
+const WARM: usize = 1;
 
 impl Stack {
     /// Takes a stack straight from a slab.
@@ -42,13 +43,32 @@ impl Stack {
 
     /// Notes that code is about to run on it.
     pub(crate) fn warmed(mut self) -> Self {
-        self.warm = true;
+        self.slot |= WARM;
         self
     }
 
     /// The address of its guard page.
     pub(crate) fn guard(&self) -> usize {
-        self.guard
+        self.guard.get()
+    }
+
+    fn in_slot(slab: usize, index: usize, guard: usize, size: usize) -> Self {
+        let guard = StackPointer::new(guard).expect("no mapping is at address 0");
+        // Staggered bases keep the hot ends of many stacks out of each other's cache sets.
+        let base = guard.saturating_add(page_size() + size - index % 16 * 64);
+        Self { guard, base, size, slot: slab << 8 | index << 1 }
+    }
+
+    fn slab(&self) -> usize {
+        self.slot >> 8
+    }
+
+    fn index(&self) -> usize {
+        (self.slot & 0xff) >> 1
+    }
+
+    fn is_warm(&self) -> bool {
+        self.slot & WARM != 0
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -73,11 +93,11 @@ pub(crate) fn round_size(size: usize) -> usize {
 unsafe impl corosensei::stack::Stack for Stack {
     #[inline]
     fn base(&self) -> StackPointer {
-        StackPointer::new(self.top).expect("no mapping is at address 0")
+        self.base
     }
 
     #[inline]
     fn limit(&self) -> StackPointer {
-        StackPointer::new(self.guard).expect("no mapping is at address 0")
+        self.guard
     }
 }

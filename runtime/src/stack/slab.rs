@@ -85,18 +85,16 @@ impl Class {
         }
         self.free -= 1;
         self.spare = self.spare.min(self.free);
-        // Staggered tops keep the hot ends of many stacks out of each other's cache sets.
-        let top = guard + stride - index % 16 * 64;
-        Ok(Stack { guard, top, size, slab: id as u32, index: index as u8, warm: false })
+        Ok(Stack::in_slot(id, index, guard, size))
     }
 
     fn give_back(&mut self, stack: &Stack) {
-        let id = stack.slab as usize;
+        let id = stack.slab();
         let slab = &mut self.slabs[id];
         if slab.free == 0 {
             self.with_room.insert(id);
         }
-        slab.free |= 1 << stack.index;
+        slab.free |= 1 << stack.index();
         self.free += 1;
         if self.free > PLENTY && slab.is_empty() {
             self.unmap_slab(id);
@@ -141,7 +139,7 @@ pub(super) fn give_back_cold(size: usize, stacks: impl Iterator<Item = Stack>) {
 }
 
 pub(super) fn give_back_one(stack: &mut Stack) {
-    if stack.warm {
+    if stack.is_warm() {
         mapping::release(stack);
     }
     classes().entry(stack.size).or_default().give_back(stack);

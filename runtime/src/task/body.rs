@@ -8,9 +8,9 @@
 use std::any::Any;
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
-use std::mem::{self, MaybeUninit};
+use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::panic::{self, AssertUnwindSafe, Location};
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::thread;
 
@@ -82,7 +82,7 @@ where
     // SAFETY: only the `Runnable` and the `Claim` use what is borrowed. The caller answers for the
     // first, and the type of the second holds it to `T`'s borrows.
     let header: Arc<Header> = unsafe { mem::transmute(header) };
-    let claim = Claim { task: Task(header.clone()), outcome, taken: false, owns: PhantomData };
+    let claim = Claim { task: Task(header.clone()), outcome, owns: PhantomData };
     // SAFETY: it is the only one, and the caller keeps the rest of its rule.
     (unsafe { Runnable::new(header) }, claim)
 }
@@ -146,7 +146,6 @@ pub(crate) struct Claim<T> {
     pub(crate) task: Task,
     /// Inside the header that `task` keeps alive.
     outcome: NonNull<Outcome<T>>,
-    taken: bool,
     owns: PhantomData<T>,
 }
 
@@ -158,11 +157,13 @@ unsafe impl<T> Sync for Claim<T> {}
 impl<T> Claim<T> {
     /// The result of a task that has finished.
     #[inline]
-    pub(crate) fn take(mut self) -> thread::Result<T> {
+    pub(crate) fn take(self) -> thread::Result<T> {
         assert!(self.task.0.finished.is_set());
-        self.taken = true;
+        let this = ManuallyDrop::new(self);
+        // SAFETY: `this` is not dropped, so the task moves out once.
+        let _task = unsafe { ptr::read(&this.task) };
         // SAFETY: it was written before the latch was set, and the task left it, as this claim lived.
-        unsafe { self.outcome.as_ref().take() }
+        unsafe { this.outcome.as_ref().take() }
     }
 }
 
@@ -171,7 +172,7 @@ impl<T> Drop for Claim<T> {
     fn drop(&mut self) {
         // SAFETY: `self.task` keeps it alive.
         let outcome = unsafe { self.outcome.as_ref() };
-        if !self.taken && outcome.half_done.swap(true, Ordering::AcqRel) {
+        if outcome.half_done.swap(true, Ordering::AcqRel) {
             // SAFETY: the task wrote the result first, and left it to this.
             outcome.abandon(unsafe { outcome.take() }, &self.task.0);
         }
