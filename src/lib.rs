@@ -1,7 +1,82 @@
 //! Green threads for Rust: plain blocking code at an event loop's scale.
+//!
+//! A task is a function with a stack of its own. When a call in it would block, the thread goes on with
+//! another task, so thousands of connections need only a thread for each core.
+//!
+//! ```
+//! use std::io::{Read, Write};
+//! use withy::net::{TcpListener, TcpStream};
+//!
+//! withy::run(|| {
+//!     let listener = TcpListener::bind("127.0.0.1:0")?;
+//!     let address = listener.local_addr()?;
+//!     withy::spawn(move || listener.accept()?.0.write_all(b"hello"));
+//!
+//!     let mut greeting = String::new();
+//!     TcpStream::connect(address)?.read_to_string(&mut greeting)?;
+//!     assert_eq!(greeting, "hello");
+//!     std::io::Result::Ok(())
+//! })?;
+//! # std::io::Result::Ok(())
+//! ```
+//!
+//! # A map of the crate
+//!
+//! | To | Use |
+//! |---|---|
+//! | Start a runtime, or reach one from outside | [`run`], [`Runtime`], [`Handle`] |
+//! | Start tasks | [`spawn`], [`spawn_local`], [`scope`], [`try_map`], [`task::Builder`] |
+//! | Wait, or let others run | [`JoinHandle`], [`sleep`], [`time`], [`yield_now`], [`checkpoint`] |
+//! | Bound or stop a wait | [`with_timeout`], [`CancelToken`], [`shield`], [`Cancelled`] |
+//! | Use sockets | [`net`], a twin of `std::net` |
+//! | Write a server | [`net::Server`], [`net::framed`] |
+//! | Wait for any other descriptor | [`io::Green`], [`io::wait`], [`io::Selector`] |
+//! | Share data | [`sync`], a twin of `std::sync`; [`channel`]; [`task_local!`] |
+//! | Compute, read files, call what blocks | [`unblock`], [`spawn_blocking`] |
+//! | Wait for a future, or write an iterator as a loop | [`block_on`], [`Generator`] |
+//! | Handle signals, run children, become a daemon | [`os`] |
+//! | Build a primitive of your own | [`task::park`], [`task::waker`] |
+//! | Find what is stuck | [`Runtime::stall_warning`], [`Handle::dump`], [`Handle::metrics`] |
+//!
+//! # Rules to know
+//!
+//! - **Scheduling is cooperative.** A long computation, a file read or [`std::thread::sleep`] holds up
+//!   every task on that worker. Put it in [`unblock`].
+//! - **A started task never changes thread,** and shares that thread's thread-locals with the other tasks
+//!   there. So hold none of these across a wait: a guard of std's or `parking_lot`'s, the stdout lock, a
+//!   `OnceLock` initialiser, a borrowed thread-local, a `tracing` span guard, a `scoped-tls` value. The
+//!   last is unsound with any stackful coroutine.
+//! - **Cancelling is an error, never an unwind.** Waits in a cancelled region fail with [`Cancelled`].
+//! - **Everything but spawning also works on a plain thread,** where it blocks as std's twin does.
+//! - withy reports through the `log` crate, so install a logger.
+#![forbid(unsafe_code)]
 
 #[doc(inline)]
 pub use withy_net as net;
 #[doc(inline)]
 pub use withy_os as os;
-pub use withy_runtime::*;
+pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};
+pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, Yielder};
+pub use withy_runtime::{block_on, run, sleep, spawn_blocking, unblock, yield_now};
+pub use withy_runtime::{channel, io, sync, task, task_local, time};
+pub use withy_runtime::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
+pub use withy_runtime::{scope, spawn, spawn_local, try_map};
+
+/// Makes a test of every Rust block in these pages. `withy-patch` does so for its own.
+macro_rules! test_pages {
+    ($($name:ident: $path:literal),* $(,)?) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+test_pages! {
+    readme: "../README.md",
+    cancelling: "../docs/cancelling.md",
+    design: "../docs/design.md",
+    porting: "../docs/porting.md",
+    production: "../docs/production.md",
+    troubleshooting: "../docs/troubleshooting.md",
+    tutorial: "../docs/tutorial.md",
+}
