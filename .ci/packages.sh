@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Uses withy from outside the checkout, in each way that a user would. The git URL gives what is committed.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source .ci/tools.sh
+
+checkout=$PWD
+scratch=$(mktemp -d)
+server=
+trap '[ -z "$server" ] || kill "$server"; rm -rf "$scratch"' EXIT
+export CARGO_TARGET_DIR=$checkout/target/packages
+
+# ask REQUEST REPLY COMMAND...: starts a server that prints `listening on ADDR`, asks once, and stops it.
+ask() {
+  local line reply
+  exec 3< <(exec "${@:3}")
+  server=$!
+  read -r -t 60 line <&3
+  exec 4<>"/dev/tcp/127.0.0.1/${line##*:}"
+  echo "$1" >&4
+  read -r -t 60 reply <&4
+  exec 4>&-
+  [ "$reply" = "$2" ] || fail "$3 answered \"$1\" with \"$reply\""
+  kill "$server"
+  wait "$server"
+  server=
+}
+
+# try_crate NAME MANIFEST: builds the README's server, on a free port, with this end to its manifest.
+try_crate() {
+  cargo new --quiet --vcs none "$scratch/$1"
+  cd "$scratch/$1"
+  echo "$2" >>Cargo.toml
+  sed -n '/^```rust/,/^```$/{/^```/d;p}' "$checkout/README.md" |
+    sed 's/TcpListener::bind("127.0.0.1:7000")?/announced(TcpListener::bind("127.0.0.1:0")?)/' >src/main.rs
+  echo 'fn announced(it: TcpListener) -> TcpListener {
+          withy::os::termination().unwrap();
+          println!("listening on {}", it.local_addr().unwrap());
+          it
+        }' >>src/main.rs
+  cargo build --quiet
+  ask hello hello "$CARGO_TARGET_DIR/debug/$1"
+  ! cargo tree --prefix none | grep -E '^(clap|env_logger|fastrand|httparse|loom|withy-harness|withy-patch) ' ||
+    fail "a user of withy compiles the crates above, which only its demos and tests need"
+  cd "$checkout"
+}
+
+try_crate from-git "withy = { git = \"file://$checkout\" }"
+
+cargo install --quiet --debug --root "$scratch" --git "file://$checkout" withy --example fib
+ask 10 55 "$scratch/bin/fib" --listen 127.0.0.1:0
+
+rm -rf "$CARGO_TARGET_DIR/package"
+cargo package --quiet --workspace --exclude withy-harness --no-verify --allow-dirty
+manifest=$'withy = "*"\n[patch.crates-io]'
+for crate in "$CARGO_TARGET_DIR"/package/*.crate; do
+  folder=$(basename "$crate" .crate)
+  tar --extract --touch --file "$crate" --directory "$scratch"
+  [ -s "$scratch/$folder/LICENSE-MIT" ] && [ -s "$scratch/$folder/LICENSE-APACHE" ] || fail "$folder has no licences"
+  [[ $folder = withy-patch-* ]] || manifest+=$'\n'"${folder%-*} = { path = \"$scratch/$folder\" }"
+done
+try_crate from-packages "$manifest"
