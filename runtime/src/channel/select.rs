@@ -15,6 +15,7 @@ use crate::{task, time};
 
 thread_local! {
     /// Shuffles the arms. The seed is fixed so that a test in virtual time repeats itself.
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no `const` form")]
     static ORDER: RefCell<fastrand::Rng> = RefCell::new(fastrand::Rng::with_seed(0));
 }
 
