@@ -89,7 +89,7 @@ mod watch;
 ///   lock is sound, but deadlocks the worker if one of them asks for it.)
 ///
 /// A signal handler that interrupts `f` is part of the task. It must use [`unpatched`] for any call
-/// but a write to a non-blocking descriptor or to stderr. And no signal handler may close a
+/// but a `write` or `send` that is non-blocking or goes to stderr. And no signal handler may close a
 /// descriptor that a patched call is waiting on.
 ///
 /// # Panics

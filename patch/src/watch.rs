@@ -14,7 +14,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::{io, mem, process};
 
 use withy_runtime::CancelToken;
@@ -38,14 +38,10 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 
 struct Entry {
     green: Green<BorrowedFd<'static>>,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    closed: bool,
+    /// Attempts hold it to read. Only a close takes it to write, so they never wait for it.
+    is_open: RwLock<bool>,
     /// Wakes those who wait on many descriptors at once, and so not through `green`.
-    alarms: Vec<Arc<CancelToken>>,
+    alarms: Mutex<Vec<Arc<CancelToken>>>,
 }
 
 /// A call's interest in a descriptor. Nothing of it outlasts the call.
@@ -68,10 +64,10 @@ impl Watch {
         let entry = shard.entry(fd).or_insert_with(|| {
             // SAFETY: callers pass no negative number, and `closing` ends its use before a close.
             let green = Green::adopt(unsafe { BorrowedFd::borrow_raw(fd) });
-            Arc::new(Entry { green, state: Mutex::default() })
+            Arc::new(Entry { green, is_open: RwLock::new(true), alarms: Mutex::default() })
         });
         if let Some(alarm) = &alarm {
-            lock(&entry.state).alarms.push(alarm.clone());
+            lock(&entry.alarms).push(alarm.clone());
         }
         Some(Self { fd, entry: Some(entry.clone()), alarm })
     }
@@ -88,12 +84,14 @@ impl Watch {
 
     /// Runs `attempt`, which must not wait, and holds off a close meanwhile.
     pub(crate) fn while_open<T>(&self, attempt: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let state = lock(&self.entry().state);
-        if state.closed { fail(libc::EBADF) } else { attempt() }
+        match self.entry().is_open.try_read() {
+            Ok(is_open) if *is_open => attempt(),
+            _ => fail(libc::EBADF),
+        }
     }
 
     pub(crate) fn closed_number(&self) -> Option<RawFd> {
-        lock(&self.entry().state).closed.then_some(self.fd)
+        self.while_open(|| Ok(())).is_err().then_some(self.fd)
     }
 
     fn entry(&self) -> &Entry {
@@ -105,7 +103,7 @@ impl Drop for Watch {
     fn drop(&mut self) {
         let mut shard = shard(self.fd);
         if let Some(alarm) = &self.alarm {
-            lock(&self.entry().state).alarms.retain(|other| !Arc::ptr_eq(other, alarm));
+            lock(&self.entry().alarms).retain(|other| !Arc::ptr_eq(other, alarm));
         }
         self.entry = None;
         // The last one out drops the `Green`, which leaves the pollers.
@@ -142,10 +140,10 @@ pub(crate) fn disown() {
 #[cold]
 fn end_waits(fd: RawFd) {
     let Some(entry) = shard(fd).remove(&fd) else { return };
-    let alarms =
-        mem::replace(&mut *lock(&entry.state), State { closed: true, alarms: Vec::new() }).alarms;
+    *entry.is_open.write().unwrap_or_else(PoisonError::into_inner) = false;
     // This keeps the number taken, for the caller's own `close` or `dup2`, which reports any error.
     let _ = entry.green.close();
+    let alarms = mem::take(&mut *lock(&entry.alarms));
     for alarm in alarms {
         alarm.cancel();
     }

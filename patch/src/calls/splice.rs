@@ -7,7 +7,7 @@ use std::{io, ptr};
 use libc::{EAGAIN, O_NONBLOCK, PIPE_BUF, SPLICE_F_NONBLOCK, loff_t};
 
 use crate::descriptor::{self, Direction, Kind, check, fail, option};
-use crate::pause;
+use crate::pause::{self, Naps};
 use crate::retry::{Call, if_ready};
 
 pub(crate) unsafe fn splice(
@@ -26,7 +26,11 @@ pub(crate) unsafe fn splice(
     else {
         return splice(len, flags);
     };
-    if len == 0 || (source.kind != Kind::Pipe && sink.kind != Kind::Pipe) {
+    let is_refused = match (source.kind, sink.kind) {
+        (Kind::Pipe, Kind::Pipe) => source.inode == sink.inode,
+        (source, sink) => source != Kind::Pipe && sink != Kind::Pipe,
+    };
+    if len == 0 || is_refused {
         return splice(len, flags);
     }
     // One non-blocking pipe makes both so.
@@ -143,6 +147,7 @@ fn step_when_ready(
     [first_call, second_call]: &mut [Call; 2],
     step: impl Fn() -> io::Result<usize>,
 ) -> io::Result<usize> {
+    let mut naps = Naps::default();
     loop {
         if first.waits || first.kind == Kind::Pipe {
             let poll = || {
@@ -159,7 +164,7 @@ fn step_when_ready(
         match outcome {
             Some(result) => return result,
             // Another task got to the first end meanwhile.
-            None => pause::until(None, withy_runtime::yield_now)?,
+            None => pause::until(None, || naps.take())?,
         };
     }
 }

@@ -7,7 +7,9 @@ use libc::{EAGAIN, EBADF, EINVAL, SPLICE_F_NONBLOCK};
 
 use crate::stage::*;
 
-const SENDFILES: [fn(c_int, c_int, *mut i64, usize) -> Seen; 2] = [
+type Sendfile = fn(c_int, c_int, *mut i64, usize) -> Seen;
+
+const SENDFILES: [Sendfile; 2] = [
     |to, from, offset, len| c!(sendfile(to, from, offset, len)),
     |to, from, offset, len| c!(sendfile64(to, from, offset, len)),
 ];
@@ -130,6 +132,7 @@ fn bad_arguments_get_the_kernels_error_at_once() {
     both(|| {
         let ((reader, writer), (near, far)) = (pipe(), unix_pair());
         assert_eq!(splice(fd(&near), fd(&far), 0), Err(EINVAL));
+        assert_eq!(splice(fd(&reader), fd(&writer), 0), Err(EINVAL));
         assert_eq!(splice(fd(&writer), fd(&near), 0), Err(EBADF));
         assert_eq!(splice(fd(&reader), BAD, 0), Err(EBADF));
         assert_eq!(c!(splice(fd(&reader), &mut 0, fd(&near), null_mut(), 1, 0)), Err(libc::ESPIPE));

@@ -9,7 +9,9 @@ use withy_harness::{alone, in_virtual_time};
 
 use crate::stage::*;
 
-pub const POLLS: [fn(&mut [pollfd], Option<Duration>) -> Seen; 2] = [
+type Poll = fn(&mut [pollfd], Option<Duration>) -> Seen;
+
+pub const POLLS: [Poll; 2] = [
     |fds, time| {
         c!(poll(fds.as_mut_ptr(), fds.len() as _, time.map_or(-1, |time| time.as_millis() as _)))
     },

@@ -208,14 +208,13 @@ fn a_descriptor_is_sent_once_however_many_parts_the_bytes_take() {
         let cmsg_len = size_of::<libc::cmsghdr>() + 4;
         let header =
             libc::cmsghdr { cmsg_len, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS };
-        let mut bytes = pattern(PLENTY);
+        let bytes = pattern(PLENTY);
         let mut rights = Rights(header, [fd(&gift), 0]);
-        let send =
-            || c!(sendmsg(fd(&{ near }), &with(&mut scatter(&mut bytes[..]), &mut rights), 0));
+        let send = || c!(sendmsg(fd(&{ near }), &with(&mut scatter(&bytes[..]), &mut rights), 0));
         let receive = || {
             let (mut buf, mut gifts) = (vec![0; PLENTY], Vec::new());
             loop {
-                let (mut rights, mut buffers) = (zeroed(), scatter(&mut buf[..]));
+                let (mut rights, mut buffers) = (zeroed(), scatter(&raw mut buf[..]));
                 let mut message = with(&mut buffers, &mut rights);
                 if c!(recvmsg(fd(&far), &mut message, MSG_WAITALL)) == Ok(0) {
                     return gifts;
@@ -245,7 +244,7 @@ fn bad_arguments_get_the_kernels_error() {
         let (near, _far) = unix_pair();
         assert_eq!(c!(sendmsg(fd(&near), ptr::null(), 0)), Err(EFAULT));
         assert_eq!(c!(recvmsg(fd(&near), ptr::null_mut(), 0)), Err(EFAULT));
-        assert_eq!(c!(readv(fd(&near), scatter(&mut [0; 8]).as_ptr(), -1)), Err(libc::EINVAL));
+        assert_eq!(c!(readv(fd(&near), scatter(&[0; 8]).as_ptr(), -1)), Err(libc::EINVAL));
         assert_eq!(c!(writev(fd(&near), ptr::null(), 1)), Err(EFAULT));
     });
 }
