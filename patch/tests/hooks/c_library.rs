@@ -60,7 +60,7 @@ fn fortified_calls_give_the_same_results() {
 #[test]
 fn many_tasks_wait_in_the_library_side_by_side() {
     let await_input = LIBRARY.await_input;
-    withy_harness::on_workers(1, move || {
+    on_workers(1, move || {
         let start = |way| {
             let (near, far) = unix_pair();
             (withy::spawn(move || patched(|| await_input(way % 5, fd(&near), 1))), far)

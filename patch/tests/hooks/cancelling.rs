@@ -58,7 +58,7 @@ fn a_cancel_gives_ecanceled_and_sticks() {
 
 #[test]
 fn the_earlier_of_a_sockets_timeout_and_a_deadline_decides_the_error() {
-    withy_harness::in_virtual_time(|| {
+    in_virtual_time(|| {
         let (quiet, _far) = unix_pair();
         time_out_briefly(&quiet, libc::SO_RCVTIMEO);
         let receive = || patched(|| RECVS[0](fd(&quiet), &mut [0], 0));

@@ -5,7 +5,6 @@ use std::process::{ChildStdin, Command, Stdio};
 use std::ptr::null_mut;
 
 use libc::{ECHILD, EINVAL, P_ALL, P_PID, WEXITED, WNOHANG, WUNTRACED};
-use withy_harness::alone;
 
 use crate::stage::*;
 

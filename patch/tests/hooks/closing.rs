@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use std::thread;
 
 use libc::{EBADF, EINVAL, POLLIN};
-use withy_harness::{alone, assert_idle, open_descriptors};
+use withy_harness::{assert_idle, open_descriptors};
 
 use crate::polls;
 use crate::stage::*;
@@ -142,7 +142,7 @@ fn a_forked_child_is_unpatched_and_its_close_wakes_nobody() {
 
 #[test]
 fn a_dup_that_races_with_waits_on_other_workers_strands_nobody() {
-    withy_harness::on_workers(3, || {
+    on_workers(3, || {
         for round in 0..200 {
             let ((socket, _far), (other, other_far)) = (unix_pair(), unix_pair());
             put(&other_far, b"xyz");

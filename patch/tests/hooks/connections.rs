@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use libc::{AF_INET, AF_UNIX, EAGAIN, EBADF, EINPROGRESS, EINVAL, ENOTSOCK};
-use withy_harness::{on_workers, wait_until};
+use withy_harness::wait_until;
 
 use crate::stage::*;
 
@@ -133,7 +133,7 @@ fn connect_waits_for_room_in_a_unix_backlog() {
 #[test]
 fn a_socket_that_polls_as_ready_but_is_not_lets_the_worker_sleep() {
     // Virtual time moves only while the worker has nothing to do.
-    withy_harness::in_virtual_time(|| {
+    in_virtual_time(|| {
         let ((listener, _first), client) = (full_listener(AF_UNIX), socket(AF_UNIX));
         let connect = || patched(|| connect(fd(&client), &listener));
         assert_eq!(withy::with_timeout(100 * BRIEF, connect), Err(libc::ETIMEDOUT));

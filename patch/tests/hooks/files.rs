@@ -5,7 +5,6 @@ use std::io::Seek;
 use std::ptr::{null, null_mut};
 
 use libc::{EAGAIN, EBADF, PIPE_BUF};
-use withy_harness::{alone, on_workers};
 
 use crate::stage::*;
 

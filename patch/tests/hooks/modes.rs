@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use withy::Generator;
-use withy_harness::{alone, in_child, on_workers};
+use withy_harness::in_child;
 use withy_patch::unpatched;
 
 use crate::stage::*;
@@ -71,7 +71,7 @@ fn patch_all_reaches_every_task_and_no_thread() {
             assert!(!withy::unblock(is_patched));
         });
         assert!(!is_patched());
-        assert!(on_workers(1, is_patched));
+        on_workers(1, || assert!(is_patched()));
     });
 }
 
@@ -152,7 +152,7 @@ fn a_signal_handler_can_write_whatever_it_interrupts() {
         ALARM.store(fd(&writer), SeqCst);
         c!(signal(libc::SIGUSR2, ring as *const () as usize)).unwrap();
         let raise = || c!(raise(libc::SIGUSR2)).unwrap();
-        on_workers(1, move || patched(raise) + raise() + withy::unblock(raise));
+        on_workers(1, move || assert_eq!([patched(raise), raise(), withy::unblock(raise)], [0; 3]));
         drop(writer);
         assert_eq!(read_to_end(&reader), b"!!!");
     });

@@ -5,7 +5,6 @@ use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use libc::{EINVAL, POLLHUP, POLLIN, POLLOUT, POLLPRI, pollfd, timespec, timeval};
-use withy_harness::{alone, in_virtual_time};
 
 use crate::stage::*;
 

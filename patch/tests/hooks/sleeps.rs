@@ -4,7 +4,6 @@ use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, EINVAL, TIMER_ABSTIME};
-use withy_harness::in_virtual_time;
 
 use crate::stage::*;
 

@@ -6,10 +6,11 @@ use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
-use withy_harness::{on_workers, wait_until, within_limit};
+use withy_harness::{wait_until, within_limit};
 
 /// What a C function returned, or `errno` if that was -1.
 pub type Seen = Result<usize, c_int>;
@@ -39,38 +40,65 @@ pub fn patched<T>(f: impl FnOnce() -> T) -> T {
     unsafe { withy_patch::patched(f) }
 }
 
+// The closures below are passed as `dyn`, so that the runtime is compiled once and not for each test.
+
 /// Runs `scenario` in a patched task, on a runtime with one worker.
 pub fn in_patched_task(scenario: impl FnOnce() + Send + 'static) {
     on_workers(1, || patched(scenario));
 }
 
+/// Runs `test` in a process of its own.
+#[track_caller]
+pub fn alone(test: impl FnOnce() + Send + 'static) {
+    withy_harness::alone(boxed(test));
+}
+
+pub fn on_workers(count: usize, root: impl FnOnce() + Send + 'static) {
+    withy_harness::on_workers(count, boxed(root));
+}
+
+pub fn in_virtual_time(root: impl FnOnce() + Send + 'static) {
+    withy_harness::in_virtual_time(boxed(root));
+}
+
+fn boxed(f: impl FnOnce() + Send + 'static) -> Box<dyn FnOnce() + Send> {
+    Box::new(f)
+}
+
 /// Runs `scenario` on a plain thread, which shows what libc does, and then patched.
-pub fn both(scenario: impl Fn() + Clone + Send + 'static) {
+pub fn both(scenario: impl Fn() + Send + Sync + 'static) {
+    let plain: Arc<dyn Fn() + Send + Sync> = Arc::new(scenario);
+    let hooked = plain.clone();
     println!("on libc's own functions");
-    within_limit(scenario.clone());
+    within_limit(boxed(move || plain()));
     println!("patched");
-    in_patched_task(scenario);
+    in_patched_task(move || hooked());
 }
 
 /// Runs `call`, and `peer` once that is waiting. In a task the two share the worker, so a hook that
 /// blocks never sees its peer.
 pub fn meanwhile<T, P: Send>(call: impl FnOnce() -> T, peer: impl FnOnce() -> P + Send) -> (T, P) {
+    let (mut ours, mut theirs) = (None, None);
+    overlap(Box::new(|| ours = Some(call())), Box::new(|| theirs = Some(peer())));
+    ours.zip(theirs).unwrap()
+}
+
+fn overlap(call: Box<dyn FnOnce() + '_>, peer: Box<dyn FnOnce() + Send + '_>) {
     if withy::task::current().is_some() {
         return withy::scope(|scope| {
-            let peer = scope.spawn_local(|| patched(peer));
-            (call(), peer.join().unwrap())
+            scope.spawn_local(|| patched(peer));
+            call();
         });
     }
     let status = format!("/proc/self/task/{}/status", c!(gettid()).unwrap());
+    let is_waiting = || fs::read_to_string(&status).unwrap().contains("(sleeping)");
     thread::scope(|scope| {
-        let peer = scope.spawn(|| {
-            wait_until("the call waits", || {
-                fs::read_to_string(&status).unwrap().contains("(sleeping)")
-            });
-            peer()
+        scope.spawn(|| {
+            wait_until("the call waits", is_waiting);
+            peer();
         });
-        (call(), peer.join().unwrap())
-    })
+        call();
+    });
 }
 
 pub fn fd(file: &impl AsRawFd) -> c_int {
