@@ -1,6 +1,6 @@
 //! The twin of [`std::sync::mpsc`]: its signatures and its errors, but waiting suspends only the task.
 //!
-//! These waits cannot be cancelled; those of [`channel`](crate::channel) can. Unlike std's, even an
+//! These waits cannot be cancelled; those of [`withy::channel`](crate::channel) can. Unlike std's, even an
 //! unbounded `send` lets other tasks run now and then, so do not hold a std lock's guard across it.
 //!
 //! # Examples
