@@ -105,15 +105,17 @@ fn end_turn(caller: Caller<'_>) -> Result<(), Cancelled> {
 /// ```
 pub fn checkpoint() -> Result<(), Cancelled> {
     thread_local! {
-        /// A turn of this worker's, and the time of its first checkpoint.
-        static FIRST: Cell<Option<(u64, Instant)>> = const { Cell::new(None) };
+        /// The turn of this worker's last checkpoint, and when its slice ends. That is set at the
+        /// second checkpoint, so that one for each request reads no clock.
+        static LAST: Cell<(u64, Option<Instant>)> = const { Cell::new((0, None)) };
     }
     Caller::with(|caller| {
         if let Caller::Task(worker, _) = caller {
-            let now = Instant::now();
-            let first = FIRST.get().filter(|&(turn, _)| turn == worker.turn());
-            FIRST.set(first.or(Some((worker.turn(), now))));
-            if is_spent(caller) || first.is_some_and(|(_, first)| now > first + SLICE) {
+            let (turn, slice_end) = LAST.get();
+            let now = (turn == worker.turn()).then(Instant::now);
+            let slice_end = now.map(|now| slice_end.unwrap_or(now + SLICE));
+            LAST.set((worker.turn(), slice_end));
+            if is_spent(caller) || now > slice_end {
                 caller.give_way_after_long_turn();
             }
         }

@@ -66,13 +66,13 @@ impl Latch {
     /// Sets it and tells its watchers, unless it is set already.
     pub(crate) fn set(&self, reason: Reason) {
         let Some(mut watchers) = self.mark(reason) else { return };
-        let first = watchers.pop();
-        let rest = (!watchers.is_empty()).then(|| mem::take(&mut *watchers));
-        drop(watchers);
-        match (first, rest) {
-            (None, _) => {}
-            (Some(Watcher::Sleeper(sleeper)), None) => sleeper.nudge(),
-            (Some(first), rest) => tell_all(first, rest.unwrap_or_default(), reason),
+        match watchers.pop() {
+            None => {}
+            Some(Watcher::Sleeper(only)) if watchers.is_empty() => {
+                drop(watchers);
+                only.nudge();
+            }
+            Some(first) => tell_all(first, watchers, reason),
         }
     }
 
@@ -104,8 +104,9 @@ impl Latch {
 
 /// Scopes nest to any depth, so this does not recurse.
 #[inline(never)]
-fn tell_all(first: Watcher, rest: WaitList<Watcher>, reason: Reason) {
-    let (mut next, mut lists) = (Some(first), vec![rest]);
+fn tell_all(first: Watcher, mut rest: LockGuard<'_, WaitList<Watcher>>, reason: Reason) {
+    let (mut next, mut lists) = (Some(first), vec![mem::take(&mut *rest)]);
+    drop(rest);
     while let Some(list) = lists.last_mut() {
         match next.take().or_else(|| list.pop()) {
             Some(Watcher::Sleeper(sleeper)) => sleeper.nudge(),

@@ -46,6 +46,8 @@ struct Job<F, T> {
 struct Outcome<T> {
     result: UnsafeCell<MaybeUninit<thread::Result<T>>>,
     half_done: AtomicBool,
+    /// The claim is in `join`, and will not be dropped. This spares the task its swap.
+    joining: AtomicBool,
     /// Gets the panic that nobody joins.
     scope: Option<Arc<Nursery>>,
 }
@@ -72,6 +74,7 @@ where
     let outcome = Outcome {
         result: UnsafeCell::new(MaybeUninit::uninit()),
         half_done: AtomicBool::new(false),
+        joining: AtomicBool::new(false),
         scope: membership.as_ref().map(Membership::nursery),
     };
     let body = Job { work: UnsafeCell::new(MaybeUninit::new((f, membership))), outcome };
@@ -96,7 +99,9 @@ impl<F: FnOnce() -> T, T> Body for Job<F, T> {
         drop_locals(&header);
         // SAFETY: nobody reads the result before the swap or the latch below says that it is there.
         unsafe { self.outcome.result.get().write(MaybeUninit::new(result)) };
-        if self.outcome.half_done.swap(true, Ordering::AcqRel) {
+        if !self.outcome.joining.load(Ordering::Relaxed)
+            && self.outcome.half_done.swap(true, Ordering::AcqRel)
+        {
             // SAFETY: the claim was dropped first, and left the result to this.
             let result = unsafe { self.outcome.take() };
             if let Err(payload) = catch(|| self.outcome.abandon(result, header)) {
@@ -155,6 +160,13 @@ unsafe impl<T: Send> Send for Claim<T> {}
 unsafe impl<T> Sync for Claim<T> {}
 
 impl<T> Claim<T> {
+    /// Promises to `take` the result. If the claim is dropped after all, the result may be leaked.
+    #[inline]
+    pub(crate) fn promise_to_take(&self) {
+        // SAFETY: `self.task` keeps it alive.
+        unsafe { self.outcome.as_ref() }.joining.store(true, Ordering::Relaxed);
+    }
+
     /// The result of a task that has finished.
     #[inline]
     pub(crate) fn take(self) -> thread::Result<T> {

@@ -26,6 +26,7 @@ impl<T> JoinHandle<T> {
     /// waiting. To leave the task running instead, use [`wait`](Self::wait).
     #[inline]
     pub fn join(self) -> thread::Result<T> {
+        self.0.promise_to_take();
         if let Err(Cancelled(reason)) = cancel::wait_for_latch(self.finished(), self.waiting()) {
             self.task().0.cancelled.set(reason);
             cancel::wait_for_latch_regardless(self.finished(), self.waiting());
