@@ -17,7 +17,10 @@ use fibonacci::{DEFAULT_MAX_N, QUICK, fib};
 use scaffold::{DRAIN_TIMEOUT, Service};
 use withy::net::TcpStream;
 use withy::sync::Semaphore;
-use withy::{CancelToken, Runtime, unblock};
+use withy::{CancelToken, Cancelled, Runtime, shield, unblock};
+
+/// The largest `n` that costs no more than asking whether it is time to yield.
+const TRIVIAL: u8 = 8;
 
 /// Answers each number with its Fibonacci number: 10 gives 55.
 #[derive(clap::Parser)]
@@ -65,11 +68,9 @@ fn main() -> ExitCode {
             let handler = Handler::new(&flags)?;
             let limit = if let Mode::Sequential = flags.mode { 1 } else { usize::MAX };
             let server = server.max_connections(limit).io_timeout(flags.idle_timeout);
-            server.serve(|stream, stopping| match flags.mode {
-                Mode::Threads => {
-                    unblock(|| handler.overdue.run(|| handler.serve(&stream, stopping)))
-                }
-                _ => handler.serve(&stream, stopping),
+            server.serve(|stream, stopping| {
+                let serve = || stopping.run(|| handler.serve(&stream));
+                if let Mode::Threads = flags.mode { unblock(serve) } else { serve() }
             })
         })
     })
@@ -92,36 +93,63 @@ impl Handler {
     }
 
     /// Serves one client. It is the same code in a task and on a thread.
-    fn serve(&self, mut stream: &TcpStream, stopping: &CancelToken) -> io::Result<()> {
+    ///
+    /// A shutdown cancels all of it but the parts [`in_flight`](Self::in_flight). A quick request has
+    /// none of those, which makes this cheaper than entering the token for each read.
+    fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
         let mut parser = Parser::new(self.max_n);
         let (mut input, mut replies) = ([0; READ_SIZE], Vec::new());
         loop {
-            // A shutdown ends the wait for a new request, but not for the rest of one.
             let len = if parser.is_mid_request() {
-                stream.read(&mut input)?
+                self.in_flight(|| stream.read(&mut input))?
             } else {
-                stopping.run(|| stream.read(&mut input))?
+                stream.read(&mut input)?
             };
             for request in parser.requests(&input[..len]) {
                 match request {
-                    Ok(n) if n <= QUICK => push_number(&mut replies, self.compute(n)?),
                     Ok(n) => {
-                        send(stream, &mut replies)?;
+                        if n > QUICK {
+                            self.send(stream, &mut replies)?;
+                        }
                         push_number(&mut replies, self.compute(n)?);
+                    }
+                    Err(cause @ BadRequest::TooLong) => {
+                        push_error(&mut replies, cause);
+                        self.send(stream, &mut replies)?;
+                        self.in_flight(|| scaffold::hang_up(stream));
+                        return Err(io::Error::other(cause));
                     }
                     Err(cause) => push_error(&mut replies, cause),
                 }
-                if let Err(cause @ BadRequest::TooLong) = request {
-                    send(stream, &mut replies)?;
-                    scaffold::hang_up(stream);
-                    return Err(io::Error::other(cause));
-                }
             }
-            send(stream, &mut replies)?;
+            self.send(stream, &mut replies)?;
             if len == 0 {
                 return Ok(());
             }
         }
+    }
+
+    /// Runs a part of a request that has begun. A shutdown ends it only once it is overdue.
+    #[cold]
+    fn in_flight<T>(&self, part: impl FnOnce() -> T) -> T {
+        shield(|| self.overdue.run(part))
+    }
+
+    /// Sends the replies so far. One call does that, unless the client is slow to read.
+    #[inline(always)]
+    fn send(&self, mut stream: &TcpStream, replies: &mut Vec<u8>) -> io::Result<()> {
+        if replies.is_empty() {
+            return Ok(());
+        }
+        let sent = match stream.write(replies) {
+            Err(error) if Cancelled::from_io(&error).is_some() => 0,
+            result => result?,
+        };
+        if sent < replies.len() {
+            self.in_flight(|| stream.write_all(&replies[sent..]))?;
+        }
+        replies.clear();
+        Ok(())
     }
 
     #[inline]
@@ -129,11 +157,12 @@ impl Handler {
         match self.mode {
             Mode::Pool => unblock(|| self.fib_until_overdue(n)),
             Mode::Offload if n > QUICK => {
-                let _turn = self.turns.acquire()?;
+                let _turn = self.in_flight(|| self.turns.acquire())?;
                 unblock(|| self.fib_until_overdue(n))
             }
+            _ if n <= TRIVIAL => Ok(fib(n)),
             _ => {
-                withy::checkpoint()?; // Hundreds of small numbers in one read add up.
+                shield(withy::checkpoint)?; // Hundreds of quick numbers in one read add up.
                 self.fib_until_overdue(n)
             }
         }
@@ -149,14 +178,6 @@ impl Handler {
             Ok(self.fib_until_overdue(n - 1)? + self.fib_until_overdue(n - 2)?)
         }
     }
-}
-
-/// Sends the replies so far, in one call.
-#[inline]
-fn send(mut stream: &TcpStream, replies: &mut Vec<u8>) -> io::Result<()> {
-    stream.write_all(replies)?;
-    replies.clear();
-    Ok(())
 }
 
 /// Keeps the time on a plain thread, since in some modes every worker may be computing.
