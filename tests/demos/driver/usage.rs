@@ -1,0 +1,53 @@
+//! What a demo uses of the machine, as /proc tells it.
+
+use std::fs;
+
+use super::Process;
+
+impl Process {
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count()
+    }
+
+    pub fn sockets(&self) -> usize {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap();
+        let targets = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+    }
+
+    pub fn threads(&self) -> u64 {
+        field(&self.proc_file("status"), "Threads:")
+    }
+
+    pub fn resident_kib(&self) -> u64 {
+        field(&self.proc_file("status"), "RssAnon:")
+    }
+
+    pub fn mapped_kib(&self) -> u64 {
+        field(&self.proc_file("status"), "VmSize:")
+    }
+
+    /// User and system time, in hundredths of a second.
+    pub fn cpu_ticks(&self) -> u64 {
+        let stat = self.proc_file("stat");
+        let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
+        after_name.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    }
+
+    /// How often its threads have gone to sleep.
+    pub fn sleeps(&self) -> u64 {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
+        let statuses =
+            threads.filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("status")).ok());
+        statuses.map(|status| field(&status, "voluntary_ctxt_switches:")).sum()
+    }
+
+    fn proc_file(&self, name: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{name}", self.id())).unwrap()
+    }
+}
+
+fn field(status: &str, name: &str) -> u64 {
+    let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    value.split_whitespace().next().unwrap().parse().unwrap()
+}

@@ -1,0 +1,79 @@
+//! http_hello's part of HTTP.
+
+use std::time::{Duration, Instant};
+
+use crate::driver::{HTTP, Server};
+
+fn last_reply() -> String {
+    HTTP.reply.replace("keep-alive", "close")
+}
+
+#[test]
+fn a_connection_persists_as_its_version_and_headers_say() {
+    let server = HTTP.start();
+    for request in ["GET / HTTP/1.1\r\n\r\n", "GET /a HTTP/1.0\r\nconnection: Keep-Alive\r\n\r\n"] {
+        server.connect().send(request).expect(HTTP.reply).send(request).expect(HTTP.reply);
+    }
+    for request in ["GET / HTTP/1.0\r\n\r\n", "GET / HTTP/1.1\r\nConnection: TE, close\r\n\r\n"] {
+        server.connect().send(request).expect(last_reply()).expect_close();
+    }
+}
+
+#[test]
+fn pipelined_requests_are_told_apart_whatever_their_bodies() {
+    let server = HTTP.start();
+    let mut client = server.connect();
+    client.send(format!(
+        "POST / HTTP/1.1\r\nContent-Length: 50000\r\n\r\n{:50000}\r\n",
+        HTTP.request
+    ));
+    client.send("HEAD / HTTP/1.1\n\nGET / HTTP/1.1\n\n").stop_sending();
+    let head = HTTP.reply.strip_suffix("Hello, world!\n").unwrap();
+    client.expect([HTTP.reply, head, HTTP.reply].concat()).expect_close();
+}
+
+#[test]
+fn a_client_that_asks_is_told_to_send_its_body() {
+    let server = HTTP.start();
+    let mut client = server.connect();
+    client.send("PUT / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n");
+    client.expect("HTTP/1.1 100 Continue\r\n\r\n").send("hi").expect(HTTP.reply);
+}
+
+#[test]
+fn a_bad_request_gets_its_status_and_a_close() {
+    let server = HTTP.start();
+    let with_headers = |headers: &str| format!("POST / HTTP/1.1\r\n{headers}\r\n");
+    for (request, status) in [
+        ("hello\n".to_owned(), "400"),
+        (with_headers("Content-Length: +1\r\n"), "400"),
+        (with_headers("Content-Length: 1\r\nContent-Length: 2\r\n"), "400"),
+        (with_headers("Content-Length: 99999999999999999999\r\n"), "400"),
+        (with_headers("Transfer-Encoding: chunked\r\n"), "411"),
+        (with_headers(&"A: b\r\n".repeat(101)), "431"),
+        (with_headers(&format!("A: {}\r\n", "b".repeat(1 << 20))), "431"),
+    ] {
+        let mut client = server.connect();
+        client.send(request).expect(format!("HTTP/1.1 {status} "));
+        while client.line() != "\r\n" {}
+        assert!(client.line().starts_with(status));
+        client.expect_close();
+    }
+    server.wait_for_log("411 Length Required");
+}
+
+/// One after another, these replies would take longer than any wait in these tests may.
+#[test]
+fn delayed_replies_wait_side_by_side() {
+    let server = Server::start("http_hello --workers 1 --delay-ms 300");
+    let mut clients: Vec<_> = (0..400).map(|_| server.connect()).collect();
+    let start = Instant::now();
+    for client in &mut clients {
+        client.send(HTTP.request);
+    }
+    clients.pop().unwrap().expect(HTTP.reply);
+    assert!(start.elapsed() >= Duration::from_millis(300));
+    for client in &mut clients {
+        client.expect(HTTP.reply);
+    }
+}
