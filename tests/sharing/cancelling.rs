@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
+use std::time::Duration;
 
 use withy::channel::{self, RecvError, Select, SendError, TryRecvError};
 use withy::io::Green;
@@ -203,6 +204,22 @@ fn tasks_that_are_parked_when_the_runtime_ends_run_their_destructors_once() {
             dropped.sort_unstable();
             assert_eq!(*dropped, [0, 1, 2, 3, 4]);
             assert!(sender.try_send(1).is_err());
+        }
+    });
+}
+
+#[test]
+fn a_cancelled_loop_fails_however_many_locks_come_between_its_sends() {
+    everywhere(|| {
+        let (lock, (sender, _receiver)) = (Mutex::new(()), channel::unbounded());
+        let take_locks = |count| (0..count).for_each(|_| drop(lock.lock()));
+        for (head_start, locks) in (0..3).flat_map(|start| (0..4).map(move |locks| (start, locks)))
+        {
+            withy::sleep(Duration::ZERO).unwrap();
+            take_locks(head_start);
+            let step = |n| sender.send(n).map(|()| take_locks(locks));
+            let looped = withy::with_timeout(Duration::ZERO, || (0..1000).try_for_each(step));
+            assert!(looped.is_err(), "with {head_start} locks before and {locks} between");
         }
     });
 }

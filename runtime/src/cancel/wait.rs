@@ -71,9 +71,18 @@ pub(crate) fn spend_budget() -> Result<(), Cancelled> {
 pub(crate) fn spend_budget_regardless() {
     Caller::with(|caller| {
         if is_spent(caller) {
-            caller.give_way_after_long_turn();
+            end_turn_regardless(caller);
         }
     });
+}
+
+/// A cancelled caller's budget stays spent, or a loop whose budget always ends here would never fail.
+#[cold]
+fn end_turn_regardless(caller: Caller<'_>) {
+    caller.give_way_after_long_turn();
+    if status(caller, || caller.now()).is_err() {
+        caller.context().spent.set(BUDGET);
+    }
 }
 
 #[inline(always)]
