@@ -150,3 +150,7 @@ pub unsafe fn patch_all() {
 pub fn unpatched<T>(f: impl FnOnce() -> T) -> T {
     mode::unpatched(f)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/patch.md")]
+mod manual {}
