@@ -10,11 +10,15 @@ use crate::descriptor::{self, Direction, Kind, check, failed_with};
 use crate::pause;
 use crate::retry::{Call, if_ready};
 
+/// The kernel refuses a longer `read` or `write`, such as one of -1 bytes. As a socket call, or in
+/// parts, it would run past the end of the buffer.
+const MAX_LEN: usize = isize::MAX as usize;
+
 pub(crate) unsafe fn read(fd: c_int, buf: *mut c_void, len: usize) -> io::Result<usize> {
     // SAFETY: the caller's arguments, here and below.
     let read = || check(unsafe { libc::read(fd, buf, len) });
     // Unlike `recv`, an empty `read` never waits.
-    if len == 0 {
+    if len == 0 || len > MAX_LEN {
         return read();
     }
     // SAFETY: as above.
@@ -41,7 +45,7 @@ pub(crate) unsafe fn write(fd: c_int, buf: *const c_void, len: usize) -> io::Res
         // SAFETY: a part of the caller's buffer.
         check(unsafe { libc::write(fd, buf.wrapping_add(done), limit.min(len - done)) })
     };
-    if descriptor::is_stdout_or_stderr(fd) {
+    if descriptor::is_stdout_or_stderr(fd) || len > MAX_LEN {
         return write(0, len);
     }
     // SAFETY: the caller's arguments.
@@ -81,7 +85,7 @@ unsafe fn with_bytes<'a>(iov: *const iovec, count: c_int) -> Option<&'a [iovec]>
     let is_valid = !iov.is_null() && (0..=libc::UIO_MAXIOV).contains(&count);
     // SAFETY: the caller's promise.
     let buffers = is_valid.then(|| unsafe { buffers::array(iov, count as usize) });
-    buffers.filter(|buffers| buffers::total(buffers) > 0)
+    buffers.filter(|buffers| (1..=MAX_LEN).contains(&buffers::total(buffers)))
 }
 
 fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usize> {

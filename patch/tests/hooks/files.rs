@@ -75,6 +75,22 @@ fn an_empty_read_or_write_does_not_wait() {
 }
 
 #[test]
+fn a_negative_length_is_refused_and_moves_nothing() {
+    both(|| {
+        for (reader, writer) in pairs() {
+            let mut buf = [0_u8; 8];
+            let whole = libc::iovec { iov_base: buf.as_mut_ptr().cast(), iov_len: usize::MAX };
+            put(&writer, b"x");
+            assert_eq!(c!(read(fd(&reader), whole.iov_base, whole.iov_len)), Err(libc::EFAULT));
+            assert_eq!(c!(write(fd(&writer), whole.iov_base, whole.iov_len)), Err(libc::EFAULT));
+            assert_eq!(c!(writev(fd(&writer), &whole, 1)), Err(libc::EINVAL));
+            drop(writer);
+            assert_eq!(read_to_end(&reader), b"x");
+        }
+    });
+}
+
+#[test]
 fn the_wrong_end_of_a_pipe_is_refused_at_once() {
     both(|| {
         for (read, write) in READS.into_iter().zip(WRITES) {
