@@ -10,7 +10,7 @@ use crate::pause;
 use crate::retry::{Call, if_ready};
 
 /// The socket is non-blocking for the length of each attempt: until it is connected, nobody else
-/// has a use for it. On Linux a later `connect` reports how the first one ended.
+/// has a use for it. On Linux a later `connect` reports that the first one succeeded.
 pub(crate) unsafe fn connect(
     fd: c_int,
     to: *const sockaddr,
@@ -26,6 +26,11 @@ pub(crate) unsafe fn connect(
     // What the first attempt said is what the kernel says when `SO_SNDTIMEO` passes.
     let mut pending = None;
     let result = Call::new(fd, Direction::Send).retry(|| {
+        if matches!(pending, Some(EINPROGRESS | EALREADY))
+            && let Some(code) = take_failure(fd)
+        {
+            return Ok(fail(code));
+        }
         descriptor::set_status_flags(fd, flags | O_NONBLOCK)?;
         let result = connect();
         descriptor::set_status_flags(fd, flags)?;
@@ -40,6 +45,18 @@ pub(crate) unsafe fn connect(
         Some(code) if failed_with(&result, EAGAIN) => fail(code),
         _ => result?,
     }
+}
+
+/// Why the connection that was under way failed, if it has. Another `connect` cannot be asked: after
+/// a `shutdown` it would start afresh.
+fn take_failure(fd: c_int) -> Option<c_int> {
+    let code =
+        descriptor::has_error(fd).then(|| option(fd, libc::SO_ERROR))?.filter(|&e| e != 0)?;
+    // A blocking `connect` that fails leaves the socket free for another, and so does this.
+    let nowhere = sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
+    // SAFETY: the call reads one address.
+    unsafe { libc::connect(fd, &nowhere, size_of::<sockaddr>() as socklen_t) };
+    Some(code)
 }
 
 /// The listener keeps its mode, since other threads and processes may be accepting from it.

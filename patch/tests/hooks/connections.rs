@@ -122,6 +122,19 @@ fn connect_honours_the_timeout_and_the_mode() {
 }
 
 #[test]
+fn a_shutdown_ends_a_connect_and_the_socket_can_try_again() {
+    both(|| {
+        let ((full, _first), client) = (full_listener(AF_INET), socket(AF_INET));
+        let abort = || c!(shutdown(fd(&client), libc::SHUT_RDWR));
+        let (connected, _) = meanwhile(|| connect(fd(&client), &full), abort);
+        // Which of the two depends on the kernel's version.
+        assert!(matches!(connected, Err(libc::ECONNRESET | libc::EPIPE)), "{connected:?}");
+        assert_eq!(connect(fd(&client), &bound(AF_INET)), Err(libc::ECONNREFUSED));
+        assert_eq!(connect(fd(&client), &listener(AF_INET)), Ok(0));
+    });
+}
+
+#[test]
 fn connect_waits_for_room_in_a_unix_backlog() {
     both(|| {
         let ((listener, _first), client) = (full_listener(AF_UNIX), socket(AF_UNIX));
