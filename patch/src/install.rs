@@ -4,24 +4,21 @@ use std::sync::Once;
 
 use crate::{hooks, mode, watch};
 
-/// Panics if calls do not reach the hooks.
+/// Panics if calls do not reach the hooks. It succeeds only once, so the child of a task stays unarmed.
 pub(crate) fn arm() {
-    static HANDLER: Once = Once::new();
-    if mode::is_armed() {
-        return;
-    }
-    if let Some(name) = hooks::first_dead() {
-        panic!(
-            "cannot patch {name:?}: calls to it go straight to libc; \
-             withy-patch works only in an executable that exports its hooks, not in a shared library"
-        );
-    }
-    HANDLER.call_once(|| {
+    static FIRST_USE: Once = Once::new();
+    FIRST_USE.call_once_force(|_| {
+        if let Some(name) = hooks::first_dead() {
+            panic!(
+                "cannot patch {name:?}: calls to it go straight to libc; withy-patch works only in \
+                 an executable that exports its hooks, not in a shared library"
+            );
+        }
         // SAFETY: the handler only reads and writes words, which is allowed after a fork.
         let code = unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
         assert_eq!(code, 0, "cannot register the patch's fork handler: out of memory");
+        mode::set_armed(true);
     });
-    mode::set_armed(true);
 }
 
 /// The child of a task shares its parent's poller, and must not run the parent's other tasks. The

@@ -11,6 +11,7 @@ use std::thread;
 use libc::{EBADF, EINVAL, POLLIN};
 use withy_harness::{assert_idle, open_descriptors};
 
+use crate::modes::is_patched;
 use crate::polls;
 use crate::stage::*;
 
@@ -131,7 +132,7 @@ fn a_forked_child_is_unpatched_and_its_close_wakes_nobody() {
     check_waiter_outlasts(|socket| {
         let (number, mut command) = (fd(socket), Command::new("true"));
         let prepare = move || {
-            let is_plain = c!(close(number)) == Ok(0) && !crate::modes::is_patched();
+            let is_plain = c!(close(number)) == Ok(0) && !is_patched() && !patched(is_patched);
             if is_plain { Ok(()) } else { Err(std::io::ErrorKind::Other.into()) }
         };
         // SAFETY: the closure takes no lock but the allocator's, which glibc resets in the child.
