@@ -57,7 +57,8 @@ unsafe fn poll_array(
             // SAFETY: as above; nothing else refers to the array now.
             let entries = unsafe { slice::from_raw_parts_mut(fds, count as usize) };
             let hit = entries.iter_mut().filter(|entry| closed.contains(&entry.fd));
-            Ok(hit.map(|entry| entry.revents = libc::POLLNVAL).count())
+            hit.for_each(|entry| entry.revents = libc::POLLNVAL);
+            Ok(entries.iter().filter(|entry| entry.revents != 0).count())
         }
     }
 }
@@ -141,11 +142,13 @@ fn wait_for(
             true => withy_runtime::with_timeout(naps.next(), || set.wait(&mut naps)),
             false => set.wait(&mut naps),
         })?;
+        let found = attempt();
+        // Asked after the attempt, in which a number may already have meant another file.
         let closed = set.closed();
         if !closed.is_empty() {
             return Ok(Found::Closed(closed));
         }
-        match attempt()? {
+        match found? {
             0 if has_time => {}
             count => return Ok(Found::Ready(count)),
         }

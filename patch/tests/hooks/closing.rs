@@ -91,6 +91,20 @@ fn a_thread_can_do_so_while_the_waiters_worker_is_held_up() {
 }
 
 #[test]
+fn a_poll_that_a_close_ends_also_reports_what_is_ready() {
+    in_patched_task(|| {
+        let ((doomed, _far), (reader, writer)) = (unix_pair(), pipe());
+        let mut fds = [entry(&doomed, POLLIN), entry(&reader, POLLIN)];
+        let peer = || {
+            put(&writer, b"x");
+            drop(doomed);
+        };
+        assert_eq!(meanwhile(|| polls::POLLS[0](&mut fds, None), peer).0, Ok(2));
+        assert_eq!(fds.map(|entry| entry.revents), [libc::POLLNVAL, POLLIN]);
+    });
+}
+
+#[test]
 fn a_close_lets_go_of_the_connection_at_once() {
     alone(|| {
         in_patched_task(|| {
