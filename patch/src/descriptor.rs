@@ -78,6 +78,11 @@ pub(crate) fn blocks(fd: RawFd, direction: Direction) -> bool {
     status_flags(fd).is_ok_and(|flags| flags & libc::O_NONBLOCK == 0 && permits(flags, direction))
 }
 
+/// Whether `dup3` with these arguments closes `new`. One that fails must leave its waiters alone.
+pub(crate) fn replaces(old: c_int, new: c_int, flags: c_int) -> bool {
+    old != new && flags & !libc::O_CLOEXEC == 0 && status_flags(old).is_ok()
+}
+
 /// Which of `events` hold right now, with any hang-up or error.
 pub(crate) fn events_now(fd: RawFd, events: c_short) -> c_short {
     let mut entry = libc::pollfd { fd, events, revents: 0 };

@@ -13,6 +13,7 @@ use libc::{addrinfo, clockid_t, fd_set, id_t, idtype_t, iovec, loff_t, msghdr, n
 use libc::{off64_t, pid_t, pollfd, siginfo_t, sigset_t, sockaddr, socklen_t, timespec, timeval};
 
 use crate::calls::{child, connection, file, lookup, poll, receive, send, sleep, splice};
+use crate::descriptor::replaces;
 use crate::{mode, watch};
 
 /// The function that a hook hides.
@@ -210,10 +211,8 @@ hooks! {
     }
 
     fn close(fd: c_int) -> c_int { closes fd if true }
-    fn dup2(old: c_int, new: c_int) -> c_int { closes new if file::replaces(old, new, 0) }
-    fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int {
-        closes new if file::replaces(old, new, flags)
-    }
+    fn dup2(old: c_int, new: c_int) -> c_int { closes new if replaces(old, new, 0) }
+    fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int { closes new if replaces(old, new, flags) }
 
     // C that was built with `_FORTIFY_SOURCE` calls these. The real ones abort on an overflow.
     fn __read_chk(fd: c_int, buf: *mut c_void, len: usize, room: usize) -> isize {

@@ -133,8 +133,3 @@ fn is_timed_terminal(fd: c_int) -> bool {
             && modes.c_cc[libc::VMIN] == 0
     }
 }
-
-/// Whether `dup3` with these arguments closes `new`. One that fails must leave its waiters alone.
-pub(crate) fn replaces(old: c_int, new: c_int, flags: c_int) -> bool {
-    old != new && flags & !libc::O_CLOEXEC == 0 && descriptor::status_flags(old).is_ok()
-}
