@@ -139,6 +139,7 @@ pub unsafe fn patch_all() {
 /// [`patch_all`].
 ///
 /// Use it for a short call during which no other task may run, such as one made under a thread lock.
+/// Tasks that `f` spawns and the bodies of generators do not inherit it.
 ///
 /// ```
 /// use std::{io::Write, net::TcpStream, sync::Mutex};
