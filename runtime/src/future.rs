@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use crate::cancel::{self, Cancelled};
+use crate::primitives::Lock;
 use crate::primitives::atomic::{AtomicBool, Ordering};
 use crate::scheduler::Cause;
 use crate::task;
@@ -34,11 +35,12 @@ use crate::task;
 /// ```
 pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
     let mut future = pin!(future.into_future());
-    let signal = Arc::new(Signal { woken: AtomicBool::new(false), caller: task::waker() });
+    let caller = Lock::new(task::waker());
+    let signal = Arc::new(Signal { woken: AtomicBool::new(false), caller });
     let waker = Waker::from(Arc::clone(&signal));
     let mut context = Context::from_waker(&waker);
-    let mut waited = cancel::spend_budget();
-    waited.clone()?;
+    cancel::spend_budget()?;
+    let mut waited = Ok(());
     loop {
         // Polling once more after a cancel collects what the future was handed meanwhile.
         if let Poll::Ready(output) = future.as_mut().poll(&mut context) {
@@ -53,11 +55,13 @@ pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
 /// makes while it is polled could use it up.
 struct Signal {
     woken: AtomicBool,
-    caller: Waker,
+    /// Set before each wait: a future that emits from a generator may go on in another task.
+    caller: Lock<Waker>,
 }
 
 impl Signal {
     fn wait(&self) -> Result<(), Cancelled> {
+        *self.caller.lock() = task::waker();
         while !self.woken.swap(false, Ordering::Acquire) {
             task::park_for(Cause::Future)?;
         }
@@ -72,7 +76,8 @@ impl Wake for Signal {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if !self.woken.swap(true, Ordering::Release) {
-            self.caller.wake_by_ref();
+            let caller = self.caller.lock().clone();
+            caller.wake();
         }
     }
 }

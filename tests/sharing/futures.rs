@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::thread;
 
-use withy::{block_on, channel, sleep, spawn_local, with_timeout, yield_now};
+use withy::{Generator, block_on, channel, sleep, spawn_local, with_timeout, yield_now};
 use withy_harness::{everywhere, in_virtual_time, on_each_runtime, on_workers};
 
 use crate::{SECOND, cancelled, start};
@@ -96,5 +96,23 @@ fn a_future_that_always_wakes_itself_starves_nobody_and_can_be_cancelled() {
         yield_now();
         busy.cancel();
         assert!(busy.join().unwrap().is_err());
+    });
+}
+
+#[test]
+fn a_future_inside_a_generator_wakes_whichever_task_has_resumed_that() {
+    in_virtual_time(|| {
+        let mut items = Generator::new(|out| {
+            block_on(async {
+                out.emit(1)?;
+                pending_once(|waker| drop(spawn_local(|| waker.wake()))).await;
+                out.emit(2)
+            })?
+        });
+        assert_eq!(items.next(), Some(1));
+        let began = withy::time::now();
+        let heir = spawn_local(move || with_timeout(SECOND, || items.next()));
+        assert_eq!(heir.join().unwrap(), Some(2));
+        assert_eq!(withy::time::now(), began);
     });
 }
