@@ -1,9 +1,12 @@
 //! Mapping over items with a bounded number of tasks.
 
+use std::panic::Location;
+
 use crate::cancel::{Cancelled, checkpoint};
 use crate::primitives::Lock;
 use crate::sync::Semaphore;
 use crate::task::scope::scope;
+use crate::task::spawn::{Builder, spawned};
 
 /// Calls `f` on each item, each in a task of its own and at most `limit` at a time, and returns the
 /// results in the items' order.
@@ -19,8 +22,8 @@ use crate::task::scope::scope;
 ///
 /// # Panics
 ///
-/// If `limit` is 0, or if there is an item but no runtime. A panic in `f` cancels the other calls,
-/// and is raised again here.
+/// If `limit` is 0, or if there is an item but no runtime or no stack for it. A panic in `f` cancels
+/// the other calls, and is raised again here.
 ///
 /// # Examples
 ///
@@ -59,6 +62,7 @@ where
     let places = Semaphore::new(limit);
     let results = Lock::new(Vec::new());
     let first_error = Lock::new(None);
+    let caller = Location::caller();
 
     let started_all = scope(|scope| {
         for (index, item) in items.into_iter().enumerate() {
@@ -66,7 +70,7 @@ where
             checkpoint()?;
             results.lock().push(None);
             let (f, results, first_error) = (&f, &results, &first_error);
-            scope.spawn(move || {
+            spawned(Builder::new().spawn_scoped_for(caller, scope, move || {
                 // Held until an error has cancelled the scope, so that no later item starts.
                 let _place = place;
                 match f(item) {
@@ -76,7 +80,7 @@ where
                         scope.cancel();
                     }
                 }
-            });
+            }));
         }
         // An iterator that waits, such as a channel's, ends early when it is cancelled.
         checkpoint()

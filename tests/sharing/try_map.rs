@@ -83,3 +83,12 @@ fn a_panic_cancels_the_rest_and_reaches_the_caller() {
 fn a_limit_of_zero_is_refused() {
     let _ = try_map([1], 0, Ok::<_, Cancelled>);
 }
+
+#[test]
+fn a_dump_says_that_the_tasks_were_spawned_at_the_call() {
+    on_each_runtime(|| {
+        let dump = |()| Ok::<_, Cancelled>(withy::Handle::current().unwrap().dump().to_string());
+        let (dumps, line) = (try_map([()], 1, dump).unwrap(), line!());
+        assert!(dumps[0].contains(&format!("at {}:{line}:", file!())), "{}", dumps[0]);
+    });
+}

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::panic::Location;
 
 use log::{LevelFilter, trace};
 
@@ -57,7 +58,7 @@ where
 
 #[inline]
 #[track_caller]
-pub(super) fn spawned<H>(handle: io::Result<H>) -> H {
+pub(crate) fn spawned<H>(handle: io::Result<H>) -> H {
     match handle {
         Ok(handle) => handle,
         Err(error) => panic!("{error}"),
@@ -146,8 +147,19 @@ impl Builder {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        let (identity, place) =
-            (scope.enrol(Identity::new(self.name)), Place::AnyWorker(scope.team()));
+        self.spawn_scoped_for(Location::caller(), scope, f)
+    }
+
+    /// For a closure, which `#[track_caller]` does not reach into.
+    #[track_caller]
+    pub(crate) fn spawn_scoped_for<'scope, T: Send + 'scope>(
+        self,
+        spawned_at: &'static Location<'static>,
+        scope: &'scope Scope<'scope, '_>,
+        f: impl FnOnce() -> T + Send + 'scope,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>> {
+        let identity = scope.enrol(Identity { spawned_at, ..Identity::new(self.name) });
+        let place = Place::AnyWorker(scope.team());
         // SAFETY: it is `Send`, and the scope waits for its members before `'scope` ends.
         unsafe { start(identity, self.stack_size, place, f) }.map(ScopedJoinHandle::new)
     }
