@@ -147,7 +147,13 @@ impl<T: StdSocket> Socket<T> {
     ) -> io::Result<Option<R>> {
         let mut retried = false;
         self.green.recv_with(|socket| match op(socket) {
-            Err(error) if would_block(&error) && retried && is_shut_down(socket) => Ok(None),
+            Err(error) if would_block(&error) && retried && is_shut_down(socket) => {
+                // The last bytes may have come since that try, along with the shutdown.
+                match op(socket) {
+                    Err(error) if would_block(&error) => Ok(None),
+                    result => result.map(Some),
+                }
+            }
             result => {
                 retried = true;
                 result.map(Some)
@@ -202,4 +208,29 @@ fn reports(socket: impl AsFd, condition: PollFlags) -> bool {
     let mut fds = [PollFd::new(&socket, condition)];
     rustix::event::poll(&mut fds, Some(&Timespec::default())).is_ok()
         && fds[0].revents().contains(condition)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn bytes_that_come_with_the_end_just_after_an_empty_try_are_not_taken_for_the_end() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (socket, mut theirs) = (Socket::new(ours).unwrap(), Some(theirs));
+        socket.green.set_read_timeout(Some(Duration::from_millis(1))).unwrap();
+        let mut tries = 0;
+        let received = socket.recv_until_shutdown(|socket| {
+            let result = rustix::net::recv(socket, &mut [0; 8], RECV);
+            tries += 1;
+            if let Some(mut theirs) = theirs.take_if(|_| tries == 2) {
+                theirs.write_all(b"last")?;
+            }
+            Ok(result?.0)
+        });
+        assert_eq!(received.unwrap(), Some(4));
+    }
 }
