@@ -28,8 +28,8 @@ macro_rules! socket {
             /// Calls that are waiting, in any task or thread, and all later ones fail with
             /// [`NotConnected`](std::io::ErrorKind::NotConnected). The connection or address is let
             /// go, unless a [clone](Self::try_clone) still holds it. The descriptor's number stays
-            /// reserved until the drop. An [`io::wait`](withy_runtime::io::wait) on that number is no
-            /// call of this socket's, and may not be woken.
+            /// reserved until the drop. An [`io::wait`](withy_runtime::io::wait) on that number ends as
+            /// if it were ready.
             pub fn close(&self) -> std::io::Result<()> {
                 self.0.green.close()
             }
