@@ -109,10 +109,13 @@ macro_rules! hooks {
     };
 }
 
-/// The two kinds of row. `closes` ends the waits on a descriptor, whoever calls it. Any other row
-/// is what a patched task runs instead of the real function, `if` its arguments allow; when that
-/// fails the hook returns -1, or what follows `=>`.
+/// The three kinds of row. `unpatched` runs the real function with the patch off. `closes` ends the
+/// waits on a descriptor, whoever calls it. Any other row is what a patched task runs instead of the
+/// real function, `if` its arguments allow; when that fails the hook returns -1, or what follows `=>`.
 macro_rules! body {
+    ($real:ident, $result:ty, unpatched) => {
+        mode::unpatched($real)
+    };
     ($real:ident, $result:ty, closes $fd:ident if $allowed:expr) => {
         if mode::is_armed() && $allowed { watch::closing($fd, $real) } else { $real() }
     };
@@ -213,6 +216,9 @@ hooks! {
     fn close(fd: c_int) -> c_int { closes fd if true }
     fn dup2(old: c_int, new: c_int) -> c_int { closes new if replaces(old, new, 0) }
     fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int { closes new if replaces(old, new, flags) }
+
+    // It destroys the worker's thread-locals, so no destructor may let another task run.
+    fn exit(status: c_int) -> ! { unpatched }
 
     // C that was built with `_FORTIFY_SOURCE` calls these. The real ones abort on an overflow.
     fn __read_chk(fd: c_int, buf: *mut c_void, len: usize, room: usize) -> isize {

@@ -171,3 +171,19 @@ fn a_thread_local_destructor_can_make_calls() {
     in_patched_task(|| WORDS.with(|words| assert!(words.set(LastWords(writer)).is_ok())));
     assert_eq!(withy_harness::within_limit(move || read_to_end(&reader)), b"bye");
 }
+
+#[test]
+fn the_destructors_that_exit_runs_make_plain_calls() {
+    struct LastWords;
+    impl Drop for LastWords {
+        fn drop(&mut self) {
+            eprintln!("patched at exit: {}", is_patched());
+        }
+    }
+    thread_local!(static WORDS: LastWords = const { LastWords });
+    let exit = || in_patched_task(|| WORDS.with(|_| std::process::exit(7)));
+    let Some(output) = in_child(exit) else { return };
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(stderr.contains("patched at exit: false"), "{stderr}");
+    assert_eq!(output.status.code(), Some(7));
+}
