@@ -1,0 +1,26 @@
+//! The core of the runtime, through the public API.
+
+mod probes;
+mod system;
+
+mod budget;
+mod cancelling;
+mod dumps;
+mod generators;
+mod joining;
+mod locals;
+mod metrics;
+mod order;
+mod overflow;
+mod parking;
+mod placement;
+mod pool;
+mod running;
+mod scopes;
+mod shutdown;
+mod spawning;
+mod stacks;
+mod timers;
+mod unwinding;
+mod virtual_time;
+mod warnings;
