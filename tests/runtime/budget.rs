@@ -169,7 +169,8 @@ fn a_spent_budget_makes_the_worker_poll_at_once() {
 fn checkpoint_yields_only_when_that_is_due() {
     on_workers(1, || {
         for _ in 0..2 {
-            assert_eq!(switches_in(|| checkpoint().unwrap()), 0);
+            // The slice begins at the second checkpoint of a turn.
+            assert_eq!(switches_in(|| (0..2).for_each(|_| checkpoint().unwrap())), 0);
             thread::sleep(2 * MS);
             assert_eq!(switches_in(|| checkpoint().unwrap()), 1);
         }

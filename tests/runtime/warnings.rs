@@ -111,13 +111,18 @@ fn tasks_that_all_wait_on_each_other_get_one_warning_with_a_dump_and_can_go_on()
 
 #[test]
 fn a_timer_a_socket_or_a_pool_job_is_no_deadlock() {
-    watched(warning_after(MS).workers(2), || {
+    let root = || {
         spawn_elsewhere(|| sleep(30 * MS)).join().unwrap().unwrap();
         withy::with_timeout(30 * MS, until_cancelled);
         unblock(|| thread::sleep(30 * MS));
         let (near, far) = socket_pair();
         thread::spawn(move || (thread::sleep(30 * MS), drop(far)));
         assert_eq!((&near).read(&mut [0]).unwrap(), 0);
+    };
+    alone(move || {
+        capture_logs(log::LevelFilter::Warn);
+        warning_after(MS).workers(2).run(root).unwrap();
+        // Only now is a warning that was being written sure to be in the log.
         assert_eq!(logs_with("deadlock"), [""; 0]);
     });
 }
