@@ -94,6 +94,7 @@ fn the_servers_with_their_own_accept_loop_outlast_a_lack_of_descriptors() {
         let mut clients: Vec<_> = (0..70).map(|_| server.connect()).collect();
         server.wait_for_log("Too many open files");
         wait_until_it_rests(&server);
+        assert!(server.log().lines().count() < 100, "it tries again without a pause");
         speech.ask(&mut clients[0]);
         clients.into_iter().for_each(|mut client| speech.ask(&mut client));
     }
