@@ -124,8 +124,8 @@ impl<Y> Generator<Y> {
         // Only this generator can emit while it runs, and that returns here, so the caller stays.
         let step = Caller::with(|caller| {
             let (context, outer) = (caller.context(), caller.generator());
-            let depth = context.regions.borrow().len();
-            context.regions.borrow_mut().append(&mut self.regions);
+            let depth = context.regions().len();
+            context.regions_mut().append(&mut self.regions);
             mem::swap(&mut *context.locals.borrow_mut(), &mut self.locals);
             let outer_mode = context.mode.replace(self.mode);
             caller.set_generator(self.guard);
@@ -135,7 +135,7 @@ impl<Y> Generator<Y> {
             caller.set_generator(outer);
             self.mode = context.mode.replace(outer_mode);
             mem::swap(&mut *context.locals.borrow_mut(), &mut self.locals);
-            self.regions.extend(context.regions.borrow_mut().drain(depth..));
+            self.regions.extend(context.regions_mut().drain(depth..));
             self.regions.iter_mut().for_each(Region::unwatch);
             step
         });

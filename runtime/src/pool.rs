@@ -9,7 +9,7 @@ use std::{io, mem, panic};
 
 use crate::cancel::{self, Entered};
 use crate::primitives::{Condvar, Mutex, MutexGuard, lock, thread, without_unwinding};
-use crate::scheduler::{Cause, Latch, PoolJob, Reason, Region, Role, Runnable, Team, Watcher};
+use crate::scheduler::{Cause, Latch, PoolJob, Reason, Role, Runnable, Team, Watcher};
 use crate::task::join::JoinHandle;
 use crate::task::{self, Identity};
 
@@ -225,7 +225,7 @@ impl Job {
         if let Err(reason) = self.task.header().cancelled.watch(Watcher::Latch(cancelled.clone())) {
             cancelled.set(reason);
         }
-        let _inside = Entered::new(Region::latch(cancelled));
+        let _inside = Entered::latch(&cancelled);
         self.task.run();
     }
 }

@@ -11,7 +11,7 @@ use super::{RECV, SEND, Socket, StdSocket, reports};
 const MAX_BUFFERS: usize = 1024;
 
 impl<T: StdSocket> Socket<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
         let len = buf.len();
         let recv = |socket: &T| Ok(net::recv(socket, &mut *buf, RECV)?.0);
@@ -30,7 +30,7 @@ impl<T: StdSocket> Socket<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self, buf: &[u8]) -> io::Result<usize> {
         self.send_all(buf.len(), |socket, sent| net::send(socket, &buf[sent..], SEND))
     }
@@ -49,7 +49,7 @@ impl<T: StdSocket> Socket<T> {
 
     /// Sends `len` bytes, as a blocking `send` does. `send_rest` is told how many have gone. Once
     /// some have, whatever ends the call early gives their count and not an error.
-    #[inline]
+    #[inline(always)]
     fn send_all(
         &self,
         len: usize,

@@ -25,7 +25,7 @@ impl Inheritance {
             latch.watch(Watcher::Latch(heir.clone())).map_err(|reason| heir.set(reason)).ok()
         };
         let mut this = Self::default();
-        for region in caller.context().regions.borrow().iter().rev() {
+        for region in caller.context().regions().iter().rev() {
             match region {
                 Region::Deadline(deadline) => {
                     this.deadline = earlier(this.deadline, Some(*deadline))

@@ -1,11 +1,12 @@
 //! Entering regions, and telling whether they are cancelled.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Cancelled;
-use crate::scheduler::{Caller, Reason, Region, earlier};
+use crate::scheduler::{Caller, Latch, Reason, Region, earlier};
 
 /// Runs `f`, in which every wait fails once `time` has passed.
 ///
@@ -60,7 +61,21 @@ pub(crate) struct Entered(PhantomData<*const ()>);
 impl Entered {
     #[inline]
     pub(crate) fn new(region: Region) -> Self {
-        Caller::with(|caller| caller.context().regions.borrow_mut().push(region));
+        Caller::with(|caller| caller.context().regions_mut().push(region));
+        Self(PhantomData)
+    }
+
+    /// Enters the region of `latch`. If the caller has just left it, that takes no atomic operation.
+    #[inline(always)]
+    pub(crate) fn latch(latch: &Arc<Latch>) -> Self {
+        Caller::with(|caller| {
+            let context = caller.context();
+            let is_same = |left: &Region| matches!(left, Region::Latch { latch: it, .. } if Arc::ptr_eq(it, latch));
+            let region = context.last_left.take().filter(is_same);
+            let region =
+                region.unwrap_or_else(|| Region::Latch { latch: latch.clone(), watch: None });
+            context.regions_mut().push(region);
+        });
         Self(PhantomData)
     }
 }
@@ -71,8 +86,10 @@ impl Drop for Entered {
         // In a generator, this may be another caller than the one that entered.
         Caller::with(|caller| {
             let context = caller.context();
-            if let Some(mut region) = context.regions.borrow_mut().pop() {
-                region.unwatch();
+            let left = context.regions_mut().pop();
+            if let (Caller::Task(..), Some(Region::Latch { watch: Some(_), .. })) = (caller, &left)
+            {
+                context.last_left.set(left);
             }
             if context.refusals.get() > 0 && status(caller, || caller.now()).is_ok() {
                 context.refusals.set(0);
@@ -95,7 +112,7 @@ pub(crate) fn status(
     caller: Caller<'_>,
     now: impl FnOnce() -> Instant,
 ) -> Result<Option<Instant>, Cancelled> {
-    let regions = caller.context().regions.borrow();
+    let regions = caller.context().regions();
     // The usual case, apart so that it inlines.
     if let Caller::Task(_, task) = caller
         && regions.is_empty()

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Cancelled, Entered, spend_budget_regardless, wait_for_latch};
-use crate::scheduler::{Cause, Latch, Reason, Region};
+use crate::scheduler::{Cause, Latch, Reason};
 
 /// Cancels stretches of code, in any tasks and threads, from anywhere. Clones are the same token.
 ///
@@ -45,8 +45,9 @@ impl CancelToken {
     }
 
     /// Runs `f`, in which every wait fails once this token is cancelled.
+    #[inline]
     pub fn run<T>(&self, f: impl FnOnce() -> T) -> T {
-        let _inside = Entered::new(Region::latch(self.0.clone()));
+        let _inside = Entered::latch(&self.0);
         f()
     }
 }

@@ -20,11 +20,22 @@ const STUBBORN: u16 = 1000;
 /// From here on, a cancel nudges the caller.
 #[inline(always)]
 pub(crate) fn admit(caller: Caller<'_>) -> Result<Option<Instant>, Cancelled> {
+    if caller.context().all_clear.get() && !std::thread::panicking() {
+        return Ok(None);
+    }
+    watch_and_check(caller)
+}
+
+#[inline(never)]
+fn watch_and_check(caller: Caller<'_>) -> Result<Option<Instant>, Cancelled> {
     let unwatched = matches!(caller, Caller::Task(_, task) if !task.watches_cancel.get());
-    if unwatched || !caller.context().regions.borrow().is_empty() {
+    if unwatched || !caller.context().regions().is_empty() {
         watch_regions(caller);
     }
-    status(caller, || caller.now())
+    let deadline = status(caller, || caller.now())?;
+    // A cancel from another thread may be in the mail by now. Its nudge then ends the wait.
+    caller.context().all_clear.set(deadline.is_none() && matches!(caller, Caller::Task(..)));
+    Ok(deadline)
 }
 
 /// A latch that is set already needs no watching, since `status` comes next.
@@ -35,7 +46,7 @@ fn watch_regions(caller: Caller<'_>) {
     {
         watch_latch(&task.header().cancelled);
     }
-    let mut regions = caller.context().regions.borrow_mut();
+    let mut regions = caller.context().regions_mut();
     let visible = after_shield(&regions).unwrap_or(0);
     for region in &mut regions[visible..] {
         if let Region::Latch { latch, watch: watch @ None } = region {

@@ -82,7 +82,7 @@ impl<T: AsFd> Green<T> {
     }
 
     /// The same as [`recv_with`](Self::recv_with), for room to send and the write timeout.
-    #[inline]
+    #[inline(always)]
     pub fn send_with<R>(&self, op: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
         self.retry(Direction::Send, false, op)
     }
@@ -90,7 +90,7 @@ impl<T: AsFd> Green<T> {
     /// [`recv_with`](Self::recv_with), for an `op` that reads up to `len` bytes from a stream.
     ///
     /// After a short read the next one waits first, which saves the call that would find nothing.
-    #[inline]
+    #[inline(always)]
     pub fn read_with(
         &self,
         len: usize,

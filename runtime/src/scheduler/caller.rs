@@ -81,7 +81,7 @@ impl Caller<'_> {
             LATE.with(|context| {
                 let result = call(context, &Arc::new(Parker::stand_in()));
                 // Nothing else would free it.
-                context.regions.borrow_mut().shrink_to_fit();
+                context.regions_mut().shrink_to_fit();
                 result
             })
         })

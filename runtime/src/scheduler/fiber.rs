@@ -43,18 +43,21 @@ thread_local! {
 }
 
 /// The part of a task that stays on its worker. Other threads may read `status`, and nothing else.
+///
+/// With many tasks, each cache line that a switch touches is a miss. So its fields come first.
+#[repr(C)]
 pub(crate) struct Fiber {
     pub(crate) status: Status,
-    key: Cell<Key>,
-    pub(super) stack_size: usize,
     coroutine: RefCell<Coroutine<Visit, Request, Infallible, Stack>>,
     yielder: Cell<*const Yielder<Visit, Request>>,
-    pub(crate) context: Context,
+    key: Cell<Key>,
     /// A waker has been woken since `park` last returned.
     pub(super) woken: Cell<bool>,
     /// It is among the watchers of its own `Header::cancelled`.
     pub(crate) watches_cancel: Cell<bool>,
+    pub(crate) context: Context,
     pub(super) timer: Timer,
+    pub(super) stack_size: usize,
     /// The addresses of its guard page, and of that of the innermost generator that it runs, or 0.
     pub(super) guard: usize,
     pub(super) generator: Cell<usize>,

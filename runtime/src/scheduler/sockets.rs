@@ -36,7 +36,7 @@ impl WaitMap {
         self.len.get()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn file(&self, sock: RawFd, turn: u64, task: Rc<Fiber>) {
         self.len.set(self.len() + 1);
         match entry(&mut self.first.borrow_mut(), sock) {
@@ -50,7 +50,7 @@ impl WaitMap {
         matches!(self.first.borrow().get(sock as usize), Some(Some(_)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&self, sock: RawFd) -> Option<Rc<Fiber>> {
         let (mut first, mut rest) = (self.first.borrow_mut(), self.rest.borrow_mut());
         let first = first.get_mut(sock as usize)?;

@@ -72,6 +72,7 @@ impl Worker {
     #[inline(always)]
     pub(super) fn end(&self, fiber: Rc<Fiber>) {
         self.timers.remove(&fiber);
+        fiber.context.last_left.set(None);
         #[allow(unsafe_code)]
         // SAFETY: the task has ended, and nothing else borrows a header across a switch.
         drop(unsafe { self.fibers.vacate(&fiber) });

@@ -72,7 +72,11 @@ impl Worker {
     #[inline(always)]
     pub(super) fn wake_key(&self, key: Key, is_wake: bool) {
         if let Some(task) = self.fibers.get(key) {
-            task.woken.set(task.woken.get() | is_wake);
+            if is_wake {
+                task.woken.set(true)
+            } else {
+                task.context.all_clear.set(false)
+            }
             self.wake(task);
         }
     }

@@ -69,7 +69,7 @@ where
     // The panic is caught first, so that the wait is not in mid-unwind.
     let body = Membership::new(nursery);
     let result = catch(|| {
-        let _inside = Entered::new(Region::latch(nursery.cancelled.clone()));
+        let _inside = Entered::latch(&nursery.cancelled);
         f(&scope)
     });
     let (value, second_panic) = match result {
@@ -139,7 +139,7 @@ impl Membership {
 
     /// Puts the caller inside the scope's regions.
     pub(super) fn enter(&self) -> (Option<Entered>, Entered) {
-        let inside = Entered::new(Region::latch(self.0.cancelled.clone()));
+        let inside = Entered::latch(&self.0.cancelled);
         (self.0.deadline.map(|deadline| Entered::new(Region::Deadline(deadline))), inside)
     }
 }
