@@ -48,12 +48,14 @@ impl Drop for Tracer {
 fn unwind() {
     VISIT.with(|visit| {
         let (Some(spare), frames) = &mut *visit.borrow_mut() else { return };
-        corosensei::on_stack(spare, || {
-            backtrace::trace(|frame| {
-                frames.push(frame.ip().addr());
-                frames.len() < MOST_FRAMES
-            });
-        });
+        let note = |frame: &backtrace::Frame| {
+            frames.push(frame.ip().addr());
+            frames.len() < MOST_FRAMES
+        };
+        // `backtrace::trace` would wait for the lock that printing a dump holds while it reads symbols.
+        #[allow(unsafe_code)]
+        // SAFETY: on Unix this is `_Unwind_Backtrace`, which any threads may call at once.
+        corosensei::on_stack(spare, || unsafe { backtrace::trace_unsynchronized(note) });
     });
 }
 

@@ -148,8 +148,10 @@ impl Watch {
     fn report_stillness(&mut self) {
         let is_stuck =
             |status: &Status| matches!(status.activity(0), Activity::Waiting { timed: false, .. });
-        let all_stuck =
-            |member: &Arc<Member>| member.roster.read(|mut all| Iterator::all(&mut all, is_stuck));
+        let all_stuck = |member: &Arc<Member>| {
+            member.mailbox.is_asleep()
+                && member.roster.read(|mut all| Iterator::all(&mut all, is_stuck))
+        };
         if log_enabled!(Level::Warn)
             && !self.may_get_on()
             && self.team.members.iter().all(all_stuck)
