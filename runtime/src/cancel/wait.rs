@@ -28,6 +28,8 @@ pub(crate) fn admit(caller: Caller<'_>) -> Result<Option<Instant>, Cancelled> {
 
 #[inline(never)]
 fn watch_and_check(caller: Caller<'_>) -> Result<Option<Instant>, Cancelled> {
+    // A region that the caller has left must not end this wait.
+    caller.context().last_left.set(None);
     let unwatched = matches!(caller, Caller::Task(_, task) if !task.watches_cancel.get());
     if unwatched || !caller.context().regions().is_empty() {
         watch_regions(caller);
