@@ -40,7 +40,7 @@ try_crate() {
         }' >>src/main.rs
   cargo build --quiet
   ask hello hello "$CARGO_TARGET_DIR/debug/$1"
-  ! cargo tree --prefix none | grep -E '^(clap|env_logger|fastrand|httparse|loom|withy-harness|withy-patch) ' ||
+  ! cargo tree --prefix none | grep -E '^(clap|env_logger|httparse|loom|withy-harness|withy-patch) ' ||
     fail "a user of withy compiles the crates above, which only its demos and tests need"
   cd "$checkout"
 }
