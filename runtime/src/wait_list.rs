@@ -20,7 +20,7 @@ impl<T> WaitList<T> {
         Self { first: None, rest: None, issued: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, waiter: T) -> Ticket {
         self.issued += 1;
         let ticket = Ticket(self.issued);
@@ -30,6 +30,12 @@ impl<T> WaitList<T> {
             self.rest.get_or_insert_default().insert(ticket, waiter);
         }
         ticket
+    }
+
+    /// Pops a waiter that came to an empty list, if `wanted` says so. It is the cheap part of `pop`.
+    #[inline(always)]
+    pub(crate) fn pop_inline_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        self.first.take_if(|(_, waiter)| wanted(waiter)).map(|(_, waiter)| waiter)
     }
 
     #[inline]
@@ -70,7 +76,7 @@ impl<T> WaitList<T> {
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.first.is_none() && self.rest.as_ref().is_none_or(|rest| rest.is_empty())
     }
 }
 

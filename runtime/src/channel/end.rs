@@ -50,6 +50,19 @@ struct Waiter {
     tray: usize,
 }
 
+/// A waiter whose claim is won.
+struct Partner {
+    waker: Waker,
+    tray: usize,
+}
+
+impl From<Waiter> for Partner {
+    #[inline(always)]
+    fn from(Waiter { waker, tray, .. }: Waiter) -> Self {
+        Self { waker, tray }
+    }
+}
+
 /// Where a transfer waits.
 pub(super) struct Place {
     ticket: Ticket,
@@ -64,8 +77,21 @@ enum Attempt {
 
 impl Party {
     /// Takes out the first waiter that can still take effect, and wins both its claim and `claim`.
-    #[inline]
-    fn pop_partner(&mut self, claim: &Claim) -> Option<Waiter> {
+    #[inline(always)]
+    fn pop_partner(&mut self, claim: &Claim) -> Option<Partner> {
+        let both_free =
+            |waiter: &Waiter| matches!((claim, &waiter.claim), (Claim::Free, Claim::Free));
+        if self.waiters.is_empty() {
+            None
+        } else if let Some(waiter) = self.waiters.pop_inline_if(both_free) {
+            Some(waiter.into())
+        } else {
+            self.search_for_partner(claim).map(Partner::from)
+        }
+    }
+
+    #[inline(never)]
+    fn search_for_partner(&mut self, claim: &Claim) -> Option<Waiter> {
         if let Claim::Free = claim {
             return iter::from_fn(|| self.waiters.pop()).find(|waiter| waiter.claim.win());
         }
@@ -100,7 +126,7 @@ impl<T> State<T> {
     #[inline]
     fn attempt_send(&mut self, hand: &mut Option<T>, claim: &Claim) -> Attempt {
         if let Some(receiver) = self.receivers.pop_partner(claim) {
-            mem::swap(hand, &mut self.trays[receiver.tray]);
+            self.trays[receiver.tray] = hand.take();
             Attempt::Settled(Some(receiver.waker))
         } else if self.receivers.ends == 0 && claim.win() {
             Attempt::Settled(None)
@@ -124,7 +150,7 @@ impl<T> State<T> {
             }
             Attempt::Settled(sender.map(|sender| sender.waker))
         } else if let Some(sender) = self.senders.pop_partner(claim) {
-            mem::swap(hand, &mut self.trays[sender.tray]);
+            *hand = self.trays[sender.tray].take();
             Attempt::Settled(Some(sender.waker))
         } else if self.senders.ends == 0 && claim.win() {
             Attempt::Settled(None)

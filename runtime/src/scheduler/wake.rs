@@ -37,12 +37,15 @@ impl Key {
 
     #[inline(always)]
     fn signal(self, is_wake: bool) {
-        with_worker(|worker| match worker {
-            Some(worker) if worker.member.mailbox.address() == self.home() => {
-                worker.wake_key(self, is_wake);
-            }
-            _ => self.post(is_wake),
-        });
+        with_worker(
+            #[inline(always)]
+            |worker| match worker {
+                Some(worker) if worker.member.mailbox.address() == self.home() => {
+                    worker.wake_key(self, is_wake);
+                }
+                _ => self.post(is_wake),
+            },
+        );
     }
 
     #[inline(never)]
