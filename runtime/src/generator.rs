@@ -19,7 +19,8 @@ use crate::task::{catch, drop_locals, log_panic};
 /// It has task-locals and regions of its own, and each `next` puts those inside the caller's. A body
 /// that returns, with or without an error, ends the iteration; one that panics makes `next` panic.
 ///
-/// Dropping a generator that has started cancels its body, and runs that to its end.
+/// Dropping a generator that has started cancels its body, and runs that to its end. Leaking one instead is
+/// unsound if its body has lent a thread-local to another thread, since the loan then outlives the value.
 ///
 /// ```
 /// let countdown = withy::Generator::new(|out| (1..=3).rev().try_for_each(|n| out.emit(n)));

@@ -60,7 +60,7 @@ impl<T: StdSocket> Socket<T> {
         if T::NEEDS_O_NONBLOCK {
             ioctl_fionbio(&socket, true)?;
         }
-        Ok(Self { green: Green::adopt(socket) })
+        Ok(Self::adopt(socket))
     }
 
     /// Makes a stream socket and has `connect` connect it. That call takes no `MSG_DONTWAIT`, so
@@ -80,7 +80,8 @@ impl<T: StdSocket> Socket<T> {
         Ok(socket)
     }
 
-    /// Wraps a socket as it is. Follow with `take_over`.
+    /// Wraps a socket as it is. For one that may have settings already, follow with `take_over`.
+    #[inline]
     pub(crate) fn adopt(socket: T) -> Self {
         Self { green: Green::adopt(socket) }
     }

@@ -115,7 +115,7 @@ impl<'a, T> Select<'a, T> {
     /// If the caller is cancelled first. No arm has then taken effect.
     pub fn wait(mut self) -> Result<T, Cancelled> {
         cancel::spend_budget()?;
-        // In the destructor of a thread-local the generator may be gone, and any order will do.
+        // In the destructor of a thread-local `ORDER` may be gone, and any order will do.
         let _ = ORDER.try_with(|order| order.borrow_mut().shuffle(&mut self.arms));
 
         let choice = Arc::new(Lock::new(Choice::Open));

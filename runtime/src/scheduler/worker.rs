@@ -207,7 +207,8 @@ impl Worker {
     }
 }
 
-/// What a worker needs from the system, which may refuse. It is got before any thread starts.
+/// What a worker needs from the system, which may refuse. It is got before the worker's thread starts,
+/// so that a refusal is an error of `run`.
 pub(crate) struct Kit {
     poller: Poller,
     signal_stack: Mapping,

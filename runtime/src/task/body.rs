@@ -127,7 +127,7 @@ impl<T> Outcome<T> {
     /// The result must have been written, and nobody else may take it.
     #[inline]
     unsafe fn take(&self) -> thread::Result<T> {
-        // SAFETY: see above.
+        // SAFETY: the caller promises that it is written, and that this is the only read.
         unsafe { self.result.get().read().assume_init() }
     }
 
