@@ -16,8 +16,7 @@ pub fn now() -> Instant {
 pub fn sleep_until(deadline: Instant) -> Result<(), Cancelled> {
     Caller::with(|caller| {
         if deadline <= caller.now() {
-            let admitted = cancel::admit(caller).map(|_| caller.give_way());
-            return admitted.map_err(|cancelled| cancel::refuse(caller, cancelled));
+            return cancel::admit_or_refuse(caller).map(|_| caller.give_way());
         }
         // A timeout that was due sooner wins even if the worker is late for both; a later one loses.
         let just_before = deadline - Duration::from_nanos(1);
@@ -33,7 +32,7 @@ pub fn sleep_until(deadline: Instant) -> Result<(), Cancelled> {
 }
 
 fn nap(caller: Caller<'_>, deadline: Option<Instant>) -> Result<(), Cancelled> {
-    let limit = cancel::admit(caller).map_err(|cancelled| cancel::refuse(caller, cancelled))?;
+    let limit = cancel::admit_or_refuse(caller)?;
     caller.park(Cause::Timer.into(), earlier(limit, deadline));
     Ok(())
 }

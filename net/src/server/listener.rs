@@ -16,28 +16,36 @@ pub trait Listener: Accept<<Self as Listener>::Stream> {
     type Stream: Read + Write + AsFd + Send + Sync + 'static;
 }
 
-/// The seal: other crates cannot name this trait.
-pub trait Accept<S>: AsFd {
-    type Peer: Debug + Send + 'static;
+/// Other crates cannot make one, so a `Listener` bound does not let them call the methods of `Accept`.
+#[derive(Debug)]
+pub struct Seal(pub(super) ());
 
-    fn make_blocking(&self) -> io::Result<()>;
-    fn next_client(&self, io_timeout: Option<Duration>) -> io::Result<(S, Self::Peer)>;
+/// Other crates cannot name this trait.
+pub trait Accept<S>: AsFd {
+    fn make_blocking(&self, _: Seal) -> io::Result<()>;
+    fn next_client(
+        &self,
+        _: Seal,
+        io_timeout: Option<Duration>,
+    ) -> io::Result<(S, impl Debug + Send + 'static + use<Self, S>)>;
 }
 
 macro_rules! listener {
-    ($listener:ty, $stream:ty, $peer:ty) => {
+    ($listener:ty, $stream:ty) => {
         impl Listener for $listener {
             type Stream = $stream;
         }
 
         impl Accept<$stream> for $listener {
-            type Peer = $peer;
-
-            fn make_blocking(&self) -> io::Result<()> {
+            fn make_blocking(&self, _: Seal) -> io::Result<()> {
                 self.set_nonblocking(false)
             }
 
-            fn next_client(&self, io_timeout: Option<Duration>) -> io::Result<($stream, $peer)> {
+            fn next_client(
+                &self,
+                _: Seal,
+                io_timeout: Option<Duration>,
+            ) -> io::Result<($stream, impl Debug + Send + 'static + use<>)> {
                 let (stream, peer) = self.accept()?;
                 if io_timeout.is_some() {
                     stream.set_read_timeout(io_timeout)?;
@@ -49,8 +57,8 @@ macro_rules! listener {
     };
 }
 
-listener!(TcpListener, TcpStream, std::net::SocketAddr);
-listener!(UnixListener, UnixStream, std::os::unix::net::SocketAddr);
+listener!(TcpListener, TcpStream);
+listener!(UnixListener, UnixStream);
 
 /// Whether the error belongs to one client, which went away or became unreachable in the backlog.
 pub(super) fn is_passing(error: &io::Error) -> bool {

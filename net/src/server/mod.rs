@@ -116,7 +116,7 @@ impl<L: Listener> Server<L> {
         H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
     {
         self.check()?;
-        self.listener.make_blocking()?;
+        self.listener.make_blocking(listener::Seal(()))?;
         let stop = CancelToken::new();
         // The connections' scope is shielded as a whole, so the caller's regions reach only this
         // lookout, which tells the accept loop. It shares that loop's worker, so that a computation
@@ -174,7 +174,7 @@ impl<L: Listener> Server<L> {
         let mut no_task = Shortage::new("cannot start a connection's task");
         loop {
             roster.wait_for_fewer_than(self.max_connections)?;
-            let client = match self.listener.next_client(self.io_timeout) {
+            let client = match self.listener.next_client(listener::Seal(()), self.io_timeout) {
                 Ok(client) => client,
                 Err(error) if listener::is_passing(&error) => continue,
                 Err(error) if listener::is_final(&error) => return Err(error),

@@ -16,5 +16,7 @@ pub(crate) use self::region::{Entered, status};
 pub use self::region::{is_cancelled, shield, with_deadline, with_timeout};
 pub use self::token::CancelToken;
 pub use self::wait::checkpoint;
-pub(crate) use self::wait::{admit, refuse, spend_budget, spend_budget_regardless, unwinding};
+pub(crate) use self::wait::{
+    admit, admit_or_refuse, refuse, spend_budget, spend_budget_regardless, unwinding,
+};
 pub(crate) use self::wait::{wait_for_latch, wait_for_latch_regardless};

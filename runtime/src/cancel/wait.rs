@@ -57,6 +57,11 @@ fn watch_regions(caller: Caller<'_>) {
     }
 }
 
+#[inline(always)]
+pub(crate) fn admit_or_refuse(caller: Caller<'_>) -> Result<Option<Instant>, Cancelled> {
+    admit(caller).map_err(|cancelled| refuse(caller, cancelled))
+}
+
 /// Fails a wait that `admit` turned down. It yields, so code that ignores the error starves nobody.
 #[cold]
 pub(crate) fn refuse(caller: Caller<'_>, cancelled: Cancelled) -> Cancelled {
@@ -155,7 +160,7 @@ pub(crate) fn unwinding() -> bool {
 #[inline]
 pub(crate) fn wait_for_latch(latch: &Latch, waiting: Waiting) -> Result<(), Cancelled> {
     wait_while_unset(latch, |caller| {
-        let deadline = admit(caller).map_err(|cancelled| refuse(caller, cancelled))?;
+        let deadline = admit_or_refuse(caller)?;
         caller.park(waiting, deadline);
         Ok(())
     })

@@ -75,7 +75,7 @@ fn first_ready(
             return Ok(index);
         }
         Caller::with(|caller| {
-            let deadline = cancel::admit(caller).map_err(|error| cancel::refuse(caller, error))?;
+            let deadline = cancel::admit_or_refuse(caller)?;
             caller.wait_as_guest(distinct, deadline)
         })?;
     }

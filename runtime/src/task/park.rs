@@ -57,8 +57,7 @@ pub(crate) fn park_for(cause: Cause) -> Result<(), Cancelled> {
             // The wake must outlast a failure, which only says that the budget is spent.
             return cancel::spend_budget().inspect_err(|_| caller.waker().wake());
         }
-        let deadline =
-            cancel::admit(caller).map_err(|cancelled| cancel::refuse(caller, cancelled))?;
+        let deadline = cancel::admit_or_refuse(caller)?;
         caller.park(cause.into(), deadline);
         if caller.take_wake() { Ok(()) } else { cancel::status(caller, || caller.now()).map(drop) }
     })
