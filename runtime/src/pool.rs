@@ -8,7 +8,9 @@ use std::time::Duration;
 use std::{io, mem, panic};
 
 use crate::cancel::{self, Entered};
-use crate::primitives::{Condvar, Mutex, MutexGuard, lock, thread, without_unwinding};
+use crate::primitives::{
+    Condvar, Mutex, MutexGuard, lock, thread, wait_timeout, without_unwinding,
+};
 use crate::scheduler::{Cause, Latch, PoolJob, Reason, Role, Runnable, Team, Watcher};
 use crate::task::join::JoinHandle;
 use crate::task::{self, Identity};
@@ -200,9 +202,8 @@ impl Pool {
             } else if state.threads.len() <= self.min {
                 state = self.work.wait(state).unwrap_or_else(PoisonError::into_inner);
             } else {
-                let waited = self.work.wait_timeout(state, KEEP_ALIVE);
-                let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-                if wait.timed_out() && guard.queue.is_empty() && guard.threads.len() > self.min {
+                let (guard, timed_out) = wait_timeout(&self.work, &self.state, state, KEEP_ALIVE);
+                if timed_out && guard.queue.is_empty() && guard.threads.len() > self.min {
                     return Self::leave(guard);
                 }
                 state = guard;

@@ -1,6 +1,8 @@
 //! What threads synchronise with: std's types, or loom's when the wake-up protocols are model-checked.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::PoisonError;
+use std::time::Duration;
 
 #[cfg(all(test, withy_loom))]
 pub(crate) use loom::{
@@ -26,7 +28,31 @@ pub(crate) use const_unless_loom;
 
 /// Locks a mutex under which nothing panics, so that poison has nothing to say.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits on `condvar` for at most `time`, and says whether that ran out. `guard` is `mutex`'s.
+#[cfg(not(all(test, withy_loom)))]
+pub(crate) fn wait_timeout<'a, T>(
+    condvar: &Condvar,
+    _mutex: &'a Mutex<T>,
+    guard: MutexGuard<'a, T>,
+    time: Duration,
+) -> (MutexGuard<'a, T>, bool) {
+    let (guard, wait) = condvar.wait_timeout(guard, time).unwrap_or_else(PoisonError::into_inner);
+    (guard, wait.timed_out())
+}
+
+/// loom's own never runs out. This one always does, before or after whatever other threads do.
+#[cfg(all(test, withy_loom))]
+pub(crate) fn wait_timeout<'a, T>(
+    _condvar: &Condvar,
+    mutex: &'a Mutex<T>,
+    guard: MutexGuard<'a, T>,
+    _time: Duration,
+) -> (MutexGuard<'a, T>, bool) {
+    drop(guard);
+    (lock(mutex), true)
 }
 
 /// A lock for a few instructions. Never wait, log or run a user's code under it.
@@ -68,7 +94,7 @@ impl<T> Lock<T> {
                 // A holder of lower priority runs only if this thread sleeps. A condition variable
                 // does that on a futex, which `withy-patch` leaves alone.
                 _ => {
-                    let (never, nap) = (Mutex::new(()), std::time::Duration::from_micros(100));
+                    let (never, nap) = (Mutex::new(()), Duration::from_micros(100));
                     drop(Condvar::new().wait_timeout(lock(&never), nap));
                 }
             }

@@ -7,9 +7,19 @@
 //! Each party is a plain thread, since loom cannot follow a switch of stacks. A lost wake-up shows as
 //! a deadlock, and a missing ordering as a race on a [`Data`]. The scheduler's own protocols are
 //! modelled in `scheduler::models`, where their private parts can be reached.
+//!
+//! Some things are beyond loom, and are left to the tests that use real threads:
+//!
+//! - A task's side of a wait, such as suspending on a socket or answering a nudge, is a switch of
+//!   stacks. The models end where the letter is in the worker's mailbox.
+//! - A call that blocks in the kernel would stop every party. So poll(2) is asked without waiting, turn
+//!   by turn, and what a blocked one does when its descriptor is replaced is not modelled.
+//! - loom has no clock. The pool's keep-alive always runs out, and the watchdog's loop of timed parks
+//!   is not run: its model ends at the flag that decides whether it is unparked.
 
 mod channels;
 mod locks;
+mod pool;
 mod tasks;
 
 use std::sync::Arc;

@@ -121,7 +121,7 @@ impl Worker {
         }
     }
 
-    fn poll(&self, patience: Patience) {
+    pub(super) fn poll(&self, patience: Patience) {
         let mut poller = self.poller.borrow_mut();
         poller.wait(patience).expect("the poller and its timeout are valid");
         if !matches!(patience, Patience::None) {

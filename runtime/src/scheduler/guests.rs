@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use super::mailbox::Address;
 use super::parker::Parker;
+use crate::primitives::{Mutex, MutexGuard, lock};
 
 pub(super) enum Guest {
     Worker(Address),
@@ -20,8 +21,13 @@ type Book = BTreeMap<(RawFd, u64), Guest>;
 
 fn book(sock: RawFd) -> MutexGuard<'static, Book> {
     /// Several, so that workers seldom meet.
+    #[cfg(not(all(test, withy_loom)))]
     static BOOKS: [Mutex<Book>; 64] = [const { Mutex::new(BTreeMap::new()) }; 64];
-    BOOKS[sock as usize % BOOKS.len()].lock().unwrap_or_else(PoisonError::into_inner)
+    #[cfg(all(test, withy_loom))]
+    loom::lazy_static! {
+        static ref BOOKS: [Mutex<Book>; 1] = Default::default();
+    }
+    lock(&BOOKS[sock as usize % BOOKS.len()])
 }
 
 pub(super) fn sign_in<R>(sock: RawFd, wait: u64, guest: Guest, arm: impl FnOnce() -> R) -> R {

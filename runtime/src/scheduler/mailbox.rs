@@ -135,7 +135,12 @@ impl Address {
     pub(super) fn mailbox(self) -> &'static Mailbox {
         const STREET: usize = 64;
         const STREETS: usize = (u16::MAX as usize + 1) / STREET;
+        #[cfg(not(all(test, withy_loom)))]
         static TOWN: [OnceLock<Box<[Mailbox]>>; STREETS] = [const { OnceLock::new() }; STREETS];
+        #[cfg(all(test, withy_loom))]
+        loom::lazy_static! {
+            static ref TOWN: Vec<OnceLock<Box<[Mailbox]>>> = (0..STREETS).map(|_| OnceLock::new()).collect();
+        }
         let (street, house) = (usize::from(self.0) / STREET, usize::from(self.0) % STREET);
         &TOWN[street].get_or_init(|| (0..STREET).map(|_| Mailbox::new()).collect())[house]
     }

@@ -85,6 +85,8 @@ impl Parker {
         socks: &[(BorrowedFd<'_>, Direction)],
         deadline: Option<Instant>,
     ) -> io::Result<()> {
+        #[cfg(all(test, withy_loom))]
+        let poll = super::models::poll_by_turns;
         // A bell for each wait leaves no descriptor with the thread. With none to be had, it naps.
         let Ok((heard, bell)) = new_bell() else {
             return poll(socks, earlier(deadline, Some(Instant::now() + NAP))).map(drop);

@@ -85,7 +85,7 @@ impl Source {
     }
 
     #[inline(never)]
-    fn join(&self, worker: &Worker, direction: Direction) -> io::Result<bool> {
+    pub(super) fn join(&self, worker: &Worker, direction: Direction) -> io::Result<bool> {
         let (mut joined, address) = (lock(&self.joined), worker.member.mailbox.address());
         if self.is_closed() {
             return Ok(false);

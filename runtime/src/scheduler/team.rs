@@ -1,7 +1,7 @@
 //! What the workers of one runtime share.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::Instant;
@@ -11,6 +11,7 @@ use super::mailbox::Lease;
 use super::placement::Placed;
 use super::roster::Roster;
 use super::worker::Worker;
+use crate::primitives::atomic::AtomicBool;
 use crate::primitives::{Mutex, lock};
 
 /// A number that one worker writes and anyone reads, so it needs no atomic addition.
@@ -102,7 +103,7 @@ pub(crate) struct Team {
     clock: AtomicU64,
     /// The thread that ticks while any worker is awake, if there is one.
     pub(crate) watchdog: OnceLock<Thread>,
-    watchdog_rests: AtomicBool,
+    pub(super) watchdog_rests: AtomicBool,
 }
 
 impl Team {

@@ -1,8 +1,11 @@
 //! loom models of the mailbox, dozing, the latch and the thread parker. See [`crate::models`].
 
+mod polling;
+
 use std::sync::Arc;
 use std::task::Waker;
 
+pub(super) use self::polling::poll_by_turns;
 use super::latch::{Latch, Reason, Watcher};
 use super::mailbox::{Bell, Letter, Mailbox};
 use super::parker::Parker;
