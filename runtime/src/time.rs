@@ -16,7 +16,9 @@ pub fn now() -> Instant {
 pub fn sleep_until(deadline: Instant) -> Result<(), Cancelled> {
     Caller::with(|caller| {
         if deadline <= caller.now() {
-            return cancel::admit_or_refuse(caller).map(|_| caller.give_way());
+            // Not `admit`, which may count on a nudge to end the wait: nothing here would hear it.
+            let admitted = cancel::status(caller, || caller.now()).map(|_| caller.give_way());
+            return admitted.map_err(|cancelled| cancel::refuse(caller, cancelled));
         }
         // A timeout that was due sooner wins even if the worker is late for both; a later one loses.
         let just_before = deadline - Duration::from_nanos(1);

@@ -303,3 +303,18 @@ fn a_task_that_keeps_ignoring_a_cancel_is_named_once() {
         assert_says(warning, &parts);
     });
 }
+
+#[test]
+fn each_wait_fails_straight_after_a_cancel_from_another_thread() {
+    everywhere(|| {
+        for wait in WAITS {
+            let token = CancelToken::new();
+            token.run(|| {
+                sleep(Duration::from_millis(1)).unwrap();
+                // The join holds up the worker, which so has not yet heard of the cancel.
+                thread::scope(|scope| drop(scope.spawn(|| token.cancel())));
+                assert_eq!(wait().unwrap_err().to_string(), why::TOKEN);
+            });
+        }
+    });
+}

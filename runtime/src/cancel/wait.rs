@@ -17,7 +17,8 @@ const SLICE: Duration = Duration::from_millis(1);
 const STUBBORN: u16 = 1000;
 
 /// Lets a wait begin, and gives the nearest deadline of the caller's regions, which the wait must keep.
-/// From here on, a cancel nudges the caller.
+/// From here on, a cancel nudges the caller. So may one that another thread has made already, so the
+/// wait must be one that a nudge ends, and ask again afterwards.
 #[inline(always)]
 pub(crate) fn admit(caller: Caller<'_>) -> Result<Option<Instant>, Cancelled> {
     if caller.context().all_clear.get() && !std::thread::panicking() {
