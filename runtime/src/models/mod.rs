@@ -19,7 +19,6 @@
 
 mod channels;
 mod locks;
-mod pool;
 mod tasks;
 
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! Models of the pool, of handing a result to whoever joins, of scopes, of cancelling and of `block_on`.
 //!
-//! A pool job has a task's header and handle, and needs no stack. loom's timed waits never time out,
-//! so no model covers a pool thread that leaves for want of work.
+//! A pool job has a task's header and handle, and needs no stack. A pool thread above the minimum
+//! leaves whenever it finds no work, so with a minimum of 0 each job races with a thread that leaves.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -16,7 +16,6 @@ use crate::{CancelToken, block_on, channel, scope, spawn_blocking, task, unblock
 
 /// Runs `f` with a pool of that size, and closes the pool.
 fn with_pool(min: usize, max: usize, f: impl FnOnce()) {
-    // Its worker's mailbox outlives one run of a model, so it must never be rung.
     let team = Team::new(1, 0, false).unwrap();
     let pool = Pool::new(Arc::new(team), min, max);
     pool.start_minimum().unwrap();
