@@ -14,9 +14,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, ioctl_fionbio};
-use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{RecvFlags, SendFlags};
-use socket2::{Domain, Type};
+use socket2::{Domain, SockRef, Type};
 use withy_runtime::io::Green;
 use withy_runtime::{sleep, time};
 
@@ -89,8 +88,9 @@ impl<T: StdSocket> Socket<T> {
     /// Takes on the mode and the timeouts that the kernel holds for this socket.
     pub(crate) fn take_over(&self) -> io::Result<()> {
         let green = &self.green;
-        green.set_read_timeout(sockopt::socket_timeout(green, Timeout::Recv)?)?;
-        green.set_write_timeout(sockopt::socket_timeout(green, Timeout::Send)?)?;
+        // Not rustix, which asks for `SO_RCVTIMEO_NEW` and panics at qemu-user's answer.
+        green.set_read_timeout(SockRef::from(green).read_timeout()?)?;
+        green.set_write_timeout(SockRef::from(green).write_timeout()?)?;
         green.set_nonblocking(rustix::fs::fcntl_getfl(green)?.contains(OFlags::NONBLOCK))?;
         if T::NEEDS_O_NONBLOCK {
             ioctl_fionbio(green, true)?;
@@ -101,8 +101,10 @@ impl<T: StdSocket> Socket<T> {
     /// The reverse of `take_over`: leaves the mode and the timeouts with the kernel.
     pub(crate) fn hand_back(&self) -> io::Result<()> {
         let green = &self.green;
-        sockopt::set_socket_timeout(self.std()?, Timeout::Recv, green.read_timeout()?)?;
-        sockopt::set_socket_timeout(green, Timeout::Send, green.write_timeout()?)?;
+        // Less than a microsecond would round to zero, which is no timeout.
+        let whole = |time: Option<Duration>| time.map(|time| time.max(Duration::from_micros(1)));
+        SockRef::from(self.std()?).set_read_timeout(whole(green.read_timeout()?))?;
+        SockRef::from(green).set_write_timeout(whole(green.write_timeout()?))?;
         Ok(ioctl_fionbio(green, green.nonblocking()?)?)
     }
 
