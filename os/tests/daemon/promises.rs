@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, getsid, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use withy_harness::wait_until;
 
 use crate::program::{HELPER, LOG, PIDFILE};
@@ -39,6 +39,13 @@ fn pid(id: u32) -> Pid {
     Pid::from_raw(id.try_into().unwrap()).unwrap()
 }
 
+/// Not rustix's, which panics at session 0: that of a process whose ancestors never made one.
+#[allow(unsafe_code)]
+fn session_of(id: u32) -> u32 {
+    // SAFETY: it takes a number, and gives one.
+    unsafe { libc::getsid(pid(id).as_raw_pid()) }.try_into().unwrap()
+}
+
 fn a_daemon_runs_until_stopped_and_removes_its_relative_pidfile() {
     let site = Site::new();
     assert_eq!(site.daemon().status().unwrap(), None);
@@ -62,10 +69,9 @@ fn output_reaches_the_starter_until_ready_and_the_log_after() {
 
 fn a_daemon_is_in_a_new_session_that_it_does_not_lead() {
     let site = Site::new();
-    let daemon = pid(site.start("plain"));
-    let session = getsid(Some(daemon)).unwrap();
-    assert_ne!(session, getsid(None).unwrap());
-    assert_ne!(session, daemon);
+    let daemon = site.start("plain");
+    assert_ne!(session_of(daemon), session_of(std::process::id()));
+    assert_ne!(session_of(daemon), daemon);
 }
 
 fn of_racing_starts_one_wins_and_its_pidfile_is_intact() {
