@@ -30,10 +30,13 @@ pub(crate) trait StdSocket: AsFd + From<OwnedFd> {
     const NEEDS_O_NONBLOCK: bool = !cfg!(target_os = "linux");
     /// Whether a receive into an empty buffer gives 0 when its timeout runs out, and not `EAGAIN`.
     const EMPTY_RECV_OUTLASTS_TIMEOUT: bool = false;
+    /// Whether a short read leaves nothing behind. A Unix stream's also stops at passed descriptors.
+    const SHORT_READ_EMPTIES: bool = false;
 }
 
 impl StdSocket for std::net::TcpStream {
     const EMPTY_RECV_OUTLASTS_TIMEOUT: bool = cfg!(target_os = "linux");
+    const SHORT_READ_EMPTIES: bool = true;
 }
 
 impl StdSocket for std::net::UdpSocket {}
@@ -59,7 +62,8 @@ impl<T: StdSocket> Socket<T> {
         if T::NEEDS_O_NONBLOCK {
             ioctl_fionbio(&socket, true)?;
         }
-        Ok(Self::adopt(socket))
+        let green = Green::adopt(socket);
+        Ok(Self { green: if T::SHORT_READ_EMPTIES { green.trust_short_reads() } else { green } })
     }
 
     /// Makes a stream socket and has `connect` connect it. That call takes no `MSG_DONTWAIT`, so

@@ -66,12 +66,25 @@ impl<T: AsFd> Green<T> {
         Self { source, inner, settings: OnceLock::new(), drained }
     }
 
+    /// Says that this is a TCP socket, and that each `op` given to [`read_with`](Self::read_with) is
+    /// one `recv` of its full `len`, which neither peeks nor yields.
+    ///
+    /// A short read then proves that nothing is left, which makes waiting cheaper on Linux. If that is
+    /// not so, a later call may wait although there is input.
+    #[must_use]
+    pub fn trust_short_reads(mut self) -> Self {
+        self.source.edge_ok = true;
+        self
+    }
+
     /// Wraps what `clone` makes, as [`adopt`](Self::adopt) does. The two share their timeouts and their
     /// non-blocking flag, as std's `try_clone` has it.
     pub fn try_clone_with(&self, clone: impl FnOnce(&T) -> io::Result<T>) -> io::Result<Self> {
         self.check_open()?;
         let settings = OnceLock::from(self.settings().clone());
-        Ok(Self { settings, ..Self::adopt(clone(&self.inner)?) })
+        let mut twin = Self { settings, ..Self::adopt(clone(&self.inner)?) };
+        twin.source.edge_ok = self.source.edge_ok;
+        Ok(twin)
     }
 
     /// Calls `op` until it gives anything but `WouldBlock`, waiting in between until there is something
@@ -94,10 +107,20 @@ impl<T: AsFd> Green<T> {
     pub fn read_with(
         &self,
         len: usize,
-        op: impl FnMut(&T) -> io::Result<usize>,
+        mut op: impl FnMut(&T) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let result = self.retry(Direction::Recv, len > 0 && self.drained.load(Relaxed), op);
-        self.drained.store(matches!(result, Ok(read) if 0 < read && read < len), Relaxed);
+        let result = self.retry(Direction::Recv, len > 0 && self.drained.load(Relaxed), |inner| {
+            op(inner).inspect_err(|error| {
+                if error.kind() == ErrorKind::WouldBlock {
+                    self.source.note_empty();
+                }
+            })
+        });
+        let short = matches!(result, Ok(read) if 0 < read && read < len);
+        if short {
+            self.source.note_empty();
+        }
+        self.drained.store(short, Relaxed);
         result
     }
 

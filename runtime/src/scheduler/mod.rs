@@ -36,6 +36,7 @@ mod spares;
 mod status;
 mod team;
 mod timers;
+mod trigger;
 mod wake;
 mod worker;
 

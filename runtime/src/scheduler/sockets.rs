@@ -1,8 +1,8 @@
 //! A worker's sockets: which are armed in its poller, and which tasks wait for them.
 //!
-//! A socket joins the poller at its first wait. It is level-triggered, and stays armed until an event
-//! finds no waiter, so a busy connection costs no `epoll_ctl`. An event wakes the first waiter in each
-//! direction; if the socket is still ready after that, the next poll wakes the next.
+//! A socket joins the poller at its first wait. It stays armed until an event finds no waiter, so a
+//! busy connection costs no `epoll_ctl`. It is level-triggered, except as `trigger` allows: an event
+//! wakes the first waiter in each direction, and if the socket is still ready, the next poll wakes the next.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -13,6 +13,7 @@ use std::rc::Rc;
 
 use super::fiber::Fiber;
 use super::poller::{Event, Interest, Registry};
+use super::trigger::Trigger;
 use super::worker::Worker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,6 +86,7 @@ pub(super) struct Armed {
     /// Who told it. Numbers are reused and owners are not, so this also tells a stale event.
     owner: u64,
     interest: Interest,
+    trigger: Trigger,
 }
 
 impl Armed {
@@ -114,26 +116,39 @@ impl Worker {
         Interest { recv: self.recv_wait.has(sock), send: self.send_wait.has(sock) }
     }
 
+    /// Whether a task can wait for `sock` with the poller as it is.
     #[inline]
     pub(super) fn is_armed(&self, sock: RawFd, owner: u64, direction: Direction) -> bool {
         self.armed.borrow().get(sock as usize).is_some_and(|armed| {
             let Interest { recv, send } = armed.interest;
-            armed.owner == owner && if direction == Direction::Recv { recv } else { send }
+            armed.owner == owner
+                && if direction == Direction::Recv { recv } else { send }
+                && armed.trigger.admits_waiter(|| self.recv_wait.has(sock))
         })
     }
 
     /// Has the poller watch `sock`. Gives false for a descriptor that is always ready.
-    pub(super) fn arm(&self, sock: RawFd, owner: u64, direction: Direction) -> io::Result<bool> {
+    ///
+    /// `edge_ok` says that the owner will call [`note_empty`](Self::note_empty).
+    pub(super) fn arm(
+        &self,
+        sock: RawFd,
+        owner: u64,
+        direction: Direction,
+        edge_ok: bool,
+    ) -> io::Result<bool> {
         let (mut table, poller) = (self.armed.borrow_mut(), self.poller.borrow());
         let armed = entry(&mut table, sock);
         let mut interest =
             if armed.owner == owner { armed.interest } else { self.waited_for(sock) };
+        let edge = edge_ok && direction == Direction::Recv && !interest.any();
         interest.recv |= direction == Direction::Recv;
         interest.send |= direction == Direction::Send;
-        let wanted = Armed { owner, interest };
+        let wanted =
+            Armed { owner, interest, trigger: if edge { Trigger::Edge } else { Trigger::Level } };
 
         // Another thread may have deleted the entry, with its letter still on the way.
-        let add = || poller.registry().add(sock, wanted.key(sock), interest);
+        let add = || poller.registry().add(sock, wanted.key(sock), interest, edge);
         let modify = || poller.registry().modify(sock, wanted.key(sock), interest);
         let result = match if armed.interest.any() { modify() } else { add() } {
             Err(error) if error.kind() == ErrorKind::NotFound => add(),
@@ -149,6 +164,14 @@ impl Worker {
         Ok(true)
     }
 
+    /// Notes that a read has just left nothing in `sock`.
+    #[inline]
+    pub(super) fn note_empty(&self, sock: RawFd) {
+        if let Some(armed) = self.armed.borrow_mut().get_mut(sock as usize) {
+            armed.trigger.note_empty();
+        }
+    }
+
     #[inline]
     pub(super) fn dispatch(&self, registry: &Registry, event: Event) {
         let sock = event.key as u32 as RawFd;
@@ -157,6 +180,7 @@ impl Worker {
         if armed.key(sock) != event.key {
             return;
         }
+        armed.trigger.note_event(event.only_data);
         let wake_first = |map: &WaitMap| map.pop(sock).map(|task| self.wake(task)).is_some();
         let interest = Interest {
             recv: armed.interest.recv && (!event.ready.recv || wake_first(&self.recv_wait)),

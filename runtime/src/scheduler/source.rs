@@ -47,6 +47,8 @@ impl Worker {
 pub(crate) struct Source {
     sock: RawFd,
     owner: u64,
+    /// Its reads can tell that it is empty, so it may be edge-triggered.
+    pub(crate) edge_ok: bool,
     closed: Latch,
     /// Arming and closing both hold this lock, so a closed source is in no poller.
     joined: Mutex<SmallVec<[Address; 4]>>,
@@ -55,12 +57,20 @@ pub(crate) struct Source {
 impl Source {
     pub(crate) fn new(sock: BorrowedFd<'_>) -> Self {
         let (closed, joined) = Default::default();
-        Self { sock: sock.as_raw_fd(), owner: new_owner(), closed, joined }
+        Self { sock: sock.as_raw_fd(), owner: new_owner(), edge_ok: false, closed, joined }
     }
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.is_set()
+    }
+
+    /// Notes that a read was short or would have blocked, with no switch since.
+    #[inline(always)]
+    pub(crate) fn note_empty(&self) {
+        if self.edge_ok {
+            with_worker(|worker| worker.map(|worker| worker.note_empty(self.sock)));
+        }
     }
 
     /// Waits until the descriptor, `sock`, is ready or closed, or for a nudge or the deadline.
@@ -93,7 +103,7 @@ impl Source {
         if !joined.contains(&address) {
             joined.push(address);
         }
-        worker.arm(self.sock, self.owner, direction)
+        worker.arm(self.sock, self.owner, direction, self.edge_ok)
     }
 
     #[inline(never)]
@@ -170,7 +180,7 @@ impl Worker {
         let (address, turn) = (self.member.mailbox.address(), self.turn());
         let socks = || socks.iter().map(|&(sock, direction)| (sock.as_raw_fd(), direction));
         let armed = socks().try_fold(true, |all, (sock, direction)| {
-            let arm = || self.arm(sock, owner, direction);
+            let arm = || self.arm(sock, owner, direction, false);
             Ok::<_, io::Error>(guests::sign_in(sock, owner, Guest::Worker(address), arm)? && all)
         });
         match (&armed, socks().next()) {

@@ -22,6 +22,9 @@ use crate::scheduler::parker::time_left;
 const ALARM: u64 = u64::MAX - 2;
 const BELL: u64 = u64::MAX - 1;
 
+/// What a read may stop short of, apart from the hang-ups and errors that are always reported.
+const STOPS: EventFlags = EventFlags::RDHUP.union(EventFlags::PRI);
+
 /// The side of a poller that any thread may use.
 pub(crate) struct Registry {
     pub(super) poller: polling::Poller,
@@ -29,8 +32,15 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
-    pub(super) fn insert(&self, sock: BorrowedFd<'_>, key: usize, to: Interest) -> io::Result<()> {
-        Ok(epoll::add(&self.poller, sock, EventData::new_u64(key as u64), flags(to))?)
+    pub(super) fn insert(
+        &self,
+        sock: BorrowedFd<'_>,
+        key: usize,
+        to: Interest,
+        edge: bool,
+    ) -> io::Result<()> {
+        let flags = if edge { flags(to) | EventFlags::ET | STOPS } else { flags(to) };
+        Ok(epoll::add(&self.poller, sock, EventData::new_u64(key as u64), flags)?)
     }
 
     pub(super) fn update(&self, sock: BorrowedFd<'_>, key: usize, to: Interest) -> io::Result<()> {
@@ -39,7 +49,7 @@ impl Registry {
 }
 
 /// `polling` would add `EPOLLPRI`. A peer's urgent byte sets that until the next read, and would make
-/// a task that only peeks or waits spin.
+/// a task that only peeks or waits spin on a level-triggered socket.
 fn flags(interest: Interest) -> EventFlags {
     let mut flags = EventFlags::empty();
     flags.set(EventFlags::IN, interest.recv);
@@ -117,9 +127,10 @@ impl Poller {
     pub(in crate::scheduler) fn events(&self) -> impl Iterator<Item = Event> {
         self.events.iter().filter(|event| event.data.u64() < ALARM).map(|event| {
             let (flags, trouble) = (event.flags, EventFlags::HUP | EventFlags::ERR);
-            let recv = flags.intersects(EventFlags::IN | trouble);
+            let recv = flags.intersects(EventFlags::IN | STOPS | trouble);
             let send = flags.intersects(EventFlags::OUT | trouble);
-            Event { key: event.data.u64() as usize, ready: Interest { recv, send } }
+            let only_data = !flags.intersects(STOPS | trouble);
+            Event { key: event.data.u64() as usize, ready: Interest { recv, send }, only_data }
         })
     }
 }

@@ -45,21 +45,25 @@ impl Interest {
 pub(super) struct Event {
     pub(super) key: usize,
     pub(super) ready: Interest,
+    /// There is no hang-up, error or urgent data. It is known only for an edge-triggered socket.
+    pub(super) only_data: bool,
 }
 
 // A number may have been closed by another thread, which deleted it from the poller first. The system
 // then finds no such entry: only this poller's worker adds them, and it knows when a number is reused.
 #[allow(unsafe_code)]
 impl Registry {
-    /// Watches `sock`, level-triggered. Its owner must delete it before closing it.
-    pub(super) fn add(&self, sock: RawFd, key: usize, interest: Interest) -> io::Result<()> {
+    /// Watches `sock`, edge-triggered if `edge` allows that and it is quicker here. Its owner must
+    /// delete it before closing it.
+    pub(super) fn add(&self, sock: RawFd, key: usize, to: Interest, edge: bool) -> io::Result<()> {
         // SAFETY: the caller is about to wait for it, and so keeps it open.
-        self.insert(unsafe { BorrowedFd::borrow_raw(sock) }, key, interest)
+        self.insert(unsafe { BorrowedFd::borrow_raw(sock) }, key, to, edge)
     }
 
-    pub(super) fn modify(&self, sock: RawFd, key: usize, interest: Interest) -> io::Result<()> {
+    /// Leaves `sock` level-triggered.
+    pub(super) fn modify(&self, sock: RawFd, key: usize, to: Interest) -> io::Result<()> {
         // SAFETY: the number is only looked up among this poller's entries.
-        self.update(unsafe { BorrowedFd::borrow_raw(sock) }, key, interest)
+        self.update(unsafe { BorrowedFd::borrow_raw(sock) }, key, to)
     }
 
     /// Stops watching `sock`, if it is watched.

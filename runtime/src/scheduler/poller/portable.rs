@@ -1,4 +1,4 @@
-//! Waiting with `polling`'s own `wait`, on kqueue, poll(2) or epoll.
+//! Waiting with `polling`'s own `wait`, on kqueue, poll(2) or epoll. Every socket is level-triggered.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -18,7 +18,13 @@ pub(crate) struct Registry {
 
 impl Registry {
     #[allow(unsafe_code)]
-    pub(super) fn insert(&self, sock: BorrowedFd<'_>, key: usize, to: Interest) -> io::Result<()> {
+    pub(super) fn insert(
+        &self,
+        sock: BorrowedFd<'_>,
+        key: usize,
+        to: Interest,
+        _edge: bool,
+    ) -> io::Result<()> {
         let event = polling::Event::new(key, to.recv, to.send);
         // SAFETY: owners and guests (see `source`) delete their descriptors before those can be closed.
         unsafe { self.poller.add_with_mode(&sock, event, PollMode::Level) }
@@ -68,7 +74,7 @@ impl Poller {
             let trouble = event.readable == event.writable;
             let ready =
                 Interest { recv: event.readable || trouble, send: event.writable || trouble };
-            Event { key: event.key, ready }
+            Event { key: event.key, ready, only_data: true }
         })
     }
 }
