@@ -118,10 +118,8 @@ fn parse(line: &[u8], max_n: u8) -> Option<Request> {
 /// Appends the reply that gives `number`.
 #[inline]
 pub fn push_number(replies: &mut Vec<u8>, number: u64) {
-    // For a few bytes, a loop is quicker than a call of `memcpy`.
-    for byte in itoa::Buffer::new().format(number).bytes().chain([b'\n']) {
-        replies.push(byte);
-    }
+    replies.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    replies.push(b'\n');
 }
 
 /// Appends the reply to a bad request.

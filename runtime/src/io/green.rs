@@ -36,8 +36,10 @@ use crate::scheduler::{self, Caller, Direction, Source, earlier};
 /// })?;
 /// # std::io::Result::Ok(())
 /// ```
+#[repr(C)]
 pub struct Green<T: AsFd> {
-    /// Before `inner`, so that it leaves the pollers before the descriptor closes.
+    /// First, so that it leaves the pollers before the descriptor closes, and so that a prefetch from
+    /// its address covers the rest.
     source: Source,
     inner: T,
     /// Made at first need: most sockets have none.
@@ -109,13 +111,19 @@ impl<T: AsFd> Green<T> {
         len: usize,
         mut op: impl FnMut(&T) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let result = self.retry(Direction::Recv, len > 0 && self.drained.load(Relaxed), |inner| {
-            op(inner).inspect_err(|error| {
-                if error.kind() == ErrorKind::WouldBlock {
-                    self.source.note_empty();
-                }
-            })
-        });
+        let wait_first = len > 0 && self.drained.load(Relaxed);
+        let result = self.retry(
+            Direction::Recv,
+            wait_first,
+            #[inline(always)]
+            |inner| {
+                op(inner).inspect_err(|error| {
+                    if error.kind() == ErrorKind::WouldBlock {
+                        self.source.note_empty();
+                    }
+                })
+            },
+        );
         let short = matches!(result, Ok(read) if 0 < read && read < len);
         if short {
             self.source.note_empty();
@@ -128,56 +136,79 @@ impl<T: AsFd> Green<T> {
     fn retry<R>(
         &self,
         direction: Direction,
-        mut wait_first: bool,
+        wait_first: bool,
         mut op: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
         cancel::spend_budget()?;
         // The timeout starts at the first wait, so a call that need not wait reads no clock.
         let mut timeout = None;
+        if wait_first && !self.is_closed() {
+            self.wait(direction, &mut timeout, true)?;
+        }
         loop {
             self.check_open()?;
-            if !wait_first {
-                match op(&self.inner) {
-                    Ok(value) => return Ok(value),
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                    Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                    // After a `close` on another thread, the error is about the placeholder.
-                    Err(error) => return self.check_open().and(Err(error)),
-                }
+            match op(&self.inner) {
+                Ok(value) => return Ok(value),
+                Err(error) => self.recover(error, direction, &mut timeout)?,
             }
-            self.wait(direction, &mut timeout, wait_first)?;
-            wait_first = false;
+        }
+    }
+
+    /// Makes ready for another try after `error`, or fails.
+    #[cold]
+    #[inline(never)]
+    fn recover(
+        &self,
+        error: io::Error,
+        direction: Direction,
+        timeout: &mut Option<Instant>,
+    ) -> io::Result<()> {
+        match error.kind() {
+            ErrorKind::WouldBlock => self.wait(direction, timeout, false),
+            ErrorKind::Interrupted => Ok(()),
+            // After a `close` on another thread, the error is about the placeholder.
+            _ => self.check_open().and(Err(error)),
         }
     }
 
     /// One wait of `retry`. An `untried` call does not fail here: it gets its try.
+    #[inline(always)]
     fn wait(
         &self,
         direction: Direction,
         timeout: &mut Option<Instant>,
         untried: bool,
     ) -> io::Result<()> {
-        Caller::with(|caller| {
-            if let Some(settings) = self.settings.get() {
-                let expired = timeout.is_some_and(|deadline| deadline <= caller.now());
-                if expired || settings.nonblocking.load(Relaxed) {
-                    return if untried { Ok(()) } else { Err(rustix::io::Errno::AGAIN.into()) };
-                }
-                *timeout = timeout.or_else(|| {
-                    settings.timeout(direction).and_then(|time| caller.now().checked_add(time))
-                });
+        Caller::with(
+            #[inline(always)]
+            |caller| self.wait_as(caller, direction, timeout, untried),
+        )
+    }
+
+    #[inline(always)]
+    fn wait_as(
+        &self,
+        caller: Caller<'_>,
+        direction: Direction,
+        timeout: &mut Option<Instant>,
+        untried: bool,
+    ) -> io::Result<()> {
+        if let Some(settings) = self.settings.get() {
+            let expired = timeout.is_some_and(|deadline| deadline <= caller.now());
+            if expired || settings.nonblocking.load(Relaxed) {
+                return if untried { Ok(()) } else { Err(rustix::io::Errno::AGAIN.into()) };
             }
-            match cancel::admit(caller) {
-                Ok(limit) => self.source.wait(
-                    caller,
-                    self.inner.as_fd(),
-                    direction,
-                    earlier(limit, *timeout),
-                ),
-                Err(_) if untried => Ok(()),
-                Err(cancelled) => Err(cancel::refuse(caller, cancelled).into()),
+            *timeout = timeout.or_else(|| {
+                settings.timeout(direction).and_then(|time| caller.now().checked_add(time))
+            });
+        }
+        match cancel::admit(caller) {
+            Ok(limit) => {
+                self.source.wait(caller, self.inner.as_fd(), direction, earlier(limit, *timeout))
             }
-        })
+            Err(_) if untried => Ok(()),
+            Err(cancelled) => Err(cancel::refuse(caller, cancelled).into()),
+        }
     }
 
     /// What it wraps. Calls on that do not wait.

@@ -62,12 +62,19 @@ impl Caller<'_> {
     /// caller after this one has ended. So ask again after running a user's closure.
     #[inline(always)]
     pub(crate) fn with<R>(f: impl FnOnce(Caller<'_>) -> R) -> R {
-        Fiber::with_running(|fiber| {
-            with_worker(|worker| match (worker, fiber) {
-                (Some(worker), Some(fiber)) => f(Caller::Task(worker, fiber)),
-                _ => Self::with_thread(f),
-            })
-        })
+        // Out of line, these closures add nearly 1% to a small request.
+        Fiber::with_running(
+            #[inline(always)]
+            |fiber| {
+                with_worker(
+                    #[inline(always)]
+                    |worker| match (worker, fiber) {
+                        (Some(worker), Some(fiber)) => f(Caller::Task(worker, fiber)),
+                        _ => Self::with_thread(f),
+                    },
+                )
+            },
+        )
     }
 
     #[inline(never)]

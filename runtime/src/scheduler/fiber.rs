@@ -14,6 +14,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 use super::context::Context;
 use super::header::{Header, Runnable};
 use super::mailbox::Address;
+use super::prefetch::Footprint;
 use super::status::{State, Status};
 use super::timers::Timer;
 use super::wake::Key;
@@ -55,6 +56,7 @@ pub(crate) struct Fiber {
     pub(super) woken: Cell<bool>,
     /// It is among the watchers of its own `Header::cancelled`.
     pub(crate) watches_cancel: Cell<bool>,
+    pub(super) footprint: Footprint,
     pub(crate) context: Context,
     pub(super) timer: Timer,
     pub(super) stack_size: usize,
@@ -73,6 +75,7 @@ impl Fiber {
             guard: stack.guard(),
             coroutine: RefCell::new(Coroutine::with_stack(stack, Self::main)),
             yielder: Cell::new(ptr::null()),
+            footprint: Footprint::default(),
             context: Context::default(),
             woken: Cell::new(false),
             watches_cancel: Cell::new(false),

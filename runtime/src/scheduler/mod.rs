@@ -29,6 +29,7 @@ mod overflow;
 mod parker;
 mod placement;
 mod poller;
+mod prefetch;
 mod roster;
 mod sockets;
 mod source;

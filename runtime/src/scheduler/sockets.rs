@@ -66,13 +66,17 @@ impl WaitMap {
     }
 
     /// Takes out a task that something else has woken. One that its socket woke is gone already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn withdraw(&self, sock: RawFd, turn: u64, task: &Fiber) {
-        let is_first = match self.first.borrow().get(sock as usize) {
-            Some(Some(first)) => ptr::eq(&**first, task),
-            _ => return,
-        };
-        if is_first {
+        if self.has(sock) {
+            self.remove(sock, turn, task);
+        }
+    }
+
+    #[inline(never)]
+    fn remove(&self, sock: RawFd, turn: u64, task: &Fiber) {
+        let first = self.first.borrow()[sock as usize].as_ref().map(Rc::as_ptr);
+        if first == Some(ptr::from_ref(task)) {
             self.pop(sock);
         } else if self.rest.borrow_mut().remove(&(sock, turn)).is_some() {
             self.len.set(self.len() - 1);

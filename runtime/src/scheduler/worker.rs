@@ -76,7 +76,10 @@ impl Worker {
                 let Some(task) = self.next_ready() else { continue };
                 match self.resume(&task) {
                     Request::Yield => self.ready.borrow_mut().push_back(Ready::Started(task)),
-                    Request::Recv(sock) => self.recv_wait.file(sock, self.turn(), task),
+                    Request::Recv(sock) => {
+                        self.recv_wait.file(sock, self.turn(), task);
+                        self.prefetch();
+                    }
                     Request::Send(sock) => self.send_wait.file(sock, self.turn(), task),
                     Request::Park => {}
                     Request::End => self.end(task),
