@@ -6,6 +6,7 @@ mod converting;
 mod descriptors;
 mod differential;
 mod fixtures;
+mod leftovers;
 mod lifetime;
 mod readiness;
 mod selector;
