@@ -60,7 +60,7 @@ impl TcpListener {
         // The kernel gives a new connection the timeouts of its listener.
         let (read_timeout, write_timeout) = (listener.read_timeout()?, listener.write_timeout()?);
         let (stream, peer) = listener.recv_with(net::TcpListener::accept)?;
-        let stream = TcpStream(Socket::new(stream)?);
+        let stream = TcpStream::fresh(Socket::new(stream)?);
         if read_timeout.or(write_timeout).is_some() {
             stream.set_read_timeout(read_timeout)?;
             stream.set_write_timeout(write_timeout)?;
@@ -131,14 +131,18 @@ impl TcpStream {
                 Err(errno) => return Err(errno.into()),
             }
             match green.send_with(finish_connecting) {
-                Ok(()) => green.set_write_timeout(None),
                 Err(error) if would_block(&error) => {
                     Err(io::Error::new(io::ErrorKind::TimedOut, "connection timed out"))
                 }
-                Err(error) => Err(error),
+                result => result,
             }
         });
-        socket.map(Self)
+        socket.map(Self::fresh)
+    }
+
+    /// Wraps a connection that no other code has had.
+    fn fresh(Socket { green }: Socket<net::TcpStream>) -> TcpStream {
+        Self(Socket { green: green.trust_short_reads() })
     }
 
     /// Waits for bytes as `read` does, but leaves them to be read again.

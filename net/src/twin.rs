@@ -67,7 +67,7 @@ macro_rules! socket {
         impl std::os::fd::AsRawFd for $name {
             #[inline]
             fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                self.0.green.get_ref().as_raw_fd()
+                self.0.green.as_raw_fd()
             }
         }
 

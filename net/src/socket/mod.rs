@@ -30,13 +30,10 @@ pub(crate) trait StdSocket: AsFd + From<OwnedFd> {
     const NEEDS_O_NONBLOCK: bool = !cfg!(target_os = "linux");
     /// Whether a receive into an empty buffer gives 0 when its timeout runs out, and not `EAGAIN`.
     const EMPTY_RECV_OUTLASTS_TIMEOUT: bool = false;
-    /// Whether a short read leaves nothing behind. A Unix stream's also stops at passed descriptors.
-    const SHORT_READ_EMPTIES: bool = false;
 }
 
 impl StdSocket for std::net::TcpStream {
     const EMPTY_RECV_OUTLASTS_TIMEOUT: bool = cfg!(target_os = "linux");
-    const SHORT_READ_EMPTIES: bool = true;
 }
 
 impl StdSocket for std::net::UdpSocket {}
@@ -62,8 +59,7 @@ impl<T: StdSocket> Socket<T> {
         if T::NEEDS_O_NONBLOCK {
             ioctl_fionbio(&socket, true)?;
         }
-        let green = Green::adopt(socket);
-        Ok(Self { green: if T::SHORT_READ_EMPTIES { green.trust_short_reads() } else { green } })
+        Ok(Self::adopt(socket))
     }
 
     /// Makes a stream socket and has `connect` connect it. That call takes no `MSG_DONTWAIT`, so
@@ -77,10 +73,12 @@ impl<T: StdSocket> Socket<T> {
         #[cfg(not(target_os = "linux"))]
         let socket = socket2::Socket::new(domain, Type::STREAM, None)?;
 
-        let socket = Self::new(OwnedFd::from(socket).into())?;
-        connect(&socket.green)?;
-        socket.set_nonblocking(false)?;
-        Ok(socket)
+        let Self { green } = Self::new(OwnedFd::from(socket).into())?;
+        connect(&green)?;
+        // Wrapping it afresh takes it out of the poller, where it is armed for sending.
+        let socket = green.into_inner_as_is()?;
+        ioctl_fionbio(&socket, T::NEEDS_O_NONBLOCK)?;
+        Ok(Self::adopt(socket))
     }
 
     /// Wraps a socket as it is. For one that may have settings already, follow with `take_over`.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use socket2::SockRef;
 use withy::net::TcpStream;
@@ -67,6 +68,25 @@ fn a_read_finds_the_bytes_behind_an_urgent_one() {
 }
 
 #[test]
+fn a_read_finds_the_bytes_behind_an_urgent_one_that_was_taken() {
+    fn check(clone: bool) {
+        let (socket, mut peer) = TcpStream::pair().unwrap();
+        peer.set_nodelay(true).unwrap();
+        let socket = Arc::new(socket);
+        let twin = if clone { Arc::new(socket.try_clone().unwrap()) } else { socket.clone() };
+        let reader = waiting(move || [8, 8].map(|len| socket.receive(len).unwrap()));
+        peer.write_all(b"before").unwrap();
+        SockRef::from(&peer).send_out_of_band(b"!").unwrap();
+        peer.write_all(b"after").unwrap();
+        // The worker must not poll meanwhile, so this blocks it.
+        rustix::event::poll(&mut [PollFd::new(&twin, PollFlags::PRI)], None).unwrap();
+        SockRef::from(&twin).recv_out_of_band(&mut [MaybeUninit::uninit()]).unwrap();
+        assert_eq!(reader.join().unwrap(), [&b"before"[..], b"after"]);
+    }
+    on_each_runtime(|| [false, true].into_iter().for_each(check));
+}
+
+#[test]
 fn a_read_finds_the_bytes_behind_a_passed_descriptor() {
     on_each_runtime(|| {
         let (socket, mut peer) = UnixStream::pair().unwrap();
@@ -91,6 +111,40 @@ fn a_second_waiter_finds_what_the_first_left() {
     });
 }
 
+/// Without this, the other tests here could pass with no edge-triggered socket among them.
+#[test]
+#[cfg(not(any(withy_portable, polling_test_poll_backend)))]
+fn a_stream_that_one_task_reads_stays_edge_triggered() {
+    use std::os::fd::AsRawFd;
+
+    /// Whether some epoll of this process watches the descriptor `number` for edges.
+    fn is_edge_triggered(number: std::os::fd::RawFd) -> bool {
+        let files = std::fs::read_dir("/proc/self/fdinfo").unwrap();
+        let text: String = files.flat_map(|file| std::fs::read_to_string(file?.path())).collect();
+        text.lines().any(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["tfd:", watched, "events:", mask, ..] if watched == number.to_string() => {
+                u32::from_str_radix(mask, 16).unwrap() & libc::EPOLLET.cast_unsigned() != 0
+            }
+            _ => false,
+        })
+    }
+
+    on_each_runtime(|| {
+        let (socket, peer) = TcpStream::pair().unwrap();
+        let (socket, peer) = (Arc::new(socket), Arc::new(peer));
+        for (socket, peer) in [(&socket, &peer), (&peer, &socket)] {
+            // The first read fills its buffer, and the others are short.
+            for len in [1, 8, 8] {
+                let socket = socket.clone();
+                let reader = waiting(move || socket.receive(len));
+                peer.put(b"x").unwrap();
+                assert_eq!(reader.join().unwrap().unwrap(), b"x");
+            }
+        }
+        assert!(is_edge_triggered(socket.as_raw_fd()) && is_edge_triggered(peer.as_raw_fd()));
+    });
+}
+
 /// Takes bytes in every way that there is, until the stream ends.
 fn read_at_random(mut socket: &TcpStream, seed: u64, taken: &AtomicUsize) {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -98,7 +152,10 @@ fn read_at_random(mut socket: &TcpStream, seed: u64, taken: &AtomicUsize) {
         let buffer = &mut [0; 8][..random.usize(1..=8)];
         let result = match random.u8(..8) {
             0 => socket.peek(buffer).map(|_| None),
-            1 => withy::io::wait(withy::io::Wait::Recv(socket.as_fd())).map(|()| None),
+            // This lends the descriptor out, which ends edge-triggering, so few readers do it.
+            1 if seed.is_multiple_of(4) => {
+                withy::io::wait(withy::io::Wait::Recv(socket.as_fd())).map(|()| None)
+            }
             2 => withy::with_timeout(Duration::from_micros(50), || socket.read(buffer)).map(Some),
             3 => {
                 withy::yield_now();

@@ -68,14 +68,17 @@ impl<T: AsFd> Green<T> {
         Self { source, inner, settings: OnceLock::new(), drained }
     }
 
-    /// Says that this is a TCP socket, and that each `op` given to [`read_with`](Self::read_with) is
-    /// one `recv` of its full `len`, which neither peeks nor yields.
+    /// Says that this is a plain TCP socket with no duplicate, and that each `op` given to
+    /// [`read_with`](Self::read_with) is one `recv` of its full `len`, which neither peeks nor yields.
     ///
-    /// A short read then proves that nothing is left, which makes waiting cheaper on Linux. If that is
+    /// A short read then shows that nothing is left, which makes waiting cheaper on Linux. If that is
     /// not so, a later call may wait although there is input.
+    ///
+    /// A clone, or lending the descriptor with `as_fd` or `as_raw_fd`, ends the trust: whoever takes
+    /// urgent data through it, or turns on kernel TLS, makes reads stop early.
     #[must_use]
-    pub fn trust_short_reads(mut self) -> Self {
-        self.source.edge_ok = true;
+    pub fn trust_short_reads(self) -> Self {
+        self.source.set_trusted(true);
         self
     }
 
@@ -84,9 +87,8 @@ impl<T: AsFd> Green<T> {
     pub fn try_clone_with(&self, clone: impl FnOnce(&T) -> io::Result<T>) -> io::Result<Self> {
         self.check_open()?;
         let settings = OnceLock::from(self.settings().clone());
-        let mut twin = Self { settings, ..Self::adopt(clone(&self.inner)?) };
-        twin.source.edge_ok = self.source.edge_ok;
-        Ok(twin)
+        self.source.set_trusted(false);
+        Ok(Self { settings, ..Self::adopt(clone(&self.inner)?) })
     }
 
     /// Calls `op` until it gives anything but `WouldBlock`, waiting in between until there is something
@@ -323,6 +325,7 @@ fn closed() -> io::Error {
 
 impl<T: AsFd> AsFd for Green<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
+        self.source.set_trusted(false);
         self.inner.as_fd()
     }
 }

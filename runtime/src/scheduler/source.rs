@@ -3,7 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use smallvec::SmallVec;
@@ -48,7 +48,7 @@ pub(crate) struct Source {
     sock: RawFd,
     owner: u64,
     /// Its reads can tell that it is empty, so it may be edge-triggered.
-    pub(crate) edge_ok: bool,
+    trusted: AtomicBool,
     closed: Latch,
     /// Arming and closing both hold this lock, so a closed source is in no poller.
     joined: Mutex<SmallVec<[Address; 4]>>,
@@ -56,8 +56,8 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(sock: BorrowedFd<'_>) -> Self {
-        let (closed, joined) = Default::default();
-        Self { sock: sock.as_raw_fd(), owner: new_owner(), edge_ok: false, closed, joined }
+        let (trusted, closed, joined) = Default::default();
+        Self { sock: sock.as_raw_fd(), owner: new_owner(), trusted, closed, joined }
     }
 
     #[inline]
@@ -65,10 +65,16 @@ impl Source {
         self.closed.is_set()
     }
 
+    /// A task that is waiting needs no telling: it had found the socket empty while it was trusted.
+    #[inline]
+    pub(crate) fn set_trusted(&self, trusted: bool) {
+        self.trusted.store(trusted, Relaxed);
+    }
+
     /// Notes that a read was short or would have blocked, with no switch since.
     #[inline(always)]
     pub(crate) fn note_empty(&self) {
-        if self.edge_ok {
+        if self.trusted.load(Relaxed) {
             with_worker(|worker| worker.map(|worker| worker.note_empty(self.sock)));
         }
     }
@@ -104,7 +110,7 @@ impl Source {
         if !joined.contains(&address) {
             joined.push(address);
         }
-        worker.arm(self.sock, self.owner, direction, self.edge_ok)
+        worker.arm(self.sock, self.owner, direction, self.trusted.load(Relaxed))
     }
 
     #[inline(never)]

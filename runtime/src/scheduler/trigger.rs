@@ -6,7 +6,8 @@
 //! found empty since its last event. Any other wait first makes the socket level-triggered, which has
 //! epoll look at it afresh.
 
-/// How one socket is watched by one worker.
+/// How one socket is watched by one worker. The poller may in fact be level-triggered where this says
+/// otherwise, which is harmless, but never the reverse.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Trigger {
     #[default]
