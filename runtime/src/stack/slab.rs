@@ -71,21 +71,36 @@ impl Class {
         self.spare = self.spare.saturating_sub(slots);
     }
 
-    fn take_from(&mut self, id: usize, size: usize) -> io::Result<Stack> {
+    /// Adds up to `count` stacks from one slab. It fails only if it can guard none.
+    fn take_from(
+        &mut self,
+        id: usize,
+        size: usize,
+        count: usize,
+        stacks: &mut Vec<Stack>,
+    ) -> io::Result<()> {
         let (slab, stride) = (&mut self.slabs[id], size + page_size());
-        let index = slab.free.trailing_zeros() as usize;
-        let guard = slab.mapping.start() + index * stride;
-        if index == slab.guarded.len() {
-            slab.mapping.guard(index * stride)?;
-            slab.guarded.push(ValgrindStackRegistration::new(guard as *mut u8, stride));
+        let mut taken = 0;
+        while taken < count && slab.free != 0 {
+            let index = slab.free.trailing_zeros() as usize;
+            let guard = slab.mapping.start() + index * stride;
+            if index == slab.guarded.len() {
+                match slab.mapping.guard(index * stride) {
+                    Err(_) if taken > 0 => break,
+                    result => result?,
+                }
+                slab.guarded.push(ValgrindStackRegistration::new(guard as *mut u8, stride));
+            }
+            slab.free &= !(1 << index);
+            stacks.push(Stack::in_slot(id, index, guard, size));
+            taken += 1;
         }
-        slab.free &= !(1 << index);
         if slab.free == 0 {
             self.with_room.remove(&id);
         }
-        self.free -= 1;
+        self.free -= taken;
         self.spare = self.spare.min(self.free);
-        Ok(Stack::in_slot(id, index, guard, size))
+        Ok(())
     }
 
     fn give_back(&mut self, stack: &Stack) {
@@ -122,10 +137,7 @@ pub(super) fn take(size: usize, count: usize, stacks: &mut Vec<Stack>) -> io::Re
         Some(&id) => id,
         None => class.map_slab(size + page_size())?,
     };
-    stacks.push(class.take_from(id, size)?);
-    let more = (count - 1).min(class.slabs[id].free.count_ones() as usize);
-    stacks.extend((0..more).map_while(|_| class.take_from(id, size).ok()));
-    Ok(())
+    class.take_from(id, size, count, stacks)
 }
 
 /// Gives back stacks of `size` bytes that hold no memory, under one lock.
