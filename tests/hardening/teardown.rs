@@ -55,6 +55,15 @@ fn regions_hold_while_a_thread_ends() {
 }
 
 #[test]
+fn a_channel_is_waited_for_while_a_thread_ends() {
+    now_and_at_thread_exit(|| {
+        let (sender, receiver) = withy::sync::mpsc::channel();
+        thread::spawn(move || (thread::sleep(Duration::from_millis(20)), sender.send(7)));
+        assert_eq!(receiver.recv(), Ok(7));
+    });
+}
+
+#[test]
 fn a_generator_that_is_dropped_while_its_thread_ends_is_cancelled() {
     now_and_at_thread_exit(|| {
         let mut ones = Generator::new(|out| {

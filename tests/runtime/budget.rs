@@ -7,7 +7,7 @@ use std::time::Duration;
 use withy::io::{Wait, wait};
 use withy::{CancelToken, Cancelled, Handle, JoinHandle, Runtime};
 use withy::{checkpoint, sleep, spawn_local, task, with_timeout, yield_now};
-use withy_harness::{everywhere, on, on_each_runtime, on_workers};
+use withy_harness::{alone, capture_logs, everywhere, on, on_each_runtime, on_workers};
 
 use crate::probes::*;
 
@@ -55,6 +55,17 @@ fn a_wait_renews_the_budget() {
         for wait in [yield_now, || sleep(MS).unwrap(), || spawn_local(|| ()).join().unwrap()] {
             wait();
             assert_eq!(switches_in(calls), 0);
+        }
+    });
+}
+
+#[test]
+fn a_new_task_has_a_whole_budget_whatever_the_last_one_spent() {
+    on_workers(1, || {
+        for _ in 0..3 {
+            let (near, _far) = socket_pair();
+            let calls = move || (0..BUDGET).for_each(|_| near.recv_with(|_| Ok(())).unwrap());
+            assert_eq!(spawn_local(|| switches_in(calls)).join().unwrap(), 0);
         }
     });
 }
@@ -148,6 +159,26 @@ fn slow_rounds_each_get_a_poll_even_after_many_tiny_ones() {
         };
         (0..2).for_each(|_| while polls_in_slow_round() == 0 {});
         assert_eq!([(); 5].map(|()| polls_in_slow_round()), [1; 5]);
+    });
+}
+
+#[test]
+fn one_long_round_after_many_tiny_ones_gets_a_poll() {
+    alone(|| {
+        capture_logs(log::LevelFilter::Warn);
+        on(Runtime::new().stall_warning(Some(MS)), || {
+            let (reader, send) = reader();
+            // The warnings show that the clock which the worker goes by has moved.
+            let hold = || (send(), block_until(|| logs_with("\"hog\"").len() >= 2));
+            (0..1000).for_each(|_| yield_now());
+            let polls = metrics().polls;
+            while metrics().polls == polls {
+                yield_now();
+            }
+            named("hog").spawn_local(hold).unwrap().join().unwrap();
+            yield_now();
+            assert!(reader.is_finished());
+        });
     });
 }
 

@@ -280,6 +280,17 @@ fn waits_in_a_lasting_token_leave_nothing_behind() {
 }
 
 #[test]
+fn explicit_waits_that_time_out_leave_nothing_behind() {
+    alone(|| {
+        in_virtual_time(|| {
+            let (near, _far) = socket_pair();
+            let wait = || withy::io::wait(withy::io::Wait::Recv(std::os::fd::AsFd::as_fd(&near)));
+            assert_heap_stays_flat(|| drop(with_timeout(SECOND, wait).unwrap_err()));
+        });
+    });
+}
+
+#[test]
 fn a_task_that_keeps_ignoring_a_cancel_is_named_once() {
     alone(|| {
         capture_logs(LevelFilter::Warn);

@@ -28,6 +28,22 @@ fn tasks_are_counted_by_what_they_wait_for_as_any_thread_sees() {
 }
 
 #[test]
+fn a_waiter_that_leaves_the_middle_of_a_sockets_queue_is_counted_no_more() {
+    on_workers(1, || {
+        let (near, _far) = socket_pair();
+        scope(|scope| {
+            let [_, middle, _] = [(); 3].map(|()| scope.spawn(|| (&near).read(&mut [0])));
+            yield_now();
+            middle.cancel();
+            middle.join().unwrap().unwrap_err();
+            assert_eq!(metrics().recv_wait, 2);
+            scope.cancel();
+        });
+        assert_eq!(metrics().recv_wait, 0);
+    });
+}
+
+#[test]
 fn each_resume_is_a_switch_and_each_sleep_of_the_worker_is_a_poll() {
     on_workers(1, || {
         (0..3).for_each(|_| drop(spawn(|| ())));

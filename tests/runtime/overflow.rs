@@ -8,7 +8,7 @@ use std::{mem, ptr, thread};
 
 use libc::{SIGABRT, SIGBUS, SIGSEGV, c_int, c_void, siginfo_t};
 use withy::{Generator, Runtime};
-use withy_harness::in_child;
+use withy_harness::{alone, in_child, within_limit};
 
 use crate::probes::*;
 
@@ -113,4 +113,34 @@ fn another_fault_reaches_the_siginfo_handler_that_was_there() {
     let handler = handler as *const () as usize;
     let Some(end) = after_fault(SIGSEGV, handler, libc::SA_SIGINFO) else { return };
     assert_eq!(end, (Some(SIGSEGV), None));
+}
+
+/// The start, the size and the flags of this thread's stack for signal handlers.
+fn signal_stack() -> (*mut c_void, usize, c_int) {
+    // SAFETY: all zeros is a valid `stack_t`, and the call only writes to it.
+    unsafe {
+        let mut stack: libc::stack_t = mem::zeroed();
+        assert_eq!(libc::sigaltstack(ptr::null(), &mut stack), 0);
+        (stack.ss_sp, stack.ss_size, stack.ss_flags)
+    }
+}
+
+#[test]
+fn run_gives_the_thread_its_signal_stack_back() {
+    within_limit(|| {
+        let before = signal_stack();
+        assert_ne!(withy::run(signal_stack), before);
+        assert_eq!(signal_stack(), before);
+    });
+}
+
+#[test]
+fn a_handler_can_use_all_of_a_workers_signal_stack() {
+    alone(|| {
+        withy::run(|| {
+            let (start, size, _) = signal_stack();
+            // SAFETY: the memory is set aside for handlers, and none is running.
+            unsafe { start.write_bytes(0, size) };
+        });
+    });
 }

@@ -1,5 +1,6 @@
 //! `park` and `waker`, within a worker and across threads.
 
+use std::io::Read;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
@@ -8,10 +9,10 @@ use std::time::Duration;
 
 use withy::task::{park, waker};
 use withy::{CancelToken, JoinHandle, spawn_local, with_timeout, yield_now};
-use withy_harness::{assert_idle, everywhere, in_virtual_time, on_each_runtime, on_workers};
+use withy_harness::{alone, assert_idle, everywhere, in_virtual_time, on_each_runtime, on_workers};
 
 use crate::probes::*;
-use crate::system::heap_bytes;
+use crate::system::{heap_bytes, is_asleep, this_thread};
 
 /// A task on this worker that has parked once, and its waker.
 fn parked() -> (JoinHandle<Result<(), withy::Cancelled>>, Waker) {
@@ -154,8 +155,38 @@ fn the_waker_of_an_ended_task_wakes_no_later_one() {
 }
 
 #[test]
+fn a_stack_that_many_tasks_have_used_still_tells_their_wakers_apart() {
+    on_workers(1, || {
+        let mut stale = Waker::noop().clone();
+        for _ in 0..100 {
+            let (task, waker) = parked();
+            stale.wake_by_ref();
+            yield_now();
+            assert!(!task.is_finished());
+            waker.wake_by_ref();
+            task.join().unwrap().unwrap();
+            stale = waker;
+        }
+    });
+}
+
+#[test]
+fn wakers_work_however_many_tasks_the_process_has_had() {
+    alone(|| {
+        withy::run(|| {
+            // A waker has room for 16 bits of its task's id.
+            (0..1 << 16).for_each(|_| spawn_local(|| ()).join().unwrap());
+            let (task, waker) = parked();
+            waker.wake();
+            yield_now();
+            assert!(task.is_finished());
+        });
+    });
+}
+
+#[test]
 fn a_waker_that_outlives_its_runtime_holds_no_mail() {
-    withy_harness::alone(|| {
+    alone(|| {
         let (stale, before) = (withy::run(waker), heap_bytes());
         (0..100).for_each(|_| stale.wake_by_ref());
         assert_eq!(heap_bytes(), before);
@@ -177,6 +208,40 @@ fn repeated_wakes_do_not_pile_up_for_a_stuck_worker_and_none_is_lost() {
         assert!(grown < 50_000, "{grown} bytes");
         assert_eq!([first, second, third].map(|task| task.join().unwrap()), [const { Ok(()) }; 3]);
     });
+}
+
+#[test]
+fn repeated_wakes_do_not_pile_up_behind_those_of_many_other_tasks() {
+    on_workers(1, || {
+        let (tasks, wakers): (Vec<_>, Vec<_>) = (0..1100).map(|_| parked()).unzip();
+        let flood = move || {
+            wakers.iter().for_each(Waker::wake_by_ref);
+            let before = heap_bytes();
+            (0..20_000).for_each(|_| wakers[0].wake_by_ref());
+            heap_bytes() - before
+        };
+        let grown = thread::spawn(flood).join().unwrap();
+        assert!(grown < 100_000, "{grown} bytes");
+        tasks.into_iter().for_each(|task| task.join().unwrap().unwrap());
+    });
+}
+
+#[test]
+fn a_plain_thread_that_waits_is_asleep() {
+    let waits: [fn(); 3] = [
+        || drop(until_cancelled()),
+        || drop(socket_pair().0.read(&mut [0])),
+        || while park().is_ok() {},
+    ];
+    for wait in waits {
+        let (token, (sender, threads)) = (CancelToken::new(), mpsc::channel());
+        thread::scope(|scope| {
+            let _stop = on_drop(|| token.cancel());
+            scope.spawn(|| (sender.send(this_thread()), token.run(wait)));
+            let thread = threads.recv().unwrap();
+            withy_harness::wait_until("it sleeps", || (0..20).all(|_| is_asleep(&thread)));
+        });
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Which worker a task runs on: placing, stealing, and staying.
 
 use std::collections::HashMap;
+use std::io::{Read, Write};
 use std::sync::mpsc;
 use std::thread::{self, ThreadId};
 use std::time::Instant;
@@ -9,6 +10,7 @@ use withy::{Handle, JoinHandle, spawn, spawn_local, yield_now};
 use withy_harness::{assert_idle, on_workers, wait_until};
 
 use crate::probes::*;
+use crate::system::let_wakers_go_on;
 
 fn here() -> ThreadId {
     thread::current().id()
@@ -96,7 +98,9 @@ fn tasks_that_have_not_started_count_in_placing() {
         let _hog = hog(|| ());
         let journal = Journal::default();
         let tasks: Vec<_> = (0..4).map(|number| spawn(journal.noting(number))).collect();
-        assert_eq!((metrics().tasks_alive, metrics().tasks_ready), (6, 2));
+        assert_eq!(metrics().tasks_alive, 6);
+        // The other worker may have counted the hog as ready, just before it ran it.
+        assert!((2..=3).contains(&metrics().tasks_ready));
         tasks.into_iter().for_each(|task| task.join().unwrap());
         assert_eq!(journal.events(), ["0", "2", "1", "3"]);
     });
@@ -164,6 +168,52 @@ fn a_sleeping_worker_is_roused_to_rob_a_spawner_that_goes_on_computing() {
         }
         assert_idle();
     });
+}
+
+/// Of three workers, the root holds one, a reader holds another once it is woken, and the third is free.
+///
+/// The socket and the task race, and the task must run whichever comes first.
+fn assert_the_free_worker_steals(
+    fill_readers_worker: fn(),
+    place_and_wake: fn(&dyn Fn()) -> JoinHandle<()>,
+) {
+    for _ in 0..10 {
+        on_workers(3, move || {
+            let ((near, far), filled, done) = (socket_pair(), Flag::default(), Flag::default());
+            let (is_filled, is_done, _done) =
+                (filled.clone(), done.clone(), on_drop(|| done.raise()));
+            spawn_elsewhere(move || {
+                let_wakers_go_on();
+                fill_readers_worker();
+                is_filled.block();
+                (&near).read_exact(&mut [0]).map(|()| is_done.block())
+            });
+            spawn_elsewhere(crowd_this_worker).join().unwrap();
+            filled.raise();
+            wait_until("the reader waits", || metrics().recv_wait == 1);
+            // This makes it likely that the others are asleep.
+            thread::sleep(3 * MS);
+            let task = place_and_wake(&|| far.get_ref().write_all(b"!").unwrap());
+            block_until(|| task.is_finished());
+        });
+    }
+}
+
+#[test]
+fn a_worker_that_was_to_rob_a_stuck_one_and_gets_busy_passes_that_on() {
+    assert_the_free_worker_steals(crowd_this_worker, |wake| (spawn(|| ()), wake()).0);
+}
+
+#[test]
+fn a_new_task_is_stolen_from_behind_a_reader_that_woke_with_it() {
+    assert_the_free_worker_steals(
+        || (),
+        |wake| {
+            crowd_this_worker();
+            wake();
+            spawn(|| ())
+        },
+    );
 }
 
 #[test]

@@ -10,6 +10,7 @@ use withy::{Handle, Metrics, Runtime, spawn, task};
 use withy_harness::*;
 
 use crate::probes::*;
+use crate::system::assert_heap_stays_flat;
 
 #[test]
 fn the_root_runs_on_the_calling_thread_and_may_borrow_what_is_not_send() {
@@ -102,6 +103,25 @@ fn run_leaves_no_thread_or_descriptor_though_handles_and_wakers_live_on() {
             assert_eq!(open_descriptors(), descriptors);
             wait_until("the threads are gone", || threads() == threads_before);
         }
+    });
+}
+
+#[test]
+fn runtimes_that_follow_one_another_leave_nothing_on_the_heap() {
+    alone(|| assert_heap_stays_flat(|| Runtime::new().stall_warning(None).run(|| ()).unwrap()));
+}
+
+#[test]
+fn each_of_seventy_workers_runs_a_task() {
+    const WORKERS: usize = 70;
+    alone(|| {
+        on_workers(WORKERS, || {
+            let all_running = Barrier::new(WORKERS);
+            withy::scope(|scope| {
+                (1..WORKERS).for_each(|_| drop(scope.spawn(|| all_running.wait())));
+                all_running.wait();
+            });
+        });
     });
 }
 

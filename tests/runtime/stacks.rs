@@ -118,3 +118,13 @@ fn memory_goes_back_after_a_burst_and_no_stack_outlasts_run() {
         assert!((8 << 20..9 << 20).contains(&mapped), "more than a root's stack: {mapped}");
     });
 }
+
+#[test]
+fn a_worker_with_no_stacks_to_give_back_does_not_wake_to_look_for_any() {
+    on_workers(1, || {
+        let before = metrics().polls;
+        // Spare stacks are looked at five times a second.
+        withy::sleep(700 * MS).unwrap();
+        assert!(metrics().polls - before <= 2);
+    });
+}

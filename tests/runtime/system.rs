@@ -3,6 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::path::{Path, PathBuf};
 use std::{env, fs, ptr};
 
 use rustix::param::page_size;
@@ -81,7 +82,7 @@ pub fn has_guard_markers() -> bool {
 
 /// How often the other threads have been switched out, or `None` if one of them is awake.
 pub fn context_switches_of_sleepers() -> Option<u64> {
-    let own = fs::canonicalize("/proc/thread-self").unwrap();
+    let own = this_thread();
     let threads = fs::read_dir(own.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
     let count = |status: String| {
         let counts = status.lines().filter_map(|line| line.split_once("ctxt_switches:"));
@@ -90,4 +91,19 @@ pub fn context_switches_of_sleepers() -> Option<u64> {
     };
     let others = threads.filter(|thread| *thread != own);
     others.map(|thread| count(fs::read_to_string(thread.join("status")).ok()?)).sum()
+}
+
+/// Where the kernel describes the calling thread.
+pub fn this_thread() -> PathBuf {
+    fs::canonicalize("/proc/thread-self").unwrap()
+}
+
+pub fn is_asleep(thread: &Path) -> bool {
+    fs::read_to_string(thread.join("status")).unwrap().contains("(sleeping)")
+}
+
+/// Asks that a thread which wakes this one keep its core, and so get to do its next step first.
+pub fn let_wakers_go_on() {
+    // SAFETY: all zeros is a valid `sched_param`, and the call only reads it.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }

@@ -64,6 +64,19 @@ fn a_late_worker_still_tells_which_of_a_sleep_and_its_timeout_came_first() {
 }
 
 #[test]
+fn a_worker_that_has_slept_towards_a_late_deadline_keeps_an_earlier_one() {
+    on_workers(1, || {
+        spawn(|| sleep(HOUR));
+        yield_now();
+        let polls = metrics().polls;
+        while metrics().polls == polls {
+            withy::unblock(|| thread::sleep(MS));
+        }
+        sleep(5 * MS).unwrap();
+    });
+}
+
+#[test]
 fn timers_fire_by_deadline_and_equal_ones_in_the_order_of_their_setting() {
     for seed in seeds(10) {
         in_virtual_time(move || {

@@ -48,6 +48,16 @@ fn an_unwinding_task_fails_its_waits_without_a_switch() {
 }
 
 #[test]
+fn a_wait_fails_in_mid_unwind_though_the_one_before_the_panic_went_well() {
+    on_each_runtime(|| {
+        sleep(MS).unwrap();
+        let neighbour = spawn_local(thread::panicking);
+        assert_eq!(while_unwinding(|| sleep(MS)).unwrap_err().to_string(), why::UNWINDING);
+        assert!(!neighbour.join().unwrap());
+    });
+}
+
+#[test]
 fn a_destructor_does_the_io_that_need_not_wait() {
     on_each_runtime(|| {
         let (near, far) = socket_pair();

@@ -22,6 +22,20 @@ fn warning_after(limit: Duration) -> Runtime {
     Runtime::new().stall_warning(Some(limit))
 }
 
+/// Waits for a socket, until every thread has been asleep for a while.
+fn sleep_until_no_thread_stirs() {
+    let (near, far) = socket_pair();
+    thread::spawn(move || {
+        wait_until("no thread stirs for a while", || {
+            let before = context_switches_of_sleepers();
+            thread::sleep(60 * MS);
+            before.is_some() && context_switches_of_sleepers() == before
+        });
+        (&far).write_all(b"!").unwrap();
+    });
+    assert_eq!((&near).read(&mut [0]).unwrap(), 1);
+}
+
 #[test]
 fn by_default_a_stall_is_reported_while_it_lasts_also_after_an_idle_time() {
     watched(Runtime::new(), || {
@@ -78,17 +92,17 @@ fn switching_the_warning_off_saves_its_thread() {
 #[test]
 fn an_idle_runtime_stays_asleep() {
     watched(warning_after(8 * MS).workers(3).blocking_threads(1, 2), || {
-        let (near, far) = socket_pair();
         (0..3).for_each(|_| drop(spawn(|| sleep(HOUR))));
-        thread::spawn(move || {
-            wait_until("no thread stirs for a while", || {
-                let before = context_switches_of_sleepers();
-                thread::sleep(60 * MS);
-                before.is_some() && context_switches_of_sleepers() == before
-            });
-            (&far).write_all(b"!").unwrap();
-        });
-        assert_eq!((&near).read(&mut [0]).unwrap(), 1);
+        sleep_until_no_thread_stirs();
+    });
+}
+
+#[test]
+fn a_stall_is_reported_after_the_whole_runtime_has_slept() {
+    watched(warning_after(4 * MS), || {
+        sleep_until_no_thread_stirs();
+        let hold = || block_until(|| !logs_with("\"hog\"").is_empty());
+        named("hog").spawn(hold).unwrap().join().unwrap();
     });
 }
 

@@ -112,6 +112,38 @@ fn into_inner_gives_back_a_blocking_descriptor() {
 }
 
 #[test]
+fn a_descriptor_is_wrapped_again_straight_after_another_thread_has_dropped_its_wrapper() {
+    on_each_runtime(|| {
+        let (socket, _peer) = UnixStream::pair().unwrap();
+        for _ in 0..2 {
+            let green = Green::new(&socket).unwrap();
+            let read = || green.recv_with(|socket| (&**socket).read(&mut [0]));
+            assert_timed_out(with_timeout(SHORT, read));
+            // The join holds up the worker, which so has not yet heard of the drop.
+            thread::scope(|threads| drop(threads.spawn(move || drop(green))));
+        }
+    });
+}
+
+#[test]
+fn a_leaked_wrapper_does_not_spoil_its_number_for_later_waits() {
+    on_each_runtime(|| {
+        let ((first, _writer), (second, _other_writer)) =
+            (io::pipe().unwrap(), io::pipe().unwrap());
+        let mut number = OwnedFd::from(first.try_clone().unwrap());
+        let green = Green::new(&number).unwrap();
+        let read = || green.recv_with(|_| (&first).read(&mut [0]));
+        assert_timed_out(with_timeout(SHORT, read));
+        std::mem::forget(green);
+        // epoll keeps its entry for the first pipe while the number names the second.
+        for pipe in [second, first] {
+            rustix::io::dup3(&pipe, &mut number, rustix::io::DupFlags::CLOEXEC).unwrap();
+            assert_timed_out(with_timeout(SHORT, || wait(Wait::Recv(number.as_fd()))));
+        }
+    });
+}
+
+#[test]
 fn files_are_always_ready() {
     everywhere(|| {
         let (silent, _writer) = io::pipe().unwrap();
@@ -214,6 +246,39 @@ fn wait_shares_a_descriptor_with_the_socket_that_registered_it() {
         poke();
         watcher.join().unwrap().unwrap();
         socket.take().unwrap();
+    }
+    on_each_runtime(|| for_each!(socket, check));
+}
+
+#[test]
+fn wait_does_not_hide_a_descriptor_from_a_task_that_waits_in_the_other_direction() {
+    fn check<S: Stream>() {
+        let (socket, mut peer) = S::pair().unwrap();
+        let bytes = more_than_fits(&socket, &peer);
+        let socket = Arc::new(socket);
+        let clone = socket.clone();
+        let writer = waiting(move || clone.put(bytes));
+        let watcher = waiting(move || wait(Wait::Recv(socket.as_fd())));
+        peer.read_exact(&mut vec![0; bytes.len()]).unwrap();
+        assert_eq!(writer.join().unwrap().unwrap(), bytes.len());
+        peer.write_all(b"x").unwrap();
+        watcher.join().unwrap().unwrap();
+    }
+    on_each_runtime(|| for_each!(stream, check));
+}
+
+#[test]
+fn close_wakes_a_task_that_began_to_wait_beside_an_explicit_wait() {
+    fn check<S: Socket>() {
+        let (socket, _poke) = S::open();
+        let socket = Arc::new(socket);
+        let clone = socket.clone();
+        let watcher = waiting(move || wait(Wait::Recv(clone.as_fd())));
+        let taker = taking(&socket);
+        watcher.cancel();
+        watcher.join().unwrap().unwrap_err();
+        socket.close().unwrap();
+        assert_closed(taker.join().unwrap());
     }
     on_each_runtime(|| for_each!(socket, check));
 }

@@ -9,5 +9,6 @@ mod fixtures;
 mod leftovers;
 mod lifetime;
 mod readiness;
+mod retrying;
 mod selector;
 mod starving;
