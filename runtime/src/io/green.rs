@@ -36,10 +36,8 @@ use crate::scheduler::{self, Caller, Direction, Source, earlier};
 /// })?;
 /// # std::io::Result::Ok(())
 /// ```
-#[repr(C)]
 pub struct Green<T: AsFd> {
-    /// First, so that it leaves the pollers before the descriptor closes, and so that a prefetch from
-    /// its address covers the rest.
+    /// Before `inner`, so that it leaves the pollers before the descriptor closes.
     source: Source,
     inner: T,
     /// Made at first need: most sockets have none.
@@ -204,6 +202,7 @@ impl<T: AsFd> Green<T> {
                 settings.timeout(direction).and_then(|time| caller.now().checked_add(time))
             });
         }
+        caller.leave_footprint(self);
         match cancel::admit(caller) {
             Ok(limit) => {
                 self.source.wait(caller, self.inner.as_fd(), direction, earlier(limit, *timeout))

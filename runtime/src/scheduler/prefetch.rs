@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ptr;
 use std::rc::Rc;
 
-use super::source::Source;
+use super::caller::Caller;
 use super::worker::{Ready, Worker};
 
 const LINE: usize = 64;
@@ -24,13 +24,15 @@ pub(super) struct Footprint {
     socket: Cell<usize>,
 }
 
-impl Footprint {
-    /// For the task itself, as it begins to wait for `socket`.
+impl Caller<'_> {
+    /// Notes what to fetch after the wait for `socket` that is about to begin.
     #[inline(always)]
-    pub(super) fn record(&self, socket: &Source) {
-        // The switch saves registers below the stack pointer.
-        self.stack.set(cpu::stack_pointer().wrapping_sub(LINE));
-        self.socket.set(ptr::from_ref(socket).addr());
+    pub(crate) fn leave_footprint<T>(self, socket: &T) {
+        if let Self::Task(_, task) = self {
+            // The switch saves registers below the stack pointer.
+            task.footprint.stack.set(cpu::stack_pointer().wrapping_sub(LINE));
+            task.footprint.socket.set(ptr::from_ref(socket).addr());
+        }
     }
 }
 

@@ -93,7 +93,6 @@ impl Source {
         };
         // If another thread closes it now, the worker reads that letter after this task has suspended.
         if worker.is_armed(self.sock, self.owner, direction) || self.join(worker, direction)? {
-            task.footprint.record(self);
             worker.wait_for(task, self.sock, direction, deadline);
         } else {
             caller.give_way();
