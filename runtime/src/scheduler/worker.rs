@@ -89,9 +89,12 @@ impl Worker {
             self.read_mail();
             if !self.ready.borrow().is_empty() {
                 self.glance(round);
-            } else if self.try_retire() {
-                return;
-            } else {
+            }
+            // From here on only `sleep` reads the mail, so that it knows when the worker gets busy.
+            while self.ready.borrow().is_empty() {
+                if self.try_retire() {
+                    return;
+                }
                 self.sleep();
             }
         }
