@@ -97,10 +97,10 @@ fn tasks_that_have_not_started_count_in_placing() {
     on_workers(2, || {
         let _hog = hog(|| ());
         let journal = Journal::default();
+        // The other worker's count stands still now, and may date from before it ran the hog.
+        let stale = metrics().tasks_ready;
         let tasks: Vec<_> = (0..4).map(|number| spawn(journal.noting(number))).collect();
-        assert_eq!(metrics().tasks_alive, 6);
-        // The other worker may have counted the hog as ready, just before it ran it.
-        assert!((2..=3).contains(&metrics().tasks_ready));
+        assert_eq!((metrics().tasks_alive, metrics().tasks_ready - stale), (6, 2));
         tasks.into_iter().for_each(|task| task.join().unwrap());
         assert_eq!(journal.events(), ["0", "2", "1", "3"]);
     });
