@@ -217,6 +217,23 @@ fn a_new_task_is_stolen_from_behind_a_reader_that_woke_with_it() {
 }
 
 #[test]
+fn the_second_of_two_tasks_that_wake_a_worker_is_stolen_from_behind_the_first() {
+    for _ in 0..10 {
+        on_workers(2, || {
+            spawn_elsewhere(crowd_this_worker).join().unwrap();
+            let (handle, done) = (Handle::current().unwrap(), Flag::default());
+            let (first, second) = withy::unblock(move || {
+                // This makes it likely that both workers are asleep.
+                thread::sleep(3 * MS);
+                let is_done = done.clone();
+                (handle.spawn(move || is_done.block()), handle.spawn(move || done.raise()))
+            });
+            first.unwrap().join().and(second.unwrap().join()).unwrap();
+        });
+    }
+}
+
+#[test]
 fn a_stolen_task_leaves_no_gap_in_the_order_of_the_rest() {
     on_workers(2, || {
         spawn_elsewhere(crowd_this_worker).join().unwrap();

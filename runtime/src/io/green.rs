@@ -73,7 +73,8 @@ impl<T: AsFd> Green<T> {
     /// not so, a later call may wait although there is input.
     ///
     /// A clone, or lending the descriptor with `as_fd` or `as_raw_fd`, ends the trust: whoever takes
-    /// urgent data through it, or turns on kernel TLS, makes reads stop early.
+    /// urgent data through it, or turns on kernel TLS, makes reads stop early. The same by way of
+    /// [`get_ref`](Self::get_ref) or an `op` goes unnoticed, and is for the caller to avoid.
     #[must_use]
     pub fn trust_short_reads(self) -> Self {
         self.source.set_trusted(true);

@@ -134,7 +134,7 @@ impl Team {
         Ok(())
     }
 
-    fn rouse_dozer(&self) {
+    pub(super) fn rouse_dozer(&self) {
         if let Some(dozer) = Placed::claim_dozer(self.members.iter().map(|member| &member.placed)) {
             self.members[dozer].mailbox.ring();
         }
@@ -214,7 +214,8 @@ impl Worker {
         }
         self.member.placed.begin_dozing();
         let next = self.steal();
-        if next.is_some() {
+        // With a task of its own on the way it has not looked, and may still owe a watch.
+        if next.is_some() || self.member.placed.len() > 0 {
             self.member.placed.dozing.store(false, Relaxed);
         }
         next
@@ -229,13 +230,13 @@ impl Worker {
         let was_watching = !self.member.placed.dozing.swap(false, SeqCst);
         let waits =
             |other: &Arc<Member>| other.index != self.member.index && other.placed.len() > 0;
-        let first_is_placed =
-            self.ready.borrow().front().map(|first| matches!(first, Ready::Placed(_)));
-        // Whoever woke this worker for a task roused nobody, but a socket's task may have come first.
-        let overtaken = first_is_placed == Some(false) && self.member.placed.len() > 0;
-        if overtaken
-            || was_watching && first_is_placed.is_some() && self.team.members.iter().any(waits)
-        {
+        let starts_now = match self.ready.borrow().front() {
+            None => return,
+            Some(first) => usize::from(matches!(first, Ready::Placed(_))),
+        };
+        // Whoever placed a task here meanwhile roused nobody, or only this worker.
+        let left_waiting = self.member.placed.len() > starts_now;
+        if left_waiting || was_watching && self.team.members.iter().any(waits) {
             self.team.rouse_dozer();
         }
     }

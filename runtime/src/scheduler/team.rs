@@ -139,6 +139,8 @@ impl Team {
     pub(crate) fn other_retired(&self) {
         self.others.fetch_sub(1, SeqCst);
         self.members[0].mailbox.ring();
+        // It may have been roused to keep an eye on a task.
+        self.rouse_dozer();
     }
 
     pub(super) fn only_first_is_left(&self) -> bool {
