@@ -22,12 +22,17 @@ pub(super) struct Chores {
 
 impl Worker {
     /// Does the chores that are due, and says when the next one is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn do_chores(&self) -> Option<Instant> {
         let wants_trim = self.spares.want_trim();
         if !wants_trim && self.chores.closing.get().is_none() {
             return None;
         }
+        self.do_due_chores(wants_trim)
+    }
+
+    #[cold]
+    fn do_due_chores(&self, wants_trim: bool) -> Option<Instant> {
         let now = Instant::now();
         earlier(wants_trim.then(|| self.trim_if_due(now)), self.name_lingerers_if_due(now))
     }

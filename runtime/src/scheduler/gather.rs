@@ -85,7 +85,9 @@ impl Worker {
     }
 
     /// With no task ready: sleeps until there may be one.
-    #[inline(never)]
+    ///
+    /// It is inline down to the system call, since each return after a sleep is mispredicted.
+    #[inline(always)]
     pub(super) fn sleep(&self) {
         let next_theft = self.doze();
         let next_chore = self.do_chores();
@@ -115,12 +117,14 @@ impl Worker {
         self.begin_stride();
     }
 
+    #[inline(never)]
     fn poll_if_waited_for(&self) {
         if self.recv_wait.len() + self.send_wait.len() > 0 {
             self.poll(Patience::None);
         }
     }
 
+    #[inline(always)]
     pub(super) fn poll(&self, patience: Patience) {
         let mut poller = self.poller.borrow_mut();
         poller.wait(patience).expect("the poller and its timeout are valid");
@@ -133,6 +137,7 @@ impl Worker {
     }
 
     /// Jumps virtual time to the next timer, unless something else can still happen now.
+    #[cold]
     fn skip_ahead(&self, now: &Cell<Instant>) {
         // A job wakes its waiter before it stops counting, so this comes before the mail.
         if self.team.pool_jobs() > 0 {
@@ -148,7 +153,7 @@ impl Worker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn fire_timers(&self) {
         if self.timers.len() > 0 {
             self.timers.expire(self.now(), |task| self.wake(task));

@@ -99,10 +99,14 @@ impl Armed {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn entry<T: Default>(table: &mut Vec<T>, sock: RawFd) -> &mut T {
+    #[cold]
+    fn grow<T: Default>(table: &mut Vec<T>, len: usize) {
+        table.resize_with(len, T::default);
+    }
     if table.len() <= sock as usize {
-        table.resize_with(sock as usize + 1, T::default);
+        grow(table, sock as usize + 1);
     }
     &mut table[sock as usize]
 }

@@ -82,6 +82,7 @@ impl Timers {
     }
 
     /// Calls `wake` for each task whose deadline has come, in the order of the deadlines.
+    #[inline(never)]
     pub(super) fn expire(&self, now: Instant, wake: impl Fn(Rc<Fiber>)) {
         while let Some((slot, task)) = self.pop_if(|(deadline, _), _| deadline <= now) {
             if let Some(task) = self.settle(slot, task) {

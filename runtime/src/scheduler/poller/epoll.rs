@@ -93,7 +93,7 @@ impl Poller {
         &self.registry
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::scheduler) fn wait(&mut self, patience: Patience) -> io::Result<()> {
         if let Patience::Until(deadline) = patience
             && self.alarm_at.is_none_or(|alarm_at| deadline < alarm_at)
@@ -113,6 +113,7 @@ impl Poller {
         Ok(())
     }
 
+    #[cold]
     fn set_alarm(&mut self, deadline: Instant) -> io::Result<()> {
         // Zero would switch it off.
         let left = time_left(deadline).max(Duration::from_nanos(1));
