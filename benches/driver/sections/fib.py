@@ -16,10 +16,10 @@ def connections(count, seconds, rounds):
 
 
 CASES = [
-    connections(1, 0.06, 25),
-    connections(64, 0.06, 25),
-    connections(1000, 0.1, 13),
-    connections(10_000, 0.3, 5),
+    connections(1, 0.06, 41),
+    connections(64, 0.06, 41),
+    connections(1000, 0.1, 25),
+    connections(10_000, 0.3, 9),
 ]
 
 

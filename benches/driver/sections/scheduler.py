@@ -9,9 +9,9 @@ CONTENDERS = {"withy": WITHY, **PEERS}
 CASES = [
     Case("yield-2", "yield, 2 tasks", each(CONTENDERS, "yield", 2), 9),
     Case("yield-1000", "yield, 1,000 tasks", each(CONTENDERS, "yield", 1000), 9),
-    Case("spawn-1", "spawn and join, singly", each(CONTENDERS, "spawn", 1), 9),
-    Case("spawn-10000", "spawn and join, 10,000", each(CONTENDERS, "spawn", 10_000), 7),
-    Case("round-trip", "channel round trip", each(CONTENDERS, "round-trip"), 9),
+    Case("spawn-1", "spawn and join, singly", each(CONTENDERS, "spawn", 1), 15),
+    Case("spawn-10000", "spawn and join, 10,000", each(CONTENDERS, "spawn", 10_000), 15),
+    Case("round-trip", "channel round trip", each(CONTENDERS, "round-trip"), 15),
 ]
 GOALS = {"yield-2": 0.65, "yield-1000": 0.9, "spawn-1": 0.6, "spawn-10000": 0.6, "round-trip": 0.9}
 
