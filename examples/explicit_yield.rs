@@ -68,6 +68,7 @@ fn handle(stream: TcpStream) -> io::Result<()> {
             }
             if let Err(cause @ BadRequest::TooLong) = request {
                 send(&stream, &mut replies)?;
+                stream.set_nonblocking(false)?; // `from_std` keeps the flag, and this must wait.
                 scaffold::hang_up(&withy::net::TcpStream::from_std(stream)?);
                 return Err(io::Error::other(cause));
             }

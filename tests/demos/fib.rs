@@ -68,6 +68,18 @@ fn a_line_over_1_kib_gets_an_error_and_a_close() {
 }
 
 #[test]
+fn a_refused_client_that_is_still_sending_gets_no_reset() {
+    on_each_server(|server| {
+        let mut client = server.connect();
+        client.send("1".repeat(2000)).expect("error: the line is longer than 1024 bytes\n");
+        client.expect_close();
+        for _ in 0..100 {
+            client.send("1");
+        }
+    });
+}
+
+#[test]
 fn max_n_moves_the_limit() {
     let server = Server::start("fib --max-n 10");
     server.connect().send("10\n11\n").expect("55\nerror: the number is above the limit of 10\n");
