@@ -111,6 +111,8 @@ fn a_large_number_holds_up_neither_earlier_lines_nor_other_clients() {
 #[test]
 fn large_numbers_run_a_few_at_a_time_and_small_ones_pass_them() {
     let server = Server::start("fib --workers 1 --max-n 90");
+    // The handler starts a thread of its own after `listening on`, and before the first reply.
+    FIB.served_client(&server);
     let threads = server.threads();
     let few = std::thread::available_parallelism().unwrap().get().max(2);
     let mut slow: Vec<_> = (0..few + 10).map(|_| server.connect()).collect();
