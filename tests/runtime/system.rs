@@ -9,6 +9,8 @@ use std::{env, fs, ptr};
 use rustix::param::page_size;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::probes::block_until;
+
 struct Counting;
 
 #[global_allocator]
@@ -56,6 +58,8 @@ pub fn is_emulated() -> bool {
 
 /// Lets the process map only `room` more bytes while `f` runs.
 pub fn with_address_space<T>(room: u64, f: impl FnOnce() -> T) -> T {
+    // A thread that is still starting, such as the watchdog, maps memory of its own.
+    block_until(|| context_switches_of_sleepers().is_some());
     let sizes = fs::read_to_string("/proc/self/statm").unwrap();
     let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
     let (before, current) = (getrlimit(Resource::As), Some(pages * page_size() as u64 + room));
