@@ -141,13 +141,13 @@ impl TcpStream {
     }
 
     /// Wraps a connection that no other code has had.
-    fn fresh(Socket { green }: Socket<net::TcpStream>) -> TcpStream {
-        Self(Socket { green: green.trust_short_reads() })
+    fn fresh(socket: Socket<net::TcpStream>) -> TcpStream {
+        Self(Socket::around(socket.green.trust_short_reads()))
     }
 
     /// Waits for bytes as `read` does, but leaves them to be read again.
     pub fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
-        self.0.recv(buf, RecvFlags::PEEK)
+        self.0.recv(buf, RecvFlags::PEEK).and_then(|len| self.0.or_reset(len))
     }
 
     twin::timeouts!();

@@ -45,9 +45,9 @@ macro_rules! socket {
                 self.0.set_nonblocking(nonblocking)
             }
 
-            $crate::twin::forward! {
-                /// Returns the pending error (`SO_ERROR`), and clears it.
-                fn take_error() -> Option<std::io::Error>;
+            /// Returns the pending error (`SO_ERROR`), and clears it.
+            pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
+                Ok(self.0.std()?.take_error()?.or_else(|| self.0.take_reset()))
             }
         }
 

@@ -9,6 +9,7 @@ mod stream;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -50,6 +51,8 @@ impl StdSocket for std::os::unix::net::UnixListener {
 
 pub(crate) struct Socket<T: StdSocket> {
     pub(crate) green: Green<T>,
+    /// A write took a reset from the kernel and gave its count instead, so the next call owes it.
+    owes_reset: AtomicBool,
 }
 
 impl<T: StdSocket> Socket<T> {
@@ -73,7 +76,7 @@ impl<T: StdSocket> Socket<T> {
         #[cfg(not(target_os = "linux"))]
         let socket = socket2::Socket::new(domain, Type::STREAM, None)?;
 
-        let Self { green } = Self::new(OwnedFd::from(socket).into())?;
+        let Self { green, .. } = Self::new(OwnedFd::from(socket).into())?;
         connect(&green)?;
         // Wrapping it afresh takes it out of the poller, where it is armed for sending.
         let socket = green.into_inner_as_is()?;
@@ -84,7 +87,12 @@ impl<T: StdSocket> Socket<T> {
     /// Wraps a socket as it is. For one that may have settings already, follow with `take_over`.
     #[inline]
     pub(crate) fn adopt(socket: T) -> Self {
-        Self { green: Green::adopt(socket) }
+        Self::around(Green::adopt(socket))
+    }
+
+    #[inline]
+    pub(crate) fn around(green: Green<T>) -> Self {
+        Self { green, owes_reset: AtomicBool::new(false) }
     }
 
     /// Takes on the mode and the timeouts that the kernel holds for this socket.
@@ -124,7 +132,7 @@ impl<T: StdSocket> Socket<T> {
 
     pub(crate) fn try_clone(&self) -> io::Result<Self> {
         let duplicate = |socket: &T| socket.as_fd().try_clone_to_owned().map(T::from);
-        Ok(Self { green: self.green.try_clone_with(duplicate)? })
+        self.green.try_clone_with(duplicate).map(Self::around)
     }
 
     pub(crate) fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {

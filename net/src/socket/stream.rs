@@ -1,8 +1,10 @@
 //! Reads and writes on stream sockets.
 
 use std::io::{self, IoSlice, IoSliceMut};
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::event::PollFlags;
+use rustix::io::Errno;
 use rustix::net::{self, RecvAncillaryBuffer, SendAncillaryBuffer};
 
 use super::{RECV, SEND, Socket, StdSocket, reports};
@@ -15,7 +17,10 @@ impl<T: StdSocket> Socket<T> {
     pub(crate) fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
         let len = buf.len();
         let recv = |socket: &T| Ok(net::recv(socket, &mut *buf, RECV)?.0);
-        self.green.read_with(len, recv).or_else(|error| self.failed_recv(len, error))
+        match self.green.read_with(len, recv) {
+            Ok(read) => self.or_reset(read),
+            Err(error) => self.failed_recv(len, error),
+        }
     }
 
     pub(crate) fn read_vectored(&self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
@@ -24,9 +29,9 @@ impl<T: StdSocket> Socket<T> {
         match bufs.iter().map(|buf| buf.len()).sum() {
             // std calls `readv`, which unlike `recvmsg` does nothing when there is no room.
             0 => self.std().map(|_| 0),
-            len => self.green.read_with(len, |socket| {
+            len => self.or_reset(self.green.read_with(len, |socket| {
                 Ok(net::recvmsg(socket, bufs, &mut RecvAncillaryBuffer::default(), RECV)?.bytes)
-            }),
+            })?),
         }
     }
 
@@ -57,17 +62,40 @@ impl<T: StdSocket> Socket<T> {
     ) -> io::Result<usize> {
         let mut sent = 0;
         let result = self.green.send_with(|socket| {
-            // A failed `send` would use up the pending error, which belongs to the next call.
+            // A failed `send` would use up the pending error, which belongs to the next call, even
+            // one on a clone.
             if sent > 0 && reports(socket, PollFlags::ERR) {
                 return Ok(());
             }
             sent += send_rest(socket, sent)?;
             if sent < len { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
         });
-        match result {
-            Err(error) if sent == 0 => Err(error),
+        result.map_or_else(|error| self.failed_send(sent, error), |()| Ok(sent))
+    }
+
+    #[cold]
+    fn failed_send(&self, sent: usize, error: io::Error) -> io::Result<usize> {
+        match (sent, Errno::from_io_error(&error)) {
+            (0, Some(Errno::PIPE)) => Err(self.take_reset().unwrap_or(error)),
+            (0, _) => Err(error),
+            // It came between the look for a pending error and the `send`.
+            (_, Some(Errno::CONNRESET)) => {
+                self.owes_reset.store(true, Relaxed);
+                Ok(sent)
+            }
             _ => Ok(sent),
         }
+    }
+
+    /// The result of a receive of `len` bytes. Once the kernel has told of a reset, it gives the end.
+    #[inline(always)]
+    pub(crate) fn or_reset(&self, len: usize) -> io::Result<usize> {
+        if len == 0 { self.take_reset().map_or(Ok(0), Err) } else { Ok(len) }
+    }
+
+    #[cold]
+    pub(crate) fn take_reset(&self) -> Option<io::Error> {
+        self.owes_reset.swap(false, Relaxed).then(|| Errno::CONNRESET.into())
     }
 }
 
@@ -80,4 +108,42 @@ fn skip<'a, 'b>(mut bufs: &'a [IoSlice<'b>], mut count: usize) -> (&'a [IoSlice<
         bufs = rest;
     }
     (bufs, count)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use rustix::event::{PollFd, poll};
+
+    use super::*;
+
+    /// A stream whose peer left between two parts of a write, just before the second `send`.
+    fn reset_in_mid_write() -> Socket<TcpStream> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let ours = Socket::adopt(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+        let mut theirs = Some(listener.accept().unwrap().0);
+        let sent = ours.send_all(2, |socket, sent| {
+            if let Some(theirs) = theirs.take_if(|_| sent == 1) {
+                // A close with input unread is a reset.
+                theirs.peek(&mut [0]).unwrap();
+                drop(theirs);
+                poll(&mut [PollFd::new(socket, PollFlags::IN)], None)?;
+            }
+            net::send(socket, b"x", SEND)
+        });
+        assert_eq!(sent.unwrap(), 1);
+        ours
+    }
+
+    #[test]
+    fn a_reset_that_a_partial_write_runs_into_is_told_once_by_the_next_call() {
+        let socket = reset_in_mid_write();
+        assert_eq!(socket.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+
+        let socket = reset_in_mid_write();
+        assert_eq!(socket.write(b"x").unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        assert_eq!(socket.write(b"x").unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+    }
 }
