@@ -32,12 +32,6 @@ impl<T> WaitList<T> {
         ticket
     }
 
-    /// Pops a waiter that came to an empty list, if `wanted` says so. It is the cheap part of `pop`.
-    #[inline(always)]
-    pub(crate) fn pop_inline_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
-        self.first.take_if(|(_, waiter)| wanted(waiter)).map(|(_, waiter)| waiter)
-    }
-
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<T> {
         self.first.take().or_else(|| self.rest.as_mut()?.pop_first()).map(|(_, waiter)| waiter)

@@ -162,3 +162,26 @@ fn selects_on_every_side_of_two_rendezvous_channels_pair_off_exactly() {
         assert_eq!(sent, received);
     });
 }
+
+#[test]
+fn many_arms_on_one_channel_wait_as_one_so_that_none_has_to_skip_the_others() {
+    on_workers(1, || {
+        let (sender, receiver) = channel::bounded(0);
+        let ends = (sender.clone(), receiver.clone());
+        let selector = start(move || {
+            let mut slots: Vec<_> = (0..1000).map(Some).collect();
+            let select = slots.iter_mut().fold(Select::new(), |select, slot| {
+                select.send(&ends.0, slot, Result::unwrap).recv(&ends.1, |_| unreachable!())
+            });
+            select.wait().unwrap();
+            slots
+        });
+        assert_eq!(
+            format!("{sender:?} {receiver:?}"),
+            "Sender { waiting: 1, .. } Receiver { waiting: 1, .. }"
+        );
+        let sent = receiver.recv().unwrap();
+        let left = selector.join().unwrap().into_iter().flatten();
+        assert!(left.eq((0..1000).filter(|n| *n != sent)));
+    });
+}

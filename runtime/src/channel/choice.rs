@@ -1,7 +1,8 @@
 //! How the arms of a `Select`, each waiting on its own channel, agree on one winner.
 //!
-//! A choice is open until it is decided, once, by whoever makes an arm take effect or by the
-//! `Select` giving up. Its lock is taken under a channel's lock, and never the other way round.
+//! A choice starts `Open` and is decided once: `Won` by whoever commits one of the arms, or
+//! `Abandoned` by the `Select` at a cancel or a deadline. Its lock is taken under a channel's lock,
+//! and never the other way round.
 
 use std::sync::Arc;
 
@@ -14,29 +15,29 @@ pub(super) enum Choice {
     Abandoned,
 }
 
-/// What a send or a receive must win before it takes effect.
+/// The right of a send or a receive to take effect. It must be committed first.
 pub(super) enum Claim {
-    /// A plain call has no rivals.
-    Free,
+    /// A call outside a `Select`, which can always commit.
+    Plain,
     Arm {
         choice: Arc<Lock<Choice>>,
         index: usize,
     },
 }
 
-/// The outcome of [`Claim::win_with`].
+/// The outcome of [`Claim::commit_with`].
 pub(super) enum Pairing {
-    Won,
+    Committed,
     /// The caller's `Select` is decided already.
-    Lost,
-    /// The partner's `Select` is decided already.
-    PartnerLost,
+    TooLate,
+    /// The peer's `Select` is decided already.
+    PeerTooLate,
 }
 
 impl Claim {
-    /// Decides for this arm, unless it is too late.
+    /// Makes this arm the winner, and says whether it could: its `Select` may be decided already.
     #[inline]
-    pub(super) fn win(&self) -> bool {
+    pub(super) fn commit(&self) -> bool {
         let Claim::Arm { choice, index } = self else { return true };
         let mut choice = choice.lock();
         let open = *choice == Choice::Open;
@@ -46,18 +47,19 @@ impl Claim {
         open
     }
 
-    /// Decides for both this arm and the partner's, or for neither. They must not be rivals.
-    pub(super) fn win_with(&self, partner: &Claim) -> Pairing {
-        match (self, partner) {
-            (Claim::Free, _) if partner.win() => Pairing::Won,
-            (Claim::Free, _) => Pairing::PartnerLost,
-            (_, Claim::Free) if self.win() => Pairing::Won,
-            (_, Claim::Free) => Pairing::Lost,
+    /// Commits both this claim and the peer's, or neither. They must not be of one `Select`.
+    pub(super) fn commit_with(&self, peer: &Claim) -> Pairing {
+        match (self, peer) {
+            (Claim::Plain, _) if peer.commit() => Pairing::Committed,
+            (Claim::Plain, _) => Pairing::PeerTooLate,
+            (_, Claim::Plain) if self.commit() => Pairing::Committed,
+            (_, Claim::Plain) => Pairing::TooLate,
             (
                 Claim::Arm { choice: ours, index },
                 Claim::Arm { choice: theirs, index: their_index },
             ) => {
-                // By address, since the two may be meeting on another channel at the same time.
+                // Locked in address order: another thread may be pairing the same two `Select`s on
+                // another channel.
                 let (mut ours, mut theirs) = if Arc::as_ptr(ours) < Arc::as_ptr(theirs) {
                     (ours.lock(), theirs.lock())
                 } else {
@@ -65,19 +67,19 @@ impl Claim {
                     (ours.lock(), theirs)
                 };
                 if *ours != Choice::Open {
-                    return Pairing::Lost;
+                    return Pairing::TooLate;
                 }
                 if *theirs != Choice::Open {
-                    return Pairing::PartnerLost;
+                    return Pairing::PeerTooLate;
                 }
                 (*ours, *theirs) = (Choice::Won(*index), Choice::Won(*their_index));
-                Pairing::Won
+                Pairing::Committed
             }
         }
     }
 
     /// Whether both are arms of one `Select`, which cannot send to itself.
-    pub(super) fn is_rival_of(&self, other: &Claim) -> bool {
+    pub(super) fn is_same_select(&self, other: &Claim) -> bool {
         matches!((self, other), (Claim::Arm { choice: ours, .. }, Claim::Arm { choice: theirs, .. })
             if Arc::ptr_eq(ours, theirs))
     }

@@ -1,12 +1,13 @@
 //! The state that a channel's ends share, and the one operation on it: a transfer.
 //!
-//! A transfer works on the caller's *hand*, an `Option<T>`: a send empties it, and a receive fills
-//! it. It is *settled* once it has done so, or has found the channel closed and left the hand as it
-//! was. One that cannot settle at once puts its hand on a *tray* and waits. A later transfer from the
-//! other side then does the work of both, so no newcomer can overtake a waiter.
+//! A transfer is a send or a receive. It works on the caller's `message: &mut Option<T>`, which a
+//! send empties and a receive fills. It is complete once it has done so, or has found the channel
+//! closed and left `message` as it was. A transfer that must wait moves `message` into a slot of the
+//! channel. The next transfer in the other direction, its peer, completes both, so no newcomer can
+//! overtake a waiter.
 //!
 //! Receivers wait only while the buffer is empty, and senders only while it is full. The exception is
-//! an arm whose `Select` is decided: whoever meets it takes it off the list, and leaves its tray alone.
+//! an arm of a `Select` that is decided already: a peer takes it off the list, and leaves its slot alone.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,11 +21,11 @@ use crate::primitives::Lock;
 use crate::wait_list::{Ticket, WaitList};
 use crate::{task, turn};
 
-/// An empty buffer, or set of trays, with room for more than this gives its memory back.
-const KEPT_ROOM: usize = 1024;
+/// An empty buffer, or table of slots, with room for more than this gives its memory back.
+const MAX_IDLE_CAPACITY: usize = 1024;
 
 #[derive(Clone, Copy)]
-enum Side {
+enum Direction {
     Send,
     Recv,
 }
@@ -32,14 +33,15 @@ enum Side {
 struct State<T> {
     buffer: VecDeque<T>,
     capacity: usize,
-    /// Only the waiter that added a tray removes it.
-    trays: Slab<Option<T>>,
-    senders: Party,
-    receivers: Party,
+    /// The messages of waiting transfers. Only the waiter that added a slot removes it.
+    slots: Slab<Option<T>>,
+    senders: Side,
+    receivers: Side,
 }
 
-/// Everyone on one side of a channel.
-struct Party {
+/// The senders of a channel, or its receivers.
+struct Side {
+    /// How many `End`s are alive.
     ends: usize,
     waiters: WaitList<Waiter>,
 }
@@ -47,132 +49,107 @@ struct Party {
 struct Waiter {
     waker: Waker,
     claim: Claim,
-    tray: usize,
+    slot: usize,
 }
 
-/// A waiter whose claim is won.
-struct Partner {
-    waker: Waker,
-    tray: usize,
-}
-
-impl From<Waiter> for Partner {
-    #[inline(always)]
-    fn from(Waiter { waker, tray, .. }: Waiter) -> Self {
-        Self { waker, tray }
-    }
-}
-
-/// Where a transfer waits.
-pub(super) struct Place {
+/// A waiting transfer's place in the list, and its slot.
+pub(super) struct Registration {
     ticket: Ticket,
-    tray: usize,
+    slot: usize,
 }
 
 enum Attempt {
-    /// With the waker of the waiter, if any, that settled along with it.
-    Settled(Option<Waker>),
+    /// With the waker of the peer, if one was completed too.
+    Complete(Option<Waker>),
     MustWait,
 }
 
-impl Party {
-    /// Takes out the first waiter that can still take effect, and wins both its claim and `claim`.
-    #[inline(always)]
-    fn pop_partner(&mut self, claim: &Claim) -> Option<Partner> {
-        let both_free =
-            |waiter: &Waiter| matches!((claim, &waiter.claim), (Claim::Free, Claim::Free));
-        if self.waiters.is_empty() {
-            None
-        } else if let Some(waiter) = self.waiters.pop_inline_if(both_free) {
-            Some(waiter.into())
-        } else {
-            self.search_for_partner(claim).map(Partner::from)
+impl Side {
+    /// Takes out the first waiter that can still take effect, and commits both it and `claim`.
+    #[inline]
+    fn pop_peer(&mut self, claim: &Claim) -> Option<Waiter> {
+        if let Claim::Plain = claim {
+            return iter::from_fn(|| self.waiters.pop()).find(|waiter| waiter.claim.commit());
         }
-    }
-
-    #[inline(never)]
-    fn search_for_partner(&mut self, claim: &Claim) -> Option<Waiter> {
-        if let Claim::Free = claim {
-            return iter::from_fn(|| self.waiters.pop()).find(|waiter| waiter.claim.win());
-        }
+        // A `Select` has at most one arm in this list, so each search skips at most one waiter.
         loop {
             let (ticket, waiter) =
-                self.waiters.iter().find(|(_, waiter)| !waiter.claim.is_rival_of(claim))?;
-            match claim.win_with(&waiter.claim) {
-                Pairing::Won => return self.waiters.remove(ticket),
-                Pairing::Lost => return None,
-                Pairing::PartnerLost => drop(self.waiters.remove(ticket)),
+                self.waiters.iter().find(|(_, waiter)| !waiter.claim.is_same_select(claim))?;
+            match claim.commit_with(&waiter.claim) {
+                Pairing::Committed => return self.waiters.remove(ticket),
+                Pairing::TooLate => return None,
+                Pairing::PeerTooLate => drop(self.waiters.remove(ticket)),
             }
         }
     }
 }
 
 impl<T> State<T> {
-    fn party(&mut self, side: Side) -> &mut Party {
-        match side {
-            Side::Send => &mut self.senders,
-            Side::Recv => &mut self.receivers,
+    fn side(&mut self, direction: Direction) -> &mut Side {
+        match direction {
+            Direction::Send => &mut self.senders,
+            Direction::Recv => &mut self.receivers,
         }
     }
 
     #[inline]
-    fn attempt(&mut self, side: Side, hand: &mut Option<T>, claim: &Claim) -> Attempt {
-        match side {
-            Side::Send => self.attempt_send(hand, claim),
-            Side::Recv => self.attempt_recv(hand, claim),
+    fn attempt(&mut self, direction: Direction, message: &mut Option<T>, claim: &Claim) -> Attempt {
+        match direction {
+            Direction::Send => self.attempt_send(message, claim),
+            Direction::Recv => self.attempt_recv(message, claim),
         }
     }
 
     #[inline]
-    fn attempt_send(&mut self, hand: &mut Option<T>, claim: &Claim) -> Attempt {
-        if let Some(receiver) = self.receivers.pop_partner(claim) {
-            self.trays[receiver.tray] = hand.take();
-            Attempt::Settled(Some(receiver.waker))
-        } else if self.receivers.ends == 0 && claim.win() {
-            Attempt::Settled(None)
-        } else if self.buffer.len() < self.capacity && claim.win() {
-            self.buffer.extend(hand.take());
-            Attempt::Settled(None)
+    fn attempt_send(&mut self, message: &mut Option<T>, claim: &Claim) -> Attempt {
+        if let Some(receiver) = self.receivers.pop_peer(claim) {
+            self.slots[receiver.slot] = message.take();
+            Attempt::Complete(Some(receiver.waker))
+        } else if self.receivers.ends == 0 && claim.commit() {
+            Attempt::Complete(None)
+        } else if self.buffer.len() < self.capacity && claim.commit() {
+            self.buffer.extend(message.take());
+            Attempt::Complete(None)
         } else {
             Attempt::MustWait
         }
     }
 
     #[inline]
-    fn attempt_recv(&mut self, hand: &mut Option<T>, claim: &Claim) -> Attempt {
-        if !self.buffer.is_empty() && claim.win() {
-            *hand = self.buffer.pop_front();
-            let sender = self.senders.pop_partner(&Claim::Free);
+    fn attempt_recv(&mut self, message: &mut Option<T>, claim: &Claim) -> Attempt {
+        if !self.buffer.is_empty() && claim.commit() {
+            *message = self.buffer.pop_front();
+            let sender = self.senders.pop_peer(&Claim::Plain);
             if let Some(sender) = &sender {
-                self.buffer.extend(self.trays[sender.tray].take());
-            } else if self.buffer.is_empty() && self.buffer.capacity() > KEPT_ROOM {
-                self.buffer.shrink_to(KEPT_ROOM);
+                self.buffer.extend(self.slots[sender.slot].take());
+            } else if self.buffer.is_empty() && self.buffer.capacity() > MAX_IDLE_CAPACITY {
+                self.buffer.shrink_to(MAX_IDLE_CAPACITY);
             }
-            Attempt::Settled(sender.map(|sender| sender.waker))
-        } else if let Some(sender) = self.senders.pop_partner(claim) {
-            *hand = self.trays[sender.tray].take();
-            Attempt::Settled(Some(sender.waker))
-        } else if self.senders.ends == 0 && claim.win() {
-            Attempt::Settled(None)
+            Attempt::Complete(sender.map(|sender| sender.waker))
+        } else if let Some(sender) = self.senders.pop_peer(claim) {
+            *message = self.slots[sender.slot].take();
+            Attempt::Complete(Some(sender.waker))
+        } else if self.senders.ends == 0 && claim.commit() {
+            Attempt::Complete(None)
         } else {
             Attempt::MustWait
         }
     }
 
     #[inline]
-    fn remove_tray(&mut self, tray: usize) -> Option<T> {
-        let hand = self.trays.remove(tray);
-        if self.trays.is_empty() && self.trays.capacity() > KEPT_ROOM {
-            self.trays = Slab::new();
+    fn remove_slot(&mut self, slot: usize) -> Option<T> {
+        let message = self.slots.remove(slot);
+        if self.slots.is_empty() && self.slots.capacity() > MAX_IDLE_CAPACITY {
+            self.slots = Slab::new();
         }
-        hand
+        message
     }
 }
 
 /// A sender's or a receiver's share of a channel. Dropping the last one on a side closes it.
 pub(crate) struct End<T> {
     state: Arc<Lock<State<T>>>,
-    side: Side,
+    direction: Direction,
 }
 
 impl<T> End<T> {
@@ -181,84 +158,97 @@ impl<T> End<T> {
         let state = Arc::new(Lock::new(State {
             buffer: VecDeque::new(),
             capacity,
-            trays: Slab::new(),
-            senders: Party { ends: 1, waiters: WaitList::new() },
-            receivers: Party { ends: 1, waiters: WaitList::new() },
+            slots: Slab::new(),
+            senders: Side { ends: 1, waiters: WaitList::new() },
+            receivers: Side { ends: 1, waiters: WaitList::new() },
         }));
-        (Self { state: Arc::clone(&state), side: Side::Send }, Self { state, side: Side::Recv })
+        (
+            Self { state: Arc::clone(&state), direction: Direction::Send },
+            Self { state, direction: Direction::Recv },
+        )
     }
 
-    /// Settles a transfer, calling `park` to wait. If that fails first, `hand` is as it was.
+    /// Completes a transfer, calling `park` to wait. If that fails first, `message` is as it was.
     #[inline]
     pub(crate) fn transfer<E>(
         &self,
-        hand: &mut Option<T>,
+        message: &mut Option<T>,
         park: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
-        let Some(place) = self.offer(hand, Claim::Free) else { return Ok(()) };
-        let (mut state, settled) = turn::wait(
+        let Some(registration) = self.start(message, Claim::Plain) else { return Ok(()) };
+        let (mut state, completed) = turn::wait(
             &self.state,
-            |state| &mut state.party(self.side).waiters,
-            place.ticket,
+            |state| &mut state.side(self.direction).waiters,
+            registration.ticket,
             park,
         );
-        *hand = state.remove_tray(place.tray);
-        settled
+        *message = state.remove_slot(registration.slot);
+        completed
     }
 
-    /// Settles a transfer if that needs no wait, and says whether it did.
-    pub(super) fn try_transfer(&self, hand: &mut Option<T>) -> bool {
-        let attempt = self.state.lock().attempt(self.side, hand, &Claim::Free);
-        let Attempt::Settled(partner) = attempt else { return false };
-        partner.into_iter().for_each(Waker::wake);
+    /// Completes a transfer if that needs no wait, and says whether it did.
+    pub(super) fn try_transfer(&self, message: &mut Option<T>) -> bool {
+        let attempt = self.state.lock().attempt(self.direction, message, &Claim::Plain);
+        let Attempt::Complete(peer) = attempt else { return false };
+        peer.into_iter().for_each(Waker::wake);
         true
     }
 
-    /// Settles a transfer now, or else leaves it waiting at the place that is returned.
+    /// Completes a transfer now, or else registers it as a waiter.
     #[inline]
-    pub(super) fn offer(&self, hand: &mut Option<T>, claim: Claim) -> Option<Place> {
+    pub(super) fn start(&self, message: &mut Option<T>, claim: Claim) -> Option<Registration> {
         let mut state = self.state.lock();
-        match state.attempt(self.side, hand, &claim) {
-            Attempt::Settled(partner) => {
+        match state.attempt(self.direction, message, &claim) {
+            Attempt::Complete(peer) => {
                 drop(state);
-                partner.into_iter().for_each(Waker::wake);
+                peer.into_iter().for_each(Waker::wake);
                 None
             }
             Attempt::MustWait => {
-                let tray = state.trays.insert(hand.take());
-                let waiter = Waiter { waker: task::waker(), claim, tray };
-                Some(Place { ticket: state.party(self.side).waiters.push(waiter), tray })
+                let slot = state.slots.insert(message.take());
+                let waiter = Waiter { waker: task::waker(), claim, slot };
+                Some(Registration { ticket: state.side(self.direction).waiters.push(waiter), slot })
             }
         }
     }
 
-    /// Ends an offer, settled or not, and gives the hand back.
-    pub(super) fn withdraw(&self, place: Place) -> Option<T> {
+    /// Ends a registration, complete or not, and returns what its slot holds.
+    pub(super) fn unregister(&self, registration: Registration) -> Option<T> {
         let mut state = self.state.lock();
-        state.party(self.side).waiters.remove(place.ticket);
-        state.remove_tray(place.tray)
+        state.side(self.direction).waiters.remove(registration.ticket);
+        state.remove_slot(registration.slot)
+    }
+
+    /// Equal for the ends that wait in the same list: those of one channel and direction.
+    pub(super) fn list_id(&self) -> (usize, bool) {
+        (Arc::as_ptr(&self.state).addr(), matches!(self.direction, Direction::Send))
+    }
+
+    /// How many transfers wait in this end's direction.
+    pub(super) fn waiting(&self) -> usize {
+        self.state.lock().side(self.direction).waiters.len()
     }
 }
 
 impl<T> Clone for End<T> {
     fn clone(&self) -> Self {
-        self.state.lock().party(self.side).ends += 1;
-        Self { state: Arc::clone(&self.state), side: self.side }
+        self.state.lock().side(self.direction).ends += 1;
+        Self { state: Arc::clone(&self.state), direction: self.direction }
     }
 }
 
 impl<T> Drop for End<T> {
     fn drop(&mut self) {
         let mut state = self.state.lock();
-        state.party(self.side).ends -= 1;
-        if state.party(self.side).ends > 0 {
+        state.side(self.direction).ends -= 1;
+        if state.side(self.direction).ends > 0 {
             return;
         }
-        let (unread, others) = match self.side {
-            Side::Send => (VecDeque::new(), &mut state.receivers),
-            Side::Recv => (mem::take(&mut state.buffer), &mut state.senders),
+        let (unread, others) = match self.direction {
+            Direction::Send => (VecDeque::new(), &mut state.receivers),
+            Direction::Recv => (mem::take(&mut state.buffer), &mut state.senders),
         };
-        let waiters: Vec<_> = iter::from_fn(|| others.pop_partner(&Claim::Free)).collect();
+        let waiters: Vec<_> = iter::from_fn(|| others.pop_peer(&Claim::Plain)).collect();
         drop(state);
         waiters.into_iter().for_each(|waiter| waiter.waker.wake());
         // Last, because a message's destructor may panic, or use this channel.

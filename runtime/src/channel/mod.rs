@@ -69,9 +69,9 @@ pub struct Receiver<T> {
 }
 
 #[inline]
-fn transfer<T>(end: &End<T>, hand: &mut Option<T>) -> Result<(), Cancelled> {
+fn transfer<T>(end: &End<T>, slot: &mut Option<T>) -> Result<(), Cancelled> {
     cancel::spend_budget()?;
-    end.transfer(hand, || task::park_for(Cause::Channel))
+    end.transfer(slot, || task::park_for(Cause::Channel))
 }
 
 impl<T> Sender<T> {
@@ -81,9 +81,9 @@ impl<T> Sender<T> {
     ///
     /// If every receiver is gone, or the caller is cancelled first. The error holds the message.
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
-        let mut hand = Some(message);
-        let waited = transfer(&self.end, &mut hand);
-        match (hand, waited) {
+        let mut slot = Some(message);
+        let waited = transfer(&self.end, &mut slot);
+        match (slot, waited) {
             (None, _) => Ok(()),
             (Some(message), Ok(())) => Err(SendError::Closed(message)),
             (Some(message), Err(cancelled)) => Err(SendError::Cancelled(message, cancelled)),
@@ -96,11 +96,11 @@ impl<T> Sender<T> {
     ///
     /// If it would have to wait, or every receiver is gone. The error holds the message.
     pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        let mut hand = Some(message);
-        let settled = self.end.try_transfer(&mut hand);
-        match hand {
+        let mut slot = Some(message);
+        let completed = self.end.try_transfer(&mut slot);
+        match slot {
             None => Ok(()),
-            Some(message) if settled => Err(TrySendError::Closed(message)),
+            Some(message) if completed => Err(TrySendError::Closed(message)),
             Some(message) => Err(TrySendError::Full(message)),
         }
     }
@@ -113,9 +113,9 @@ impl<T> Receiver<T> {
     ///
     /// If no message is left and every sender is gone, or the caller is cancelled first.
     pub fn recv(&self) -> Result<T, RecvError> {
-        let mut hand = None;
-        transfer(&self.end, &mut hand).map_err(RecvError::Cancelled)?;
-        hand.ok_or(RecvError::Closed)
+        let mut slot = None;
+        transfer(&self.end, &mut slot).map_err(RecvError::Cancelled)?;
+        slot.ok_or(RecvError::Closed)
     }
 
     /// Takes a message if there is one, or a sender is waiting.
@@ -124,9 +124,9 @@ impl<T> Receiver<T> {
     ///
     /// If there is none. The error says whether one may still come.
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
-        let mut hand = None;
-        let settled = self.end.try_transfer(&mut hand);
-        hand.ok_or(if settled { TryRecvError::Closed } else { TryRecvError::Empty })
+        let mut slot = None;
+        let completed = self.end.try_transfer(&mut slot);
+        slot.ok_or(if completed { TryRecvError::Closed } else { TryRecvError::Empty })
     }
 
     /// Waits for each message, until the channel is closed or the caller is cancelled.
@@ -196,12 +196,12 @@ impl<T> Clone for Receiver<T> {
 
 impl<T> fmt::Debug for Sender<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sender").finish_non_exhaustive()
+        f.debug_struct("Sender").field("waiting", &self.end.waiting()).finish_non_exhaustive()
     }
 }
 
 impl<T> fmt::Debug for Receiver<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receiver").finish_non_exhaustive()
+        f.debug_struct("Receiver").field("waiting", &self.end.waiting()).finish_non_exhaustive()
     }
 }

@@ -1,12 +1,14 @@
 //! Waiting on several channels at once.
 
+use std::borrow::BorrowMut;
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::choice::{Choice, Claim};
-use super::end::{End, Place};
+use super::end::{End, Registration};
 use super::{Receiver, RecvError, SendError, Sender};
 use crate::cancel::{self, Cancelled, checkpoint, with_deadline};
 use crate::primitives::{Lock, thread_local};
@@ -64,11 +66,11 @@ impl<'a, T> Select<'a, T> {
         receiver: &'a Receiver<M>,
         then: impl FnOnce(Result<M, RecvError>) -> T + 'a,
     ) -> Self {
-        let then = |hand: Option<M>| then(hand.ok_or(RecvError::Closed));
+        let then = |message: Option<M>| then(message.ok_or(RecvError::Closed));
         self.arms.push(Box::new(Transfer {
             end: &receiver.end,
-            hand: Hand::Own(None),
-            place: None,
+            message: None,
+            registration: None,
             then,
         }));
         self
@@ -86,11 +88,12 @@ impl<'a, T> Select<'a, T> {
         then: impl FnOnce(Result<(), SendError<M>>) -> T + 'a,
     ) -> Self {
         if slot.is_some() {
-            let then = |hand: Option<M>| then(hand.map(SendError::Closed).map_or(Ok(()), Err));
+            let then =
+                |message: Option<M>| then(message.map(SendError::Closed).map_or(Ok(()), Err));
             self.arms.push(Box::new(Transfer {
                 end: &sender.end,
-                hand: Hand::Lent(slot),
-                place: None,
+                message: slot,
+                registration: None,
                 then,
             }));
         }
@@ -116,17 +119,22 @@ impl<'a, T> Select<'a, T> {
     pub fn wait(mut self) -> Result<T, Cancelled> {
         cancel::spend_budget()?;
         // In the destructor of a thread-local `ORDER` may be gone, and any order will do.
-        let _ = ORDER.try_with(|order| order.borrow_mut().shuffle(&mut self.arms));
+        let _ = ORDER.try_with(|order| RefCell::borrow_mut(order).shuffle(&mut self.arms));
 
         let choice = Arc::new(Lock::new(Choice::Open));
-        let settled = (self.arms.iter_mut().enumerate())
-            .position(|(index, arm)| arm.offer(Claim::Arm { choice: Arc::clone(&choice), index }));
-        let winner = match (settled, &self.deadline) {
+        // A further arm in the same wait list could never win before the first, and each arm in the
+        // other direction would have to skip it, which is quadratic. So it is left out.
+        let mut lists = BTreeSet::new();
+        let ready = self.arms.iter_mut().enumerate().position(|(index, arm)| {
+            lists.insert(arm.list_id())
+                && arm.start(Claim::Arm { choice: Arc::clone(&choice), index })
+        });
+        let winner = match (ready, &self.deadline) {
             (Some(index), _) => Ok(index),
             (None, Some((deadline, _))) => with_deadline(*deadline, || wait_for_winner(&choice)),
             (None, None) => wait_for_winner(&choice),
         };
-        self.arms.iter_mut().for_each(|arm| arm.withdraw());
+        self.arms.iter_mut().for_each(|arm| arm.unregister());
 
         match (winner, self.deadline) {
             (Ok(index), _) => Ok(self.arms.swap_remove(index).finish()),
@@ -155,48 +163,40 @@ fn wait_for_winner(choice: &Lock<Choice>) -> Result<usize, Cancelled> {
 
 /// A [`Transfer`], with the type of its message erased.
 trait Arm<T> {
-    /// Says whether the arm has won at once. If not, it waits until it is withdrawn.
-    fn offer(&mut self, claim: Claim) -> bool;
-    fn withdraw(&mut self);
+    fn list_id(&self) -> (usize, bool);
+    /// Says whether the arm has won at once. If not, it is a waiter until `unregister`.
+    fn start(&mut self, claim: Claim) -> bool;
+    fn unregister(&mut self);
     /// Calls the closure of the arm that has won.
     fn finish(self: Box<Self>) -> T;
 }
 
-struct Transfer<'a, M, F> {
+struct Transfer<'a, M, S, F> {
     end: &'a End<M>,
-    hand: Hand<'a, M>,
-    place: Option<Place>,
+    /// An `Option<M>`, which a receive arm owns and a send arm borrows from the caller.
+    message: S,
+    registration: Option<Registration>,
     then: F,
 }
 
-enum Hand<'a, M> {
-    Own(Option<M>),
-    Lent(&'a mut Option<M>),
-}
-
-impl<M> Hand<'_, M> {
-    fn get(&mut self) -> &mut Option<M> {
-        match self {
-            Hand::Own(hand) => hand,
-            Hand::Lent(hand) => hand,
-        }
-    }
-}
-
-impl<M, T, F: FnOnce(Option<M>) -> T> Arm<T> for Transfer<'_, M, F> {
-    fn offer(&mut self, claim: Claim) -> bool {
-        self.place = self.end.offer(self.hand.get(), claim);
-        self.place.is_none()
+impl<M, T, S: BorrowMut<Option<M>>, F: FnOnce(Option<M>) -> T> Arm<T> for Transfer<'_, M, S, F> {
+    fn list_id(&self) -> (usize, bool) {
+        self.end.list_id()
     }
 
-    fn withdraw(&mut self) {
-        if let Some(place) = self.place.take() {
-            *self.hand.get() = self.end.withdraw(place);
+    fn start(&mut self, claim: Claim) -> bool {
+        self.registration = self.end.start(self.message.borrow_mut(), claim);
+        self.registration.is_none()
+    }
+
+    fn unregister(&mut self) {
+        if let Some(registration) = self.registration.take() {
+            *self.message.borrow_mut() = self.end.unregister(registration);
         }
     }
 
     fn finish(mut self: Box<Self>) -> T {
-        (self.then)(self.hand.get().take())
+        (self.then)(self.message.borrow_mut().take())
     }
 }
 

@@ -53,21 +53,21 @@ impl<T: ?Sized> LockCell<T> {
     #[inline]
     pub(super) fn exclusive(&self) -> Exclusive<'_, T> {
         self.raw.lock(Access::Exclusive);
-        Exclusive::adopt(self)
+        Exclusive::new(self)
     }
 
     pub(super) fn try_exclusive(&self) -> Option<Exclusive<'_, T>> {
-        self.raw.try_lock(Access::Exclusive).then(|| Exclusive::adopt(self))
+        self.raw.try_lock(Access::Exclusive).then(|| Exclusive::new(self))
     }
 
     #[inline]
     pub(super) fn shared(&self) -> Shared<'_, T> {
         self.raw.lock(Access::Shared);
-        Shared::adopt(self)
+        Shared::new(self)
     }
 
     pub(super) fn try_shared(&self) -> Option<Shared<'_, T>> {
-        self.raw.try_lock(Access::Shared).then(|| Shared::adopt(self))
+        self.raw.try_lock(Access::Shared).then(|| Shared::new(self))
     }
 
     pub(super) fn get_mut(&mut self) -> LockResult<&mut T> {
@@ -122,14 +122,15 @@ pub(super) struct Exclusive<'a, T: ?Sized> {
 unsafe impl<T: ?Sized + Sync> Sync for Exclusive<'_, T> {}
 
 impl<'a, T: ?Sized> Exclusive<'a, T> {
-    fn adopt(cell: &'a LockCell<T>) -> Self {
+    /// The caller has just taken the raw lock in this way.
+    fn new(cell: &'a LockCell<T>) -> Self {
         Self { cell, was_unwinding: cancel::unwinding(), not_send: PhantomData }
     }
 
     pub(super) fn downgrade(self) -> Shared<'a, T> {
         let cell = ManuallyDrop::new(self).cell;
         cell.raw.downgrade();
-        Shared::adopt(cell)
+        Shared::new(cell)
     }
 }
 
@@ -170,7 +171,8 @@ pub(super) struct Shared<'a, T: ?Sized> {
 unsafe impl<T: ?Sized + Sync> Sync for Shared<'_, T> {}
 
 impl<'a, T: ?Sized> Shared<'a, T> {
-    fn adopt(cell: &'a LockCell<T>) -> Self {
+    /// The caller has just taken the raw lock in this way.
+    fn new(cell: &'a LockCell<T>) -> Self {
         Self { raw: &cell.raw, data: NonNull::new(cell.data.get()).expect("a field is not null") }
     }
 }

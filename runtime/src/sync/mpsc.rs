@@ -60,11 +60,11 @@ pub struct Receiver<T>(channel::Receiver<T>);
 
 fn transfer<T>(
     end: &End<T>,
-    hand: &mut Option<T>,
+    slot: &mut Option<T>,
     deadline: Option<Instant>,
 ) -> Result<(), turn::TimedOut> {
     cancel::spend_budget_regardless();
-    end.transfer(hand, || turn::park_until(Cause::Channel, deadline))
+    end.transfer(slot, || turn::park_until(Cause::Channel, deadline))
 }
 
 impl<T> Sender<T> {
@@ -85,10 +85,10 @@ impl<T> SyncSender<T> {
     ///
     /// If the receiver is gone. The error holds the message.
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
-        let mut hand = Some(message);
+        let mut slot = Some(message);
         // With no deadline, it cannot time out.
-        let _ = transfer(&self.0.end, &mut hand, None);
-        hand.map_or(Ok(()), |message| Err(SendError(message)))
+        let _ = transfer(&self.0.end, &mut slot, None);
+        slot.map_or(Ok(()), |message| Err(SendError(message)))
     }
 
     /// Sends a message if that needs no wait.
@@ -146,9 +146,9 @@ impl<T> Receiver<T> {
     }
 
     fn recv_until(&self, deadline: Option<Instant>) -> Result<T, RecvTimeoutError> {
-        let mut hand = None;
-        transfer(&self.0.end, &mut hand, deadline).map_err(|_| RecvTimeoutError::Timeout)?;
-        hand.ok_or(RecvTimeoutError::Disconnected)
+        let mut slot = None;
+        transfer(&self.0.end, &mut slot, deadline).map_err(|_| RecvTimeoutError::Timeout)?;
+        slot.ok_or(RecvTimeoutError::Disconnected)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! One word holds the state: `WRITER` or a count of `READER`s, and `QUEUED` exactly while someone
 //! waits. `QUEUED` changes only under the queue's lock. While it is set, every newcomer queues, and
-//! the last holder to leave makes the front of the queue the holder before it wakes them.
+//! the last holder to unlock hands the lock to the waiters at the front, and then wakes them.
 
 use std::task::Waker;
 

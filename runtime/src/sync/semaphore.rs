@@ -112,7 +112,7 @@ impl Semaphore {
             .1
     }
 
-    fn give_back(&self) {
+    fn release(&self) {
         let mut state = self.state.lock();
         match state.waiters.pop() {
             Some(waker) => {
@@ -126,13 +126,13 @@ impl Semaphore {
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.semaphore.give_back();
+        self.semaphore.release();
     }
 }
 
 impl Drop for OwnedPermit {
     fn drop(&mut self) {
-        self.semaphore.give_back();
+        self.semaphore.release();
     }
 }
 
