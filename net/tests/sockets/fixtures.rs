@@ -8,19 +8,18 @@ use std::os::linux::net::SocketAddrExt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{Domain, SockRef, Type};
+use withy::JoinHandle;
 use withy::net::unix::{self, UnixDatagram, UnixListener, UnixStream};
 use withy::net::{TcpListener, TcpStream, UdpSocket};
-use withy::{Cancelled, JoinHandle};
+pub use withy_harness::probes::{
+    SHORT, assert_closed, assert_timed_out, let_others_wait, start, waiting,
+};
 use withy_harness::wait_until;
 
 pub use crate::differential::on_withy::scenarios::End;
-
-/// A timeout that is meant to run out.
-pub const SHORT: Duration = Duration::from_millis(5);
 
 /// Any of the six socket types, as something that waits for a peer.
 pub trait Socket:
@@ -116,53 +115,15 @@ macro_rules! for_each {
 }
 pub(crate) use for_each;
 
-/// Runs `f` alongside the caller: as a task if that is one. Calling what this returns joins it.
-pub fn start<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Box<dyn FnOnce() -> T> {
-    if withy::task::current().is_some() {
-        let task = withy::spawn(f);
-        Box::new(|| task.join().unwrap())
-    } else {
-        let thread = std::thread::spawn(f);
-        Box::new(|| thread.join().unwrap())
-    }
-}
-
-/// Starts a task on this worker, and lets it run until it waits.
-pub fn waiting<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
-    let task = withy::spawn_local(f);
-    withy::yield_now();
-    assert!(!task.is_finished(), "the task did not wait");
-    task
-}
-
 /// A task on this worker that waits to `take` from the socket.
 pub fn taking<S: Socket>(socket: &Arc<S>) -> JoinHandle<io::Result<()>> {
     let socket = socket.clone();
     waiting(move || socket.take())
 }
 
-/// Makes it likely that calls just started on other threads are waiting. Tests pass either way.
-pub fn let_others_wait() {
-    withy::sleep(Duration::from_millis(2)).unwrap();
-}
-
 /// Has this worker watch a socket that has nothing to take.
 pub fn register(socket: &impl Socket) {
     assert_timed_out(withy::with_timeout(SHORT, || socket.take()));
-}
-
-#[track_caller]
-pub fn assert_timed_out<T: Debug>(result: io::Result<T>) {
-    let error = result.unwrap_err();
-    assert_eq!(error.kind(), io::ErrorKind::TimedOut, "{error}");
-    assert!(Cancelled::from_io(&error).unwrap().is_timeout());
-}
-
-#[track_caller]
-pub fn assert_closed<T: Debug>(result: io::Result<T>) {
-    let error = result.unwrap_err();
-    assert_eq!(error.kind(), io::ErrorKind::NotConnected, "{error}");
-    assert!(error.to_string().contains("closed"), "{error}");
 }
 
 pub fn reports(fd: impl AsFd, condition: PollFlags) -> bool {

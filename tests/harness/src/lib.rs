@@ -1,6 +1,7 @@
 //! What withy's tests share. Everything here fails rather than hangs.
 
 mod logs;
+pub mod probes;
 mod process;
 
 use std::sync::{Arc, mpsc};

@@ -1,0 +1,27 @@
+//! The core of the runtime, through the public API.
+
+mod system;
+
+mod budget;
+mod cancelling;
+mod dumps;
+mod generators;
+mod joining;
+mod locals;
+mod metrics;
+mod order;
+mod overflow;
+mod parking;
+mod placement;
+mod pool;
+mod running;
+mod scopes;
+mod shutdown;
+mod spawning;
+mod stacks;
+mod stealing;
+mod teardown;
+mod timers;
+mod unwinding;
+mod virtual_time;
+mod warnings;

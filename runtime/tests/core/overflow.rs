@@ -1,0 +1,145 @@
+//! Stack overflows, and the other faults that pass through their handler.
+#![allow(unsafe_code)]
+
+use std::hint::black_box;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Output;
+use std::{mem, ptr, thread};
+
+use libc::{SIGABRT, SIGBUS, SIGSEGV, c_int, c_void, siginfo_t};
+use withy::{Generator, Runtime};
+use withy_harness::probes::*;
+use withy_harness::{alone, in_child, within_limit};
+
+fn recurse() -> u8 {
+    let frame = black_box([1; 200]);
+    if black_box(true) { recurse() & black_box(frame)[7] } else { 0 }
+}
+
+/// Runs `f` in a child process, which must abort with a message that has `parts`.
+fn assert_aborts(parts: &[&str], f: fn()) {
+    let Some(output) = in_child(f) else { return };
+    assert_eq!(output.status.signal(), Some(SIGABRT), "{output:?}");
+    let parts = [&["withy: stack overflow: "], parts, &["overflowed", "stack_size"]].concat();
+    assert_says(String::from_utf8_lossy(&output.stderr), &parts);
+}
+
+#[test]
+fn endless_recursion_among_many_stacks_names_the_task_and_aborts() {
+    assert_aborts(&["task ", "\"deep\", spawned at ", file!()], || {
+        withy::run(|| {
+            (0..100).for_each(|_| drop(withy::spawn(until_cancelled)));
+            named("deep").spawn(recurse).unwrap().join().unwrap();
+        });
+    });
+}
+
+#[test]
+fn an_overflow_on_another_worker_is_reported() {
+    assert_aborts(&["task "], || {
+        Runtime::new().workers(2).run(|| spawn_elsewhere(recurse).join().unwrap()).unwrap();
+    });
+}
+
+#[test]
+fn a_frame_larger_than_the_guard_page_does_not_jump_it() {
+    assert_aborts(&["\"wide\""], || {
+        let wide = || black_box(&mut [0_u8; 200 << 10]).len();
+        withy::run(|| named("wide").stack_size(64 << 10).spawn(wide).unwrap().join().unwrap());
+    });
+}
+
+#[test]
+fn an_overflow_in_a_generator_names_the_task_that_runs_it() {
+    assert_aborts(&["a generator in task ", "\"root\""], || {
+        withy::run(|| Generator::new(|out| out.emit(recurse())).next());
+    });
+}
+
+#[test]
+fn an_overflow_in_a_generator_on_a_plain_thread_is_reported() {
+    assert_aborts(&["a generator has"], || {
+        Generator::new(|out| out.emit(recurse())).next();
+    });
+}
+
+#[test]
+fn the_overflow_of_a_plain_thread_is_still_reported_by_std() {
+    let overflow = || drop(withy::run(|| thread::spawn(recurse).join()));
+    let Some(Output { status, stderr, .. }) = in_child(overflow) else { return };
+    let report = String::from_utf8_lossy(&stderr);
+    assert!(!status.success() && report.contains("overflow") && !report.contains("withy:"));
+}
+
+/// The end of a child that has set `handler` for `signal`, and then raises that in a task.
+fn after_fault(signal: c_int, handler: usize, flags: c_int) -> Option<(Option<i32>, Option<i32>)> {
+    let output = in_child(move || {
+        // SAFETY: all zeros is a valid `sigaction`, and each caller's handler fits its flags.
+        unsafe {
+            let action =
+                libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..mem::zeroed() };
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+        // SAFETY: each of the handlers ends the process.
+        withy::run(|| unsafe { libc::raise(signal) });
+    });
+    output.map(|Output { status, .. }| (status.code(), status.signal()))
+}
+
+#[test]
+fn another_fault_kills_the_process_as_it_would_have() {
+    let Some(end) = after_fault(SIGSEGV, libc::SIG_DFL, 0) else { return };
+    assert_eq!(end, (None, Some(SIGSEGV)));
+}
+
+extern "C" fn exit_with(code: c_int) {
+    // SAFETY: it may be called in a signal handler.
+    unsafe { libc::_exit(code) }
+}
+
+#[test]
+fn another_fault_reaches_the_plain_handler_that_was_there() {
+    let Some(end) = after_fault(SIGBUS, exit_with as *const () as usize, 0) else { return };
+    assert_eq!(end, (Some(SIGBUS), None));
+}
+
+#[test]
+fn another_fault_reaches_the_siginfo_handler_that_was_there() {
+    extern "C" fn handler(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
+        // SAFETY: a handler with `SA_SIGINFO` is passed a valid one.
+        exit_with(unsafe { (*info).si_signo });
+    }
+    let handler = handler as *const () as usize;
+    let Some(end) = after_fault(SIGSEGV, handler, libc::SA_SIGINFO) else { return };
+    assert_eq!(end, (Some(SIGSEGV), None));
+}
+
+/// The start, the size and the flags of this thread's stack for signal handlers.
+fn signal_stack() -> (*mut c_void, usize, c_int) {
+    // SAFETY: all zeros is a valid `stack_t`, and the call only writes to it.
+    unsafe {
+        let mut stack: libc::stack_t = mem::zeroed();
+        assert_eq!(libc::sigaltstack(ptr::null(), &mut stack), 0);
+        (stack.ss_sp, stack.ss_size, stack.ss_flags)
+    }
+}
+
+#[test]
+fn run_gives_the_thread_its_signal_stack_back() {
+    within_limit(|| {
+        let before = signal_stack();
+        assert_ne!(withy::run(signal_stack), before);
+        assert_eq!(signal_stack(), before);
+    });
+}
+
+#[test]
+fn a_handler_can_use_all_of_a_workers_signal_stack() {
+    alone(|| {
+        withy::run(|| {
+            let (start, size, _) = signal_stack();
+            // SAFETY: the memory is set aside for handlers, and none is running.
+            unsafe { start.write_bytes(0, size) };
+        });
+    });
+}

@@ -1,0 +1,131 @@
+//! The blocking pool.
+
+use std::thread;
+
+use withy::{JoinHandle, Runtime, spawn, spawn_blocking, unblock, with_timeout, yield_now};
+use withy_harness::probes::*;
+use withy_harness::{alone, on, on_each_runtime, wait_until, within_limit};
+
+use crate::system::{is_emulated, with_address_space};
+
+fn size() -> (usize, usize) {
+    (metrics().pool_threads, metrics().pool_queue)
+}
+
+fn job_until(release: &Flag) -> JoinHandle<()> {
+    let release = release.clone();
+    spawn_blocking(move || release.block())
+}
+
+#[test]
+fn unblock_borrows_lets_other_tasks_run_and_outwaits_a_cancel() {
+    on_each_runtime(|| {
+        let (neighbour, mut done) = (withy::spawn_local(|| withy::sleep(2 * MS)), false);
+        let job = || (block_until(|| neighbour.is_finished()), done = true);
+        with_timeout(MS, || unblock(job));
+        assert!(done);
+    });
+}
+
+#[test]
+fn unblock_on_a_plain_thread_just_calls() {
+    within_limit(|| assert_eq!(unblock(|| thread::current().id()), thread::current().id()));
+}
+
+#[test]
+fn the_panic_of_a_job_reaches_its_caller_and_the_thread_goes_on() {
+    on(Runtime::new().blocking_threads(1, 1), || {
+        let thread = unblock(|| thread::current().id());
+        assert_eq!(panic_of(|| unblock(|| unwind("borrowed"))), "borrowed");
+        assert_eq!(panic_in(spawn_blocking(|| unwind("spawned")).join()), "spawned");
+        assert_eq!(unblock(|| thread::current().id()), thread);
+    });
+}
+
+#[test]
+fn a_spawned_job_can_be_abandoned_and_then_drops_its_result() {
+    on_each_runtime(|| {
+        let (release, dropped) = (Flag::default(), Flag::default());
+        let (released, dropping) = (release.clone(), dropped.clone());
+        let job = spawn_blocking(move || (released.block(), on_drop(move || dropping.raise())));
+        assert!(with_timeout(MS, || job.wait()).unwrap_err().is_timeout());
+        drop(job);
+        release.raise();
+        dropped.wait();
+    });
+}
+
+#[test]
+fn a_cancel_reaches_a_running_or_queued_job_and_not_the_next() {
+    on(Runtime::new().blocking_threads(1, 1), || {
+        let [running, queued] = [(); 2].map(|()| spawn_blocking(until_cancelled));
+        queued.cancel();
+        assert_eq!(with_timeout(2 * MS, || running.join().unwrap()), why::DEADLINE);
+        assert_eq!(queued.join().unwrap(), why::TASK);
+        assert!(!unblock(withy::is_cancelled));
+    });
+}
+
+#[test]
+fn the_pool_grows_on_demand_to_its_maximum_and_shrinks_to_its_minimum() {
+    on(Runtime::new().blocking_threads(2, 4), || {
+        assert_eq!(size(), (2, 0));
+        let (release, mut jobs) = (Flag::default(), Vec::new());
+        for threads in [2, 2, 3, 4, 4, 4] {
+            jobs.push(job_until(&release));
+            assert_eq!(size().0, threads);
+        }
+        wait_until("four jobs run", || size() == (4, 2));
+        release.raise();
+        jobs.into_iter().for_each(|job| job.join().unwrap());
+        wait_until("the pool shrinks", || size().0 <= 2);
+        withy::sleep(10 * MS).unwrap();
+        assert_eq!((size(), unblock(|| 7)), ((2, 0), 7));
+    });
+}
+
+#[test]
+fn a_full_queue_holds_up_the_caller_and_not_the_worker_and_keeps_its_order() {
+    on(Runtime::new().blocking_threads(0, 1), || {
+        let (release, journal) = (Flag::default(), Journal::default());
+        job_until(&release);
+        wait_until("the thread is busy", || size() == (1, 0));
+        (0..1024).for_each(|number| drop(spawn_blocking(journal.noting(number))));
+        let [patient, hasty] = [1024, 1025].map(|number| {
+            let note = journal.noting(number);
+            spawn(|| spawn_blocking(note))
+        });
+        (0..3).for_each(|_| yield_now());
+        let waited = !patient.is_finished() && !hasty.is_finished();
+        hasty.cancel();
+        let last = hasty.join().unwrap();
+        release.raise();
+        patient.join().unwrap();
+        last.join().unwrap();
+        assert!(waited);
+        assert_eq!(journal.events(), (0..1026).map(|it| it.to_string()).collect::<Vec<_>>());
+    });
+}
+
+#[test]
+fn a_refused_thread_makes_jobs_wait_their_turn_or_is_a_clear_error_if_there_is_none() {
+    if is_emulated() {
+        return;
+    }
+    alone(|| {
+        // Resolving a backtrace needs more memory than is left.
+        std::panic::set_hook(Box::new(|info| eprintln!("{info}")));
+        withy::run(|| {
+            let message = with_address_space(1 << 20, || panic_of(|| unblock(|| ())));
+            assert_says(message, &["cannot start a thread for the blocking pool", "ulimit"]);
+
+            let release = Flag::default();
+            job_until(&release);
+            wait_until("the thread is busy", || size() == (1, 0));
+            let second = with_address_space(1 << 20, || spawn_blocking(|| 7));
+            let queued = size();
+            release.raise();
+            assert_eq!((queued, second.join().unwrap()), ((1, 1), 7));
+        });
+    });
+}

@@ -1,0 +1,196 @@
+//! What happens to the other tasks when the root ends.
+
+use std::io::{Read, Write};
+use std::thread;
+
+use log::LevelFilter;
+use withy::{CancelToken, Handle, Runtime, is_cancelled, scope, shield, sleep, spawn, spawn_local};
+use withy_harness::probes::*;
+use withy_harness::{alone, capture_logs, logs, on_workers, wait_until, within_limit};
+
+/// Runs `root` on one worker and on three, and checks what is in its journal afterwards.
+fn assert_leaves(expected: &[&str], root: fn(Journal)) {
+    for workers in [1, 3] {
+        let journal = Journal::default();
+        let lent = journal.clone();
+        on_workers(workers, move || root(lent));
+        assert_eq!(journal.events(), expected, "on {workers} workers");
+    }
+}
+
+#[test]
+fn every_kind_of_wait_fails_when_the_root_returns() {
+    assert_leaves(&[why::SHUTDOWN; 5], |journal| {
+        let waits: [fn() -> String; 5] = [
+            until_cancelled,
+            || std::iter::repeat_with(withy::task::park).find_map(Result::err).unwrap().to_string(),
+            || CancelToken::new().cancelled().unwrap_err().to_string(),
+            || socket_pair().0.read(&mut [0]).unwrap_err().to_string(),
+            || socket_pair().0.write_all(&vec![0; 16 << 20]).unwrap_err().to_string(),
+        ];
+        for wait in waits {
+            let journal = journal.clone();
+            spawn(move || journal.note(wait()));
+        }
+        wait_until("both sockets wait", || (metrics().recv_wait, metrics().send_wait) == (1, 1));
+    });
+}
+
+#[test]
+fn the_destructors_of_parked_and_unstarted_tasks_run_once() {
+    assert_leaves(&["dropped"; 20], |journal| {
+        for count in 0..20 {
+            let held = on_drop(journal.noting("dropped"));
+            spawn(move || (until_cancelled(), held));
+            if count == 10 {
+                sleep(MS).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn a_task_that_is_ready_when_the_root_returns_finds_itself_cancelled() {
+    assert_leaves(&["true"], |journal| {
+        spawn_local(move || {
+            withy::yield_now();
+            journal.note(is_cancelled());
+        });
+        withy::yield_now();
+    });
+}
+
+#[test]
+fn the_panic_of_the_root_goes_on_once_the_other_tasks_have_ended() {
+    within_limit(|| {
+        for workers in [1, 3] {
+            let journal = Journal::default();
+            let noted = journal.clone();
+            let root = || {
+                spawn(move || noted.note(until_cancelled()));
+                unwind("the root fails");
+            };
+            assert_eq!(panic_of(|| Runtime::new().workers(workers).run(root)), "the root fails");
+            assert_eq!(journal.events(), [why::SHUTDOWN]);
+        }
+    });
+}
+
+#[test]
+fn tasks_that_are_spawned_meanwhile_start_cancelled() {
+    fn descend(journal: Journal, generations: u32) {
+        journal.note(is_cancelled());
+        if generations > 1 {
+            spawn(move || descend(journal, generations - 1));
+        }
+    }
+    assert_leaves(&["true"; 8], |journal| {
+        spawn(move || {
+            until_cancelled();
+            descend(journal, 8);
+        });
+    });
+}
+
+#[test]
+fn run_waits_for_shielded_clean_up_and_for_its_scopes() {
+    assert_leaves(&["true"], |journal| {
+        spawn(move || {
+            until_cancelled();
+            let slept = shield(|| scope(|scope| scope.spawn(|| sleep(2 * MS)).join().unwrap()));
+            journal.note(slept.is_ok());
+        });
+    });
+}
+
+#[test]
+fn the_end_of_the_root_reaches_the_tasks_of_other_tasks_scopes() {
+    assert_leaves(&[why::SHUTDOWN], |journal| {
+        spawn(move || scope(|scope| drop(scope.spawn(|| journal.note(until_cancelled())))));
+        sleep(MS).unwrap();
+    });
+}
+
+#[test]
+fn a_root_that_is_a_scope_runs_until_no_task_is_left() {
+    assert_leaves(&["true"], |journal| {
+        scope(|scope| {
+            scope.spawn(|| drop(scope.spawn(|| journal.note(sleep(2 * MS).is_ok()))));
+        });
+    });
+}
+
+#[test]
+fn run_waits_for_the_pool_whose_jobs_can_still_spawn() {
+    assert_leaves(&[why::SHUTDOWN], |journal| {
+        let (handle, last_task) = (Handle::current().unwrap(), spawn(until_cancelled));
+        withy::spawn_blocking(move || {
+            last_task.join().unwrap();
+            thread::sleep(5 * MS);
+            journal.note(handle.spawn(until_cancelled).unwrap().join().unwrap());
+        });
+    });
+}
+
+#[test]
+fn a_task_on_the_last_worker_can_spawn_after_the_others_are_done() {
+    let task = on_workers(3, || {
+        spawn_elsewhere(|| {
+            until_cancelled();
+            shield(|| sleep(5 * MS)).unwrap();
+            let tasks = [(); 6].map(|()| spawn(until_cancelled));
+            tasks.map(|task| shield(|| task.join().unwrap()))
+        })
+    });
+    assert_eq!(task.join().unwrap(), [why::SHUTDOWN; 6]);
+}
+
+#[test]
+fn a_spawn_that_races_with_the_end_is_either_run_or_refused() {
+    for workers in [1, 3].repeat(5) {
+        let outsider = on_workers(workers, || {
+            let handle = Handle::current().unwrap();
+            let spawning = (0..200).map_while(move |number| handle.spawn(move || number).ok());
+            let outsider = thread::spawn(|| spawning.collect::<Vec<_>>());
+            wait_until("it has begun", || metrics().switches > 5);
+            outsider
+        });
+        for (number, task) in outsider.join().unwrap().into_iter().enumerate() {
+            assert!(task.is_finished());
+            assert_eq!(task.join().unwrap(), number);
+        }
+    }
+}
+
+#[test]
+fn the_first_tasks_that_linger_are_named_and_the_rest_are_counted() {
+    alone(|| {
+        capture_logs(LevelFilter::Warn);
+        let release = CancelToken::new();
+        let released = release.clone();
+        thread::spawn(move || {
+            wait_until("the pool is reported", || !logs_with("jobs left").is_empty());
+            thread::sleep(10 * MS);
+            release.cancel();
+        });
+        let root = || {
+            for _ in 0..23 {
+                let released = released.clone();
+                named("limpet").spawn(move || shield(|| released.cancelled())).unwrap();
+            }
+            named("prompt").spawn(until_cancelled).unwrap();
+            withy::spawn_blocking(move || shield(|| released.cancelled()));
+        };
+        let began = std::time::Instant::now();
+        Runtime::new().stall_warning(None).run(root).unwrap();
+        let logs = logs();
+        for record in &logs[..20] {
+            let (place, state) = (file!(), "it has waited");
+            assert_says(record, &["WARN task", "\"limpet\"", place, "lingers", state, "a token"]);
+        }
+        assert_says(&logs[20], &["WARN 3 more tasks linger", "after the root ended"]);
+        assert_says(&logs[21], &["WARN the blocking pool has 1 job"]);
+        assert!(began.elapsed() >= SECOND);
+        assert!(logs.len() == 22 || began.elapsed() >= 2 * SECOND, "{logs:#?}");
+    });
+}

@@ -1,0 +1,130 @@
+//! How many stacks there can be, what happens when there are no more, and their memory going back.
+
+use std::hint::black_box;
+use std::io::ErrorKind;
+
+use withy::{JoinHandle, Runtime, spawn, yield_now};
+use withy_harness::probes::*;
+use withy_harness::{alone, on_each_runtime, on_workers, wait_until};
+
+use crate::system::*;
+
+/// Touches a page well down the caller's stack, and says where.
+#[inline(never)]
+fn touch_stack() -> usize {
+    black_box(&[black_box(1_u8); 32 << 10]).as_ptr().addr()
+}
+
+#[test]
+fn a_task_can_use_most_of_the_stack_that_it_was_given() {
+    fn fill<const BYTES: usize>() -> usize {
+        black_box(&mut [0_u8; BYTES]).len()
+    }
+    on_workers(1, || {
+        assert_eq!(fill::<{ 3 << 20 }>(), 3 << 20);
+        assert_eq!(spawn(fill::<{ 400 << 10 }>).join().unwrap(), 400 << 10);
+        let large = named("large").stack_size(8 << 20).spawn(fill::<{ 3 << 20 }>);
+        assert_eq!(large.unwrap().join().unwrap(), 3 << 20);
+    });
+}
+
+#[test]
+fn tasks_that_run_one_after_another_share_the_warmest_stack() {
+    on_workers(1, || {
+        let tasks: Vec<_> = (0..200).map(|_| spawn(touch_stack)).collect();
+        let mut places: Vec<_> = tasks.into_iter().map(|task| task.join().unwrap()).collect();
+        places.dedup();
+        assert_eq!(places.len(), 1);
+    });
+}
+
+#[test]
+fn forty_thousand_tasks_park_at_once_or_the_error_names_the_limit_on_mappings() {
+    if is_emulated() {
+        return;
+    }
+    alone(|| {
+        withy::run(|| {
+            let mut tasks = Vec::with_capacity(40_001);
+            let park = || named("crowd").stack_size(64 << 10).spawn(withy::task::park);
+            match (0..40_001).try_for_each(|_| park().map(|task| tasks.push(task))) {
+                Ok(()) => {
+                    yield_now();
+                    assert_eq!((metrics().tasks_alive, metrics().tasks_ready), (40_002, 0));
+                }
+                Err(error) => {
+                    assert!(!has_guard_markers(), "{error}");
+                    assert_says(error, &["a stack for task \"crowd\"", "vm.max_map_count ("]);
+                }
+            }
+        });
+    });
+}
+
+#[test]
+fn a_stack_that_cannot_exist_is_an_error_of_spawn() {
+    on_each_runtime(|| {
+        for size in [1 << 60, usize::MAX] {
+            let error = named("db").stack_size(size).spawn(|| ()).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+            assert_says(error, &["cannot map a stack for task \"db\"", "smaller stacks"]);
+        }
+        assert_eq!(spawn(|| 7).join().unwrap(), 7);
+    });
+}
+
+#[test]
+fn when_address_space_runs_out_the_error_names_the_limit_and_other_tasks_go_on() {
+    if is_emulated() {
+        return;
+    }
+    alone(|| {
+        let root = || {
+            let huge = || named("huge").stack_size(1 << 30).spawn(until_cancelled);
+            let first = huge().unwrap();
+            assert_says(huge().unwrap_err(), &["task \"huge\"", "RLIMIT_AS (ulimit -v "]);
+            first.cancel();
+            assert_eq!(first.join().unwrap(), why::TASK);
+            assert!(huge().is_ok());
+        };
+        withy::run(|| with_address_space(3 << 29, root));
+    });
+}
+
+#[test]
+fn memory_goes_back_after_a_burst_and_no_stack_outlasts_run() {
+    alone(|| {
+        let root = || {
+            let before = heap_bytes();
+            let body = || {
+                let page = touch_stack();
+                yield_now();
+                assert!(is_resident(page));
+                page
+            };
+            let burst: Vec<JoinHandle<_>> = (0..5000).map(|_| spawn(body)).collect();
+            yield_now();
+            let (mapped, heap) = (metrics().mapped_stack_bytes, heap_bytes() - before);
+            assert!(mapped > 5000 * (256 << 10));
+            let pages: Vec<_> = burst.into_iter().map(|task| task.join().unwrap()).collect();
+            let resident = || pages.iter().step_by(10).filter(|&&page| is_resident(page)).count();
+
+            wait_until("the slabs are unmapped", || metrics().mapped_stack_bytes < mapped / 10);
+            wait_until("the pages are released", || resident() < 5);
+            wait_until("the tables shrink", || heap_bytes() - before < heap / 10);
+        };
+        Runtime::new().stack_size(256 << 10).run(root).unwrap();
+        let mapped = withy::run(|| metrics().mapped_stack_bytes);
+        assert!((8 << 20..9 << 20).contains(&mapped), "more than a root's stack: {mapped}");
+    });
+}
+
+#[test]
+fn a_worker_with_no_stacks_to_give_back_does_not_wake_to_look_for_any() {
+    on_workers(1, || {
+        let before = metrics().polls;
+        // Spare stacks are looked at five times a second.
+        withy::sleep(700 * MS).unwrap();
+        assert!(metrics().polls - before <= 2);
+    });
+}
