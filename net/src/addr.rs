@@ -1,17 +1,16 @@
 //! Turns names into socket addresses without holding up the worker.
 
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
-use std::sync::Arc;
-use std::{io, panic, vec};
+use std::{io, vec};
 
-use withy_runtime::{Cancelled, spawn_blocking, task};
+use withy_runtime::{Cancelled, internal};
 
 /// A value that stands for socket addresses: the twin of [`std::net::ToSocketAddrs`], for the same
 /// types.
 ///
 /// A task looks host names up on the blocking pool. If it is cancelled or times out meanwhile, the
 /// call fails at once and the look-up is abandoned. A literal address needs no look-up, and a plain
-/// thread makes its own.
+/// thread makes its own. If the pool has no thread and the system refuses it one, the call fails.
 ///
 /// ```
 /// use std::time::Duration;
@@ -103,17 +102,9 @@ impl<T: ToSocketAddrs + ?Sized> ToSocketAddrs for &T {
 
 fn look_up<A>(name: A) -> io::Result<A::Iter>
 where
-    A: net::ToSocketAddrs<Iter: Send> + Send + Sync + 'static,
+    A: net::ToSocketAddrs<Iter: Send> + Send + 'static,
 {
-    if task::current().is_none() {
-        return name.to_socket_addrs();
-    }
-    // A job whose caller has left by the time its turn comes finds no name, and takes no time.
-    let name = Arc::new(name);
-    let wanted = Arc::downgrade(&name);
-    let job = spawn_blocking(move || wanted.upgrade().ok_or_else(no_addresses)?.to_socket_addrs());
-    job.wait()?;
-    job.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    internal::look_up(move || name.to_socket_addrs())?
 }
 
 /// Tries each address until one works or the caller is cancelled. The error is the last one.

@@ -4,9 +4,8 @@ use std::cell::Cell;
 use std::io;
 use std::time::{Duration, Instant};
 
-use withy_runtime::time;
-
-use crate::descriptor::fail;
+use withy_runtime::internal::Backoff;
+use withy_runtime::{Cancelled, time};
 
 /// When a call that may take `limit` from now must end. `None` is never.
 pub(crate) fn deadline_after(limit: Option<Duration>) -> Option<Instant> {
@@ -14,8 +13,7 @@ pub(crate) fn deadline_after(limit: Option<Duration>) -> Option<Instant> {
 }
 
 /// Runs a wait, until the call's own deadline at most, and says whether any time is left.
-///
-/// A cancelled task gets `ECANCELED` or `ETIMEDOUT`, and never `EINTR`, which callers retry.
+/// It fails if the task is cancelled.
 pub(crate) fn until(deadline: Option<Instant>, wait: impl FnOnce()) -> io::Result<bool> {
     STREAK.set(0);
     match deadline {
@@ -23,9 +21,17 @@ pub(crate) fn until(deadline: Option<Instant>, wait: impl FnOnce()) -> io::Resul
         None => wait(),
     }
     match withy_runtime::is_cancelled().then(withy_runtime::checkpoint) {
-        Some(Err(why)) if why.is_timeout() => fail(libc::ETIMEDOUT),
-        Some(Err(_)) => fail(libc::ECANCELED),
+        Some(Err(why)) => Err(cancel_to_errno(why.into())),
         _ => Ok(deadline.is_none_or(|deadline| time::now() < deadline)),
+    }
+}
+
+/// A cancelled task gets `ECANCELED` or `ETIMEDOUT`, and never `EINTR`, which callers retry.
+pub(crate) fn cancel_to_errno(error: io::Error) -> io::Error {
+    match Cancelled::from_io(&error) {
+        Some(why) if why.is_timeout() => io::Error::from_raw_os_error(libc::ETIMEDOUT),
+        Some(_) => io::Error::from_raw_os_error(libc::ECANCELED),
+        None => error,
     }
 }
 
@@ -46,20 +52,11 @@ pub(crate) fn be_fair(could_wait: impl FnOnce() -> bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Short sleeps that grow, for what no descriptor announces.
-#[derive(Default)]
-pub(crate) struct Naps {
-    last: Duration,
-}
+/// The pauses between looks at what no descriptor announces.
+pub(crate) const PAUSES: Backoff =
+    Backoff::new(Duration::from_micros(250), Duration::from_millis(32));
 
-impl Naps {
-    /// A cancel cuts it short; [`until`] reports that.
-    pub(crate) fn take(&mut self) {
-        let _ = withy_runtime::sleep(self.next());
-    }
-
-    pub(crate) fn next(&mut self) -> Duration {
-        self.last = (self.last * 2).clamp(Duration::from_micros(250), Duration::from_millis(32));
-        self.last
-    }
+/// Sleeps for the next of `pauses`. A cancel cuts that short; [`until`] reports it.
+pub(crate) fn back_off(pauses: &mut Backoff) {
+    let _ = withy_runtime::sleep(pauses.next());
 }

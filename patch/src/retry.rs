@@ -6,7 +6,7 @@ use std::sync::{Mutex, TryLockError};
 use std::time::Instant;
 
 use crate::descriptor::{self, Direction, fail, failed_with};
-use crate::pause::{self, Naps};
+use crate::pause;
 use crate::watch::Watch;
 
 /// One call on one descriptor, with one deadline however often it waits. It allocates nothing and
@@ -33,7 +33,7 @@ impl Call {
     /// Repeats `attempt`, waiting in between, for as long as it gives `EAGAIN`. That error comes
     /// out if the descriptor is non-blocking, or once its timeout has passed.
     pub(crate) fn retry<T>(&mut self, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        let mut naps = Naps::default();
+        let mut pauses = pause::PAUSES;
         let mut has_waited = false;
         loop {
             let result = self.while_open(&mut attempt);
@@ -48,7 +48,7 @@ impl Call {
             let watch = self.watch().filter(|_| !is_misleading);
             self.timed_out = !pause::until(deadline, || {
                 if watch.is_none_or(|watch| watch.wait(direction).is_err()) {
-                    naps.take();
+                    pause::back_off(&mut pauses);
                 }
             })?;
             has_waited = true;

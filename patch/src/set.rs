@@ -11,10 +11,11 @@ use std::sync::Arc;
 
 use libc::epoll_event;
 use withy_runtime::CancelToken;
+use withy_runtime::internal::Backoff;
 use withy_runtime::io::Wait;
 
 use crate::descriptor::{check, failed_with};
-use crate::pause::Naps;
+use crate::pause;
 use crate::watch::Watch;
 
 pub(crate) struct WaitSet {
@@ -40,12 +41,12 @@ impl WaitSet {
     }
 
     /// Waits until something may have changed. A cancel cuts it short.
-    pub(crate) fn wait(&self, naps: &mut Naps) {
+    pub(crate) fn wait(&self, pauses: &mut Backoff) {
         self.alarm.run(|| match &self.epoll {
             Some(epoll) if withy_runtime::io::wait(Wait::Recv(epoll.as_fd())).is_ok() => {
                 drain(epoll)
             }
-            _ => naps.take(),
+            _ => pause::back_off(pauses),
         });
     }
 

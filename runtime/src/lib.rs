@@ -35,6 +35,9 @@ mod diagnostics;
 mod handle;
 mod runtime;
 
+#[doc(hidden)]
+pub mod internal;
+
 #[cfg(all(test, withy_loom))]
 mod models;
 

@@ -17,6 +17,7 @@ use rustix::fs::OFlags;
 use rustix::io::{Errno, ioctl_fionbio};
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, SockRef, Type};
+use withy_runtime::internal::Backoff;
 use withy_runtime::io::Green;
 use withy_runtime::{sleep, time};
 
@@ -183,10 +184,7 @@ pub(crate) fn send_with_backoff<T: AsFd, R>(
     green: &Green<T>,
     mut op: impl FnMut(&T) -> rustix::io::Result<R>,
 ) -> io::Result<R> {
-    const FIRST_PAUSE: Duration = Duration::from_micros(50);
-    const LONGEST_PAUSE: Duration = Duration::from_millis(50);
-
-    let mut pause = FIRST_PAUSE;
+    let mut pauses = Backoff::new(Duration::from_micros(50), Duration::from_millis(50));
     let mut full_since = None;
     loop {
         // The inner result hides `EAGAIN` from `send_with`, which would wait on the poller.
@@ -200,8 +198,7 @@ pub(crate) fn send_with_backoff<T: AsFd, R>(
         if left.is_zero() {
             return Err(Errno::AGAIN.into());
         }
-        sleep(pause.min(left))?;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        sleep(pauses.next().min(left))?;
     }
 }
 

@@ -1,17 +1,10 @@
 //! Waits for a child's exit, and sees to it that every child is reaped.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, ExitStatus};
 use std::thread;
-use std::time::Duration;
 
-use withy_runtime::io::{Wait, wait};
-use withy_runtime::sleep;
-
-/// Without a descriptor to wait on, the pause between looks doubles from the first to the last.
-const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LAST_PAUSE: Duration = Duration::from_millis(50);
+use withy_runtime::internal::{pidfd, spend_budget, wait_for_child};
 
 const REAPER_STACK: usize = 64 * 1024;
 
@@ -37,21 +30,9 @@ impl Process {
     }
 
     pub(super) fn wait(&mut self) -> io::Result<ExitStatus> {
-        if let Some(status) = self.try_wait()? {
-            return Ok(status);
-        }
-        // The child is not reaped yet, so its id is still its own.
-        if let Some(exit) = exit_descriptor(self.child()) {
-            wait(Wait::Recv(exit.as_fd()))?;
-        }
-        let mut pause = FIRST_PAUSE;
-        loop {
-            if let Some(status) = self.try_wait()? {
-                return Ok(status);
-            }
-            sleep(pause)?;
-            pause = LAST_PAUSE.min(2 * pause);
-        }
+        spend_budget()?;
+        let id = self.id().cast_signed();
+        wait_for_child(|| pidfd(id), || self.try_wait())
     }
 
     fn child(&mut self) -> &mut Child {
@@ -71,17 +52,4 @@ impl Drop for Process {
             }
         }
     }
-}
-
-/// A descriptor that becomes readable when the child ends. There is none before Linux 5.3, or when
-/// descriptors have run out.
-#[cfg(all(target_os = "linux", not(withy_portable)))]
-fn exit_descriptor(child: &Child) -> Option<OwnedFd> {
-    use rustix::process::{Pid, PidfdFlags, pidfd_open};
-    pidfd_open(Pid::from_child(child), PidfdFlags::empty()).ok()
-}
-
-#[cfg(not(all(target_os = "linux", not(withy_portable))))]
-fn exit_descriptor(_: &Child) -> Option<OwnedFd> {
-    None
 }

@@ -1,14 +1,14 @@
 //! Waiting for child processes. Each attempt passes `WNOHANG`.
 
 use std::ffi::c_int;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::{io, mem};
 
 use libc::{WCONTINUED, WNOHANG, WSTOPPED, id_t, idtype_t, pid_t, siginfo_t};
-use withy_runtime::io::Wait;
+use withy_runtime::internal;
 
 use crate::descriptor::{self, Direction, check};
-use crate::pause::{self, Naps};
+use crate::pause;
 
 pub(crate) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> io::Result<usize> {
     // SAFETY: the caller's arguments.
@@ -16,7 +16,7 @@ pub(crate) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> 
     if options & WNOHANG != 0 {
         return attempt();
     }
-    reap(options, || open(pid), || attempt().map(|pid| (pid != 0).then_some(pid)))
+    reap(options, || internal::pidfd(pid), || attempt().map(|pid| (pid != 0).then_some(pid)))
 }
 
 pub(crate) unsafe fn waitid(
@@ -40,9 +40,9 @@ pub(crate) unsafe fn waitid(
         Ok(((*info).si_pid() != 0).then_some(0))
     };
     let pidfd = || match kind {
-        libc::P_PID => open(id as pid_t),
-        // SAFETY: no memory is passed, and the result is a new descriptor.
-        libc::P_PIDFD => unsafe { own(libc::fcntl(id as c_int, libc::F_DUPFD_CLOEXEC, 0).into()) },
+        libc::P_PID => internal::pidfd(id as pid_t),
+        // SAFETY: the first attempt has shown that the caller's descriptor is open.
+        libc::P_PIDFD => unsafe { BorrowedFd::borrow_raw(id as c_int) }.try_clone_to_owned().ok(),
         _ => None,
     };
     reap(options, pidfd, attempt)
@@ -55,29 +55,6 @@ fn reap(
     pidfd: impl FnOnce() -> Option<OwnedFd>,
     attempt: impl Fn() -> io::Result<Option<usize>>,
 ) -> io::Result<usize> {
-    let mut pidfd = (options & (WSTOPPED | WCONTINUED) == 0).then_some(pidfd);
-    let mut naps = Naps::default();
-    loop {
-        if let Some(found) = attempt()? {
-            return Ok(found);
-        }
-        pause::until(None, || match pidfd.take().and_then(|open| open()) {
-            Some(pidfd) => drop(withy_runtime::io::wait(Wait::Recv(pidfd.as_fd()))),
-            None => naps.take(),
-        })?;
-    }
-}
-
-/// `None` if `pid` is not one process, or the kernel has no pidfd to give.
-fn open(pid: pid_t) -> Option<OwnedFd> {
-    // SAFETY: no memory is passed, and the result is a new descriptor.
-    unsafe { own(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
-}
-
-/// # Safety
-///
-/// `result` is negative, or a descriptor that nobody owns.
-unsafe fn own(result: libc::c_long) -> Option<OwnedFd> {
-    // SAFETY: the caller's promise.
-    (result >= 0).then(|| unsafe { OwnedFd::from_raw_fd(result as c_int) })
+    let pidfd = || (options & (WSTOPPED | WCONTINUED) == 0).then(pidfd)?;
+    internal::wait_for_child(pidfd, attempt).map_err(pause::cancel_to_errno)
 }

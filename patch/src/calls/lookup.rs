@@ -1,9 +1,10 @@
 //! `getaddrinfo`, on the pool. The job owns copies of the arguments, so a cancel can abandon it.
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::{io, mem, panic, ptr};
+use std::{io, mem, ptr};
 
 use libc::addrinfo;
+use withy_runtime::internal;
 
 use crate::descriptor::fail;
 use crate::pause;
@@ -31,14 +32,10 @@ pub(crate) unsafe fn getaddrinfo(
 }
 
 fn on_pool(query: Query) -> io::Result<Answer> {
-    // Spawning panics if the system refuses the pool its first thread, and C cannot unwind.
-    let job = panic::catch_unwind(|| withy_runtime::spawn_blocking(move || query.run()));
-    let Ok(job) = job else { return fail(libc::EAGAIN) };
-    if let Err(error) = pause::until(None, || drop(job.wait())) {
-        job.cancel();
-        return Err(error);
+    match internal::look_up(move || query.run()) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => fail(libc::EAGAIN),
+        result => result.map_err(pause::cancel_to_errno),
     }
-    job.join().or_else(|_| fail(libc::EAGAIN))
 }
 
 struct Query {

@@ -9,7 +9,7 @@ use withy_runtime::time;
 
 use super::buffers;
 use crate::descriptor::{check, fail, from_timespec, from_timeval};
-use crate::pause::{self, Naps};
+use crate::pause;
 use crate::set::WaitSet;
 
 pub(crate) unsafe fn poll(fds: *mut pollfd, count: nfds_t, millis: c_int) -> io::Result<usize> {
@@ -135,12 +135,12 @@ fn wait_for(
     }
     let deadline = pause::deadline_after(limit);
     let set = WaitSet::new(interests());
-    let mut naps = Naps::default();
+    let mut pauses = pause::PAUSES;
     loop {
         // A signal that the call's mask lets in is delivered only during an attempt.
         let has_time = pause::until(deadline, || match wants_signals {
-            true => withy_runtime::with_timeout(naps.next(), || set.wait(&mut naps)),
-            false => set.wait(&mut naps),
+            true => withy_runtime::with_timeout(pauses.next(), || set.wait(&mut pauses)),
+            false => set.wait(&mut pauses),
         })?;
         let found = attempt();
         // Asked after the attempt, in which a number may already have meant another file.

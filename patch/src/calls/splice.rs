@@ -7,7 +7,7 @@ use std::{io, ptr};
 use libc::{EAGAIN, O_NONBLOCK, PIPE_BUF, SPLICE_F_NONBLOCK, loff_t};
 
 use crate::descriptor::{self, Direction, Kind, check, fail, option};
-use crate::pause::{self, Naps};
+use crate::pause;
 use crate::retry::{Call, if_ready};
 
 pub(crate) unsafe fn splice(
@@ -147,7 +147,7 @@ fn step_when_ready(
     [first_call, second_call]: &mut [Call; 2],
     step: impl Fn() -> io::Result<usize>,
 ) -> io::Result<usize> {
-    let mut naps = Naps::default();
+    let mut pauses = pause::PAUSES;
     loop {
         if first.waits || first.kind == Kind::Pipe {
             let poll = || {
@@ -164,7 +164,7 @@ fn step_when_ready(
         match outcome {
             Some(result) => return result,
             // Another task got to the first end meanwhile.
-            None => pause::until(None, || naps.take())?,
+            None => pause::until(None, || pause::back_off(&mut pauses))?,
         };
     }
 }

@@ -1,0 +1,49 @@
+//! Waiting for a child process.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use super::Backoff;
+use crate::io::{Wait, wait};
+use crate::{Cancelled, sleep};
+
+/// Repeats `attempt`, which must not block, until it finds a child or fails. The only other error is
+/// a [`Cancelled`].
+///
+/// If the first attempt finds none, this waits for the descriptor from `pidfd` to be readable. Without
+/// one, or if that was not enough, it looks at intervals.
+pub fn wait_for_child<T>(
+    pidfd: impl FnOnce() -> Option<OwnedFd>,
+    mut attempt: impl FnMut() -> io::Result<Option<T>>,
+) -> io::Result<T> {
+    if let Some(found) = attempt()? {
+        return Ok(found);
+    }
+    // The child is not reaped yet, so its id is still its own.
+    if let Some(pidfd) = pidfd()
+        && let Err(error) = wait(Wait::Recv(pidfd.as_fd()))
+        && Cancelled::from_io(&error).is_some()
+    {
+        return Err(error);
+    }
+    let mut pauses = Backoff::new(Duration::from_micros(250), Duration::from_millis(32));
+    loop {
+        if let Some(found) = attempt()? {
+            return Ok(found);
+        }
+        sleep(pauses.next())?;
+    }
+}
+
+/// A descriptor that becomes readable when the process ends. There is none if `pid` is not one
+/// process, without Linux 5.3 or later, or when descriptors have run out.
+pub fn pidfd(pid: i32) -> Option<OwnedFd> {
+    #[cfg(all(target_os = "linux", not(withy_portable)))]
+    if pid > 0 {
+        use rustix::process::{Pid, PidfdFlags, pidfd_open};
+        return pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok();
+    }
+    let _ = pid;
+    None
+}
