@@ -1,42 +1,20 @@
 //! What connections keep on the heap, counted by the allocator. Each test runs alone.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{ErrorKind, Read};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use socket2::SockRef;
 use withy::net::framed::{Format, Framed};
+use withy_harness::heap::{Counting, process_heap_bytes};
 use withy_harness::{alone, on_workers, open_descriptors, wait_until};
 
 use crate::fixture::{Service, expect};
 
-static IN_USE: AtomicUsize = AtomicUsize::new(0);
-
 #[global_allocator]
 static COUNTING: Counting = Counting;
 
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        IN_USE.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        IN_USE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
 fn growth_since(before: usize) -> usize {
-    IN_USE.load(Relaxed).saturating_sub(before)
+    process_heap_bytes().saturating_sub(before)
 }
 
 #[test]
@@ -44,7 +22,7 @@ fn memory_follows_the_bytes_that_arrived_not_the_promise() {
     alone(|| {
         for arrived in [1, 5_000, 300_000] {
             let wire = b"16777216".chain(std::io::repeat(0).take(arrived as u64));
-            let before = IN_USE.load(Relaxed);
+            let before = process_heap_bytes();
             let mut framed = Framed::new(wire, Format::new().header_width(8));
             assert_eq!(framed.read_frame().unwrap_err().kind(), ErrorKind::UnexpectedEof);
             assert!(growth_since(before) <= 2 * arrived + 2048, "{}", growth_since(before));
@@ -56,7 +34,7 @@ fn memory_follows_the_bytes_that_arrived_not_the_promise() {
 fn a_large_frames_memory_goes_once_it_is_read() {
     alone(|| {
         let wire = b"1000000".chain(std::io::repeat(0).take(1_000_000)).chain(&b"\r\n00"[..]);
-        let before = IN_USE.load(Relaxed);
+        let before = process_heap_bytes();
         let mut framed = Framed::new(wire, Format::new().header_width(7));
         assert_eq!(framed.read_frame().unwrap().unwrap().len(), 1_000_000);
         assert!(growth_since(before) <= 2048, "{}", growth_since(before));
@@ -79,7 +57,7 @@ fn connections_that_come_and_go_leave_no_memory_and_no_descriptor() {
                 wait_until("every connection is closed", || open_descriptors() == descriptors);
             };
             come_and_go(200);
-            let before = IN_USE.load(Relaxed);
+            let before = process_heap_bytes();
             come_and_go(2000);
             // Tables may have grown, but by less than a small allocation for each connection.
             wait_until("the memory is back", || growth_since(before) < 2000 * 16);

@@ -1,33 +1,12 @@
 //! Sending, receiving and waiting allocate nothing once a socket is in use.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
+use withy_harness::heap::{self, Counting};
 use withy_harness::on_workers;
 
 use crate::fixtures::*;
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-#[allow(unsafe_code)]
-// SAFETY: every call goes to `System` unchanged, and counting does not allocate.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the ones that `System` asks for.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: `alloc` took the block from `System`.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
 
 #[test]
 fn round_trips_allocate_nothing() {
@@ -41,11 +20,11 @@ fn round_trips_allocate_nothing() {
             server
         });
         let allocations = || {
-            let before = ALLOCATIONS.get();
+            let before = heap::allocations();
             for _ in 0..ROUNDS {
                 assert_eq!(client.put(b"x").and(client.get(&mut [0; 8])).unwrap(), 1);
             }
-            ALLOCATIONS.get() - before
+            heap::allocations() - before
         };
         allocations();
         // A few are the worker's: it may grow a queue, and it retires the echo task.

@@ -9,12 +9,11 @@ use log::LevelFilter;
 use withy::time::now;
 use withy::{CancelToken, Cancelled, Runtime, checkpoint, is_cancelled, shield, sleep, spawn};
 use withy::{spawn_local, task, with_deadline, with_timeout, yield_now};
+use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
 use withy_harness::{
     alone, capture_logs, everywhere, in_virtual_time, on_each_runtime, on_workers,
 };
-
-use crate::system::assert_heap_stays_flat;
 
 fn cancelled_token() -> CancelToken {
     let token = CancelToken::new();

@@ -7,10 +7,9 @@ use withy::time::now;
 use withy::{
     CancelToken, is_cancelled, shield, sleep, spawn, spawn_local, with_timeout, yield_now,
 };
+use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
 use withy_harness::{in_virtual_time, on_each_runtime, on_workers};
-
-use crate::system::assert_heap_stays_flat;
 
 #[test]
 fn join_gives_the_result_or_the_very_payload_of_the_panic() {

@@ -1,7 +1,5 @@
 //! The core of the runtime, through the public API.
 
-mod system;
-
 mod budget;
 mod cancelling;
 mod dumps;
@@ -25,3 +23,6 @@ mod timers;
 mod unwinding;
 mod virtual_time;
 mod warnings;
+
+#[global_allocator]
+static ALLOCATOR: withy_harness::heap::Counting = withy_harness::heap::Counting;

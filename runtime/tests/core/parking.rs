@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use withy::task::{park, waker};
 use withy::{CancelToken, JoinHandle, spawn_local, with_timeout, yield_now};
+use withy_harness::heap::heap_bytes;
 use withy_harness::probes::*;
+use withy_harness::system::{is_asleep, this_thread};
 use withy_harness::{alone, assert_idle, everywhere, in_virtual_time, on_each_runtime, on_workers};
-
-use crate::system::{heap_bytes, is_asleep, this_thread};
 
 /// A task on this worker that has parked once, and its waker.
 fn parked() -> (JoinHandle<Result<(), withy::Cancelled>>, Waker) {

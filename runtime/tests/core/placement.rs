@@ -8,9 +8,8 @@ use std::time::Instant;
 
 use withy::{Handle, JoinHandle, spawn, spawn_local, yield_now};
 use withy_harness::probes::*;
+use withy_harness::system::let_wakers_go_on;
 use withy_harness::{assert_idle, on_workers, wait_until};
-
-use crate::system::let_wakers_go_on;
 
 fn here() -> ThreadId {
     thread::current().id()

@@ -4,9 +4,8 @@ use std::thread;
 
 use withy::{JoinHandle, Runtime, spawn, spawn_blocking, unblock, with_timeout, yield_now};
 use withy_harness::probes::*;
-use withy_harness::{alone, on, on_each_runtime, wait_until, within_limit};
-
-use crate::system::{is_emulated, with_address_space};
+use withy_harness::system::{is_emulated, with_address_space};
+use withy_harness::{alone, on, on_each_runtime, skip_if, wait_until, within_limit};
 
 fn size() -> (usize, usize) {
     (metrics().pool_threads, metrics().pool_queue)
@@ -109,9 +108,7 @@ fn a_full_queue_holds_up_the_caller_and_not_the_worker_and_keeps_its_order() {
 
 #[test]
 fn a_refused_thread_makes_jobs_wait_their_turn_or_is_a_clear_error_if_there_is_none() {
-    if is_emulated() {
-        return;
-    }
+    skip_if!(is_emulated(), "an emulator keeps memory limits from its guest");
     alone(|| {
         // Resolving a backtrace needs more memory than is left.
         std::panic::set_hook(Box::new(|info| eprintln!("{info}")));

@@ -7,10 +7,9 @@ use std::{panic, thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use withy::{Handle, Metrics, Runtime, spawn, task};
+use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
 use withy_harness::*;
-
-use crate::system::assert_heap_stays_flat;
 
 #[test]
 fn the_root_runs_on_the_calling_thread_and_may_borrow_what_is_not_send() {

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use withy::time::now;
 use withy::{CancelToken, is_cancelled, scope, shield, sleep, spawn, with_timeout};
+use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
 use withy_harness::{
     alone, capture_logs, everywhere, in_virtual_time, on_each_runtime, on_workers,
 };
-
-use crate::system::assert_heap_stays_flat;
 
 /// Why a task `depth` scopes down is cancelled. The bodies wait in a shield, so they pass nothing on.
 fn cause_at(depth: u32) -> String {

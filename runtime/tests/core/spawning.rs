@@ -7,10 +7,9 @@ use std::thread;
 use log::LevelFilter;
 use withy::task::{self, Builder, Task};
 use withy::{CancelToken, Handle, JoinHandle, spawn, spawn_local, yield_now};
+use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
 use withy_harness::{alone, capture_logs, in_child, on_each_runtime, on_workers, within_limit};
-
-use crate::system::assert_heap_stays_flat;
 
 #[test]
 fn closures_and_results_of_any_size_and_alignment_arrive_whole() {

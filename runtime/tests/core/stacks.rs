@@ -4,10 +4,10 @@ use std::hint::black_box;
 use std::io::ErrorKind;
 
 use withy::{JoinHandle, Runtime, spawn, yield_now};
+use withy_harness::heap::heap_bytes;
 use withy_harness::probes::*;
-use withy_harness::{alone, on_each_runtime, on_workers, wait_until};
-
-use crate::system::*;
+use withy_harness::system::*;
+use withy_harness::{alone, on_each_runtime, on_workers, skip_if, wait_until};
 
 /// Touches a page well down the caller's stack, and says where.
 #[inline(never)]
@@ -40,9 +40,7 @@ fn tasks_that_run_one_after_another_share_the_warmest_stack() {
 
 #[test]
 fn forty_thousand_tasks_park_at_once_or_the_error_names_the_limit_on_mappings() {
-    if is_emulated() {
-        return;
-    }
+    skip_if!(is_emulated(), "an emulator keeps memory limits from its guest");
     alone(|| {
         withy::run(|| {
             let mut tasks = Vec::with_capacity(40_001);
@@ -75,9 +73,7 @@ fn a_stack_that_cannot_exist_is_an_error_of_spawn() {
 
 #[test]
 fn when_address_space_runs_out_the_error_names_the_limit_and_other_tasks_go_on() {
-    if is_emulated() {
-        return;
-    }
+    skip_if!(is_emulated(), "an emulator keeps memory limits from its guest");
     alone(|| {
         let root = || {
             let huge = || named("huge").stack_size(1 << 30).spawn(until_cancelled);

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use withy::time::{now, sleep_until};
 use withy::{Runtime, scope, sleep, spawn, task, with_timeout, yield_now};
+use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
 use withy_harness::{everywhere, in_virtual_time, on, on_workers, seeds};
-
-use crate::system::assert_heap_stays_flat;
 
 #[test]
 fn a_sleep_or_a_timeout_after_a_computation_lasts_its_whole_time() {

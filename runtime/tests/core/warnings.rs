@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use withy::{CancelToken, Runtime, sleep, spawn, unblock};
 use withy_harness::probes::*;
+use withy_harness::system::context_switches_of_sleepers;
 use withy_harness::{alone, capture_logs, logs, wait_until};
-
-use crate::system::context_switches_of_sleepers;
 
 /// Runs `root` in a process of its own, and keeps its warnings.
 fn watched(runtime: Runtime, root: fn()) {

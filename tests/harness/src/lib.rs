@@ -1,17 +1,21 @@
 //! What withy's tests share. Everything here fails rather than hangs.
 
+pub mod heap;
 mod logs;
+pub mod old_kernel;
 pub mod probes;
 mod process;
+pub mod system;
 
+use std::io::{self, Write};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
 use withy_runtime::{Handle, Runtime};
 
-pub use self::logs::{capture_logs, logs};
-pub use self::process::{alone, command, in_child, open_descriptors, threads};
+pub use self::logs::{capture_logs, capture_logs_with, logs};
+pub use self::process::{alone, command, in_child, in_child_with, open_descriptors, threads};
 
 /// Far more than any test needs, even under an emulator on a busy machine.
 const LIMIT: Duration = Duration::from_secs(120);
@@ -97,4 +101,24 @@ pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
     chosen
         .map_or(0..count, |seed: u64| seed..seed + 1)
         .inspect(|seed| println!("WITHY_SEED={seed}"))
+}
+
+/// Ends the calling test if `condition` holds, and reports the skip and its reason.
+///
+/// Use it on the test's own thread, before [`alone`].
+#[macro_export]
+macro_rules! skip_if {
+    ($condition:expr, $reason:expr) => {
+        if $condition {
+            return $crate::report_skip($reason);
+        }
+    };
+}
+
+/// libtest cannot ignore a test that has begun, so this writes past its capture of the output.
+#[doc(hidden)]
+pub fn report_skip(reason: &str) {
+    let test = thread::current();
+    let line = format!("test {} ... SKIPPED: {reason}\n", test.name().unwrap_or("?"));
+    io::stderr().write_all(line.as_bytes()).expect("stderr is open");
 }

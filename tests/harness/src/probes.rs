@@ -7,15 +7,16 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use withy_runtime::io::{Green, Key, Selector};
 use withy_runtime::task::Builder;
 use withy_runtime::{Cancelled, Handle, JoinHandle, Metrics};
 
-use crate::{logs, wait_until};
+use crate::system::{is_asleep, this_thread};
+use crate::{LIMIT, logs, wait_until};
 
 pub const MS: Duration = Duration::from_millis(1);
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -85,8 +86,11 @@ impl Flag {
 }
 
 /// Holds the thread until `done` says yes.
+#[track_caller]
 pub fn block_until(mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + LIMIT / 2;
     while !done() {
+        assert!(Instant::now() < deadline, "gave up holding the thread");
         thread::sleep(MS / 4);
     }
 }
@@ -181,6 +185,47 @@ pub fn start<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Box<d
         let thread = std::thread::spawn(f);
         Box::new(|| thread.join().unwrap())
     }
+}
+
+/// [`start`], which returns only once `f` has reached its first wait.
+pub fn start_waiting<T: Send + 'static>(
+    f: impl FnOnce() -> T + Send + 'static,
+) -> Box<dyn FnOnce() -> T> {
+    let (f, has_stopped) = watched(f);
+    let join = start(f);
+    has_stopped();
+    join
+}
+
+/// Wraps `f`, for any task or thread to call. The second closure waits until that call waits.
+///
+/// It does if its thread sleeps in the kernel, or has gone on to the task that asks.
+pub fn watched<T>(f: impl FnOnce() -> T) -> (impl FnOnce() -> T, impl FnOnce()) {
+    let (runs_on, ended) = (Arc::new(OnceLock::new()), Flag::default());
+    let (thread, has_ended) = (runs_on.clone(), ended.clone());
+    let call = move || {
+        let _end = on_drop(|| ended.raise());
+        runs_on.set(this_thread()).unwrap();
+        f()
+    };
+    let until_it_waits = move || {
+        let own = this_thread();
+        wait_until("the call waits", || {
+            let stopped = thread.get().is_some_and(|thread| *thread == own || is_asleep(thread));
+            assert!(!has_ended.is_raised(), "the call did not wait");
+            stopped
+        });
+    };
+    (call, until_it_waits)
+}
+
+/// Calls `f`, and fails if only a long timeout ends its waits: the sign of a lost wake-up.
+#[track_caller]
+pub fn woken<T>(f: impl FnOnce() -> T) -> T {
+    let deadline = Instant::now() + LIMIT / 4;
+    let result = withy_runtime::with_deadline(deadline, f);
+    assert!(Instant::now() < deadline, "nothing woke the wait");
+    result
 }
 
 /// Starts a task on this worker, and lets it run until it waits.

@@ -20,6 +20,11 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 ///
 /// In the first process it gives that one's output. Call it once, from the test's own thread.
 pub fn in_child(f: impl FnOnce() + Send + 'static) -> Option<Output> {
+    in_child_with("--nocapture", f)
+}
+
+/// [`in_child`], with a flag that tells the child's libtest what to do with the test's output.
+pub fn in_child_with(flag: &str, f: impl FnOnce() + Send + 'static) -> Option<Output> {
     if env::var_os(CHILD).is_some() {
         setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
         crate::within_limit(f);
@@ -27,7 +32,8 @@ pub fn in_child(f: impl FnOnce() + Send + 'static) -> Option<Output> {
     }
     let test = thread::current().name().expect("a test's thread has its name").to_owned();
     let mut child = command(env::current_exe().unwrap());
-    let output = child.args([&test, "--exact", "--nocapture"]).env(CHILD, "1").output().unwrap();
+    child.args([&test, "--exact", flag]).env(CHILD, "1").env_remove("RUST_TEST_NOCAPTURE");
+    let output = child.output().unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout);
     assert!(stdout.contains("running 1 test"), "no test is named {test}: {output:?}");
     Some(output)
