@@ -206,15 +206,17 @@ fn a_cancel_wakes_a_task_whose_first_wait_was_shielded() {
 fn one_token_stops_many_tasks_and_threads_in_any_of_their_regions() {
     on_each_runtime(|| {
         let token = CancelToken::new();
+        let waiters = Waiters::default();
         let inside = || {
             sleep(MS).unwrap();
-            token.run(|| CancelToken::new().run(|| with_timeout(HOUR, until_cancelled)))
+            let wait = || with_timeout(HOUR, || waiters.call(until_cancelled));
+            token.run(|| CancelToken::new().run(wait))
         };
         withy::scope(|scope| {
             let tasks = [(); 4].map(|()| scope.spawn(inside));
             let thread = scope.spawn(|| withy::unblock(inside));
-            let watcher = scope.spawn(|| withy::unblock(|| token.cancelled()));
-            sleep(4 * MS).unwrap();
+            let watcher = scope.spawn(|| withy::unblock(|| waiters.call(|| token.cancelled())));
+            waiters.wait_for(6);
             assert_eq!(format!("{token:?}"), "CancelToken { is_cancelled: false }");
             thread::scope(|threads| drop(threads.spawn(|| token.clone().cancel())));
             assert!(token.is_cancelled());
@@ -229,9 +231,7 @@ fn one_token_stops_many_tasks_and_threads_in_any_of_their_regions() {
 fn waiting_for_a_token_inside_its_own_region_succeeds() {
     everywhere(|| {
         let token = CancelToken::new();
-        let stop = token.clone();
-        thread::spawn(move || (thread::sleep(MS), stop.cancel()));
-        assert_eq!(token.run(|| token.cancelled()), Ok(()));
+        assert_eq!(woken_by_thread(|| token.cancel(), || token.run(|| token.cancelled())), Ok(()));
     });
 }
 

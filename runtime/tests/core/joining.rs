@@ -45,12 +45,18 @@ fn a_join_that_times_out_cancels_the_task_and_waits_for_its_result() {
 
 #[test]
 fn a_cancel_passes_down_a_chain_of_joins() {
-    fn chain(links: u32) -> String {
-        if links == 0 { until_cancelled() } else { spawn(move || chain(links - 1)).join().unwrap() }
+    fn chain(links: u32, waiters: Waiters) -> String {
+        let inner = waiters.clone();
+        waiters.call(|| match links {
+            0 => until_cancelled(),
+            _ => spawn(move || chain(links - 1, inner)).join().unwrap(),
+        })
     }
     on_each_runtime(|| {
-        let first = spawn(|| chain(5));
-        sleep(MS).unwrap();
+        let waiters = Waiters::default();
+        let inner = waiters.clone();
+        let first = spawn(|| chain(5, inner));
+        waiters.wait_for(6);
         first.cancel();
         assert_eq!(first.join().unwrap(), why::TASK);
     });
@@ -84,11 +90,12 @@ fn a_wait_succeeds_if_the_task_ends_before_the_cancelled_waiter_runs() {
 #[test]
 fn many_tasks_and_threads_wait_for_one_task() {
     on_each_runtime(|| {
-        let task = spawn(until_cancelled);
+        let (task, waiters) = (spawn(until_cancelled), Waiters::default());
+        let wait = || waiters.call(|| task.wait());
         withy::scope(|scope| {
-            let tasks = [(); 4].map(|()| scope.spawn(|| task.wait()));
-            let thread = scope.spawn(|| withy::unblock(|| task.wait()));
-            sleep(2 * MS).unwrap();
+            let tasks = [(); 4].map(|()| scope.spawn(wait));
+            let thread = scope.spawn(|| withy::unblock(wait));
+            waiters.wait_for(5);
             task.cancel();
             assert_eq!(tasks.map(|task| task.join().unwrap()), [const { Ok(()) }; 4]);
             assert_eq!(thread.join().unwrap(), Ok(()));

@@ -126,13 +126,8 @@ fn no_wake_is_lost_between_runtimes() {
 #[test]
 fn a_worker_that_a_thread_has_woken_goes_back_to_sleep() {
     on_each_runtime(|| {
-        let ((task, waker), handle) = (parked(), withy::Handle::current().unwrap());
-        thread::spawn(move || {
-            block_until(|| handle.metrics().tasks_ready == 0);
-            thread::sleep(2 * MS);
-            waker.wake();
-        });
-        assert_eq!(task.join().unwrap(), Ok(()));
+        let (task, waker) = parked();
+        assert_eq!(woken_by_thread(move || waker.wake(), || task.join()).unwrap(), Ok(()));
         assert_idle();
     });
 }

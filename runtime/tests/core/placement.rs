@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use withy::{Handle, JoinHandle, spawn, spawn_local, yield_now};
 use withy_harness::probes::*;
-use withy_harness::system::let_wakers_go_on;
+use withy_harness::system::{block_until_asleep, let_wakers_go_on, this_thread};
 use withy_harness::{assert_idle, on_workers, wait_until};
 
 fn here() -> ThreadId {
@@ -18,6 +19,11 @@ fn here() -> ThreadId {
 /// Gives the caller's worker so many tasks that no new one is placed there.
 fn crowd_this_worker() {
     (0..20).for_each(|_| drop(spawn_local(until_cancelled)));
+}
+
+/// The same for another worker, whose thread it gives.
+fn crowd_another_worker() -> PathBuf {
+    spawn_elsewhere(|| (crowd_this_worker(), this_thread()).1).join().unwrap()
 }
 
 /// A task that holds another worker until this is dropped.
@@ -158,9 +164,10 @@ fn a_worker_that_is_never_idle_steals_too() {
 #[test]
 fn a_sleeping_worker_is_roused_to_rob_a_spawner_that_goes_on_computing() {
     on_workers(2, || {
-        spawn_elsewhere(crowd_this_worker).join().unwrap();
+        let other = [crowd_another_worker()];
         for _ in 0..3 {
-            withy::sleep(3 * MS).unwrap();
+            yield_now();
+            block_until_asleep(&other);
             let (steals, tasks) = (metrics().steals, [spawn(here), spawn(here)]);
             block_until(|| tasks.iter().all(JoinHandle::is_finished));
             assert!(metrics().steals > steals);
@@ -181,17 +188,18 @@ fn assert_the_free_worker_steals(
             let ((near, far), filled, done) = (socket_pair(), Flag::default(), Flag::default());
             let (is_filled, is_done, _done) =
                 (filled.clone(), done.clone(), on_drop(|| done.raise()));
+            let (read, until_it_waits) = watched(move || (&near).read_exact(&mut [0]));
             spawn_elsewhere(move || {
                 let_wakers_go_on();
                 fill_readers_worker();
                 is_filled.block();
-                (&near).read_exact(&mut [0]).map(|()| is_done.block())
+                read().map(|()| is_done.block())
             });
-            spawn_elsewhere(crowd_this_worker).join().unwrap();
+            let free_worker = crowd_another_worker();
             filled.raise();
             wait_until("the reader waits", || metrics().recv_wait == 1);
-            // This makes it likely that the others are asleep.
-            thread::sleep(3 * MS);
+            until_it_waits();
+            block_until_asleep(&[free_worker]);
             let task = place_and_wake(&|| far.get_ref().write_all(b"!").unwrap());
             block_until(|| task.is_finished());
         });
@@ -219,11 +227,10 @@ fn a_new_task_is_stolen_from_behind_a_reader_that_woke_with_it() {
 fn the_second_of_two_tasks_that_wake_a_worker_is_stolen_from_behind_the_first() {
     for _ in 0..10 {
         on_workers(2, || {
-            spawn_elsewhere(crowd_this_worker).join().unwrap();
+            let workers = [this_thread(), crowd_another_worker()];
             let (handle, done) = (Handle::current().unwrap(), Flag::default());
             let (first, second) = withy::unblock(move || {
-                // This makes it likely that both workers are asleep.
-                thread::sleep(3 * MS);
+                block_until_asleep(&workers);
                 let is_done = done.clone();
                 (handle.spawn(move || is_done.block()), handle.spawn(move || done.raise()))
             });
@@ -235,7 +242,7 @@ fn the_second_of_two_tasks_that_wake_a_worker_is_stolen_from_behind_the_first() 
 #[test]
 fn a_stolen_task_leaves_no_gap_in_the_order_of_the_rest() {
     on_workers(2, || {
-        spawn_elsewhere(crowd_this_worker).join().unwrap();
+        crowd_another_worker();
         let (journal, release) = (Journal::default(), Flag::default());
         let (note, released) = (journal.noting("stolen"), release.clone());
         let _release = on_drop(|| release.raise());
@@ -251,7 +258,7 @@ fn a_stolen_task_leaves_no_gap_in_the_order_of_the_rest() {
 #[test]
 fn local_and_started_tasks_wait_for_their_own_worker_while_it_is_robbed() {
     on_workers(2, || {
-        spawn_elsewhere(crowd_this_worker).join().unwrap();
+        crowd_another_worker();
         let started = spawn_local(|| (until_cancelled(), here()).1);
         yield_now();
         started.cancel();

@@ -8,7 +8,7 @@ use withy::{CancelToken, is_cancelled, scope, shield, sleep, spawn, with_timeout
 use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
 use withy_harness::{
-    alone, capture_logs, everywhere, in_virtual_time, on_each_runtime, on_workers,
+    alone, capture_logs, everywhere, in_virtual_time, on_each_runtime, on_workers, wait_until,
 };
 
 /// Why a task `depth` scopes down is cancelled. The bodies wait in a shield, so they pass nothing on.
@@ -98,7 +98,9 @@ fn tasks_inherit_tokens_and_the_callers_own_cancel_whenever_those_come() {
         let region = token.clone();
         let twice = || [cause_at(3), cause_at(3)];
         let tasks = [spawn(twice), spawn(move || region.run(|| CancelToken::new().run(twice)))];
-        sleep(2 * MS).unwrap();
+        wait_until("both chains are whole", || {
+            (metrics().tasks_alive, metrics().tasks_ready) == (9, 0)
+        });
         tasks[0].cancel();
         token.cancel();
         assert_eq!(tasks.map(|task| task.join().unwrap()), [[why::TASK; 2], [why::TOKEN; 2]]);

@@ -6,6 +6,7 @@ use std::thread;
 use log::LevelFilter;
 use withy::{CancelToken, Handle, Runtime, is_cancelled, scope, shield, sleep, spawn, spawn_local};
 use withy_harness::probes::*;
+use withy_harness::system::{block_until_asleep, this_thread};
 use withy_harness::{alone, capture_logs, logs, on_workers, wait_until, within_limit};
 
 /// Runs `root` on one worker and on three, and checks what is in its journal afterwards.
@@ -39,11 +40,12 @@ fn every_kind_of_wait_fails_when_the_root_returns() {
 #[test]
 fn the_destructors_of_parked_and_unstarted_tasks_run_once() {
     assert_leaves(&["dropped"; 20], |journal| {
+        let waiters = Waiters::default();
         for count in 0..20 {
-            let held = on_drop(journal.noting("dropped"));
-            spawn(move || (until_cancelled(), held));
+            let (held, waiter) = (on_drop(journal.noting("dropped")), waiters.clone());
+            spawn(move || (waiter.call(until_cancelled), held));
             if count == 10 {
-                sleep(MS).unwrap();
+                waiters.wait_for(11);
             }
         }
     });
@@ -106,8 +108,9 @@ fn run_waits_for_shielded_clean_up_and_for_its_scopes() {
 #[test]
 fn the_end_of_the_root_reaches_the_tasks_of_other_tasks_scopes() {
     assert_leaves(&[why::SHUTDOWN], |journal| {
-        spawn(move || scope(|scope| drop(scope.spawn(|| journal.note(until_cancelled())))));
-        sleep(MS).unwrap();
+        let (wait, until_it_waits) = watched(until_cancelled);
+        spawn(move || scope(|scope| drop(scope.spawn(|| journal.note(wait())))));
+        until_it_waits();
     });
 }
 
@@ -124,9 +127,10 @@ fn a_root_that_is_a_scope_runs_until_no_task_is_left() {
 fn run_waits_for_the_pool_whose_jobs_can_still_spawn() {
     assert_leaves(&[why::SHUTDOWN], |journal| {
         let (handle, last_task) = (Handle::current().unwrap(), spawn(until_cancelled));
+        let first_worker = this_thread();
         withy::spawn_blocking(move || {
-            last_task.join().unwrap();
-            thread::sleep(5 * MS);
+            shield(|| last_task.join().unwrap());
+            block_until_asleep(&[first_worker]);
             journal.note(handle.spawn(until_cancelled).unwrap().join().unwrap());
         });
     });
@@ -135,9 +139,11 @@ fn run_waits_for_the_pool_whose_jobs_can_still_spawn() {
 #[test]
 fn a_task_on_the_last_worker_can_spawn_after_the_others_are_done() {
     let task = on_workers(3, || {
+        let first_worker = this_thread();
         spawn_elsewhere(|| {
             until_cancelled();
-            shield(|| sleep(5 * MS)).unwrap();
+            wait_until("the other tasks have ended", || metrics().tasks_alive == 1);
+            block_until_asleep(&[first_worker]);
             let tasks = [(); 6].map(|()| spawn(until_cancelled));
             tasks.map(|task| shield(|| task.join().unwrap()))
         })

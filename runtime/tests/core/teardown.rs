@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use withy::{CancelToken, Generator, Handle};
 use withy_harness::alone;
+use withy_harness::probes::woken_by_thread;
 
 struct AtExit(Cell<Option<fn()>>);
 
@@ -58,8 +59,7 @@ fn regions_hold_while_a_thread_ends() {
 fn a_channel_is_waited_for_while_a_thread_ends() {
     now_and_at_thread_exit(|| {
         let (sender, receiver) = withy::sync::mpsc::channel();
-        thread::spawn(move || (thread::sleep(Duration::from_millis(20)), sender.send(7)));
-        assert_eq!(receiver.recv(), Ok(7));
+        assert_eq!(woken_by_thread(|| sender.send(7).unwrap(), || receiver.recv()), Ok(7));
     });
 }
 

@@ -7,7 +7,7 @@ use withy::time::{now, sleep_until};
 use withy::{Runtime, scope, sleep, spawn, task, with_timeout, yield_now};
 use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
-use withy_harness::{everywhere, in_virtual_time, on, on_workers, seeds};
+use withy_harness::{everywhere, in_virtual_time, on, on_workers, seeds, wait_until};
 
 #[test]
 fn a_sleep_or_a_timeout_after_a_computation_lasts_its_whole_time() {
@@ -28,9 +28,8 @@ fn times_too_long_for_the_clock_or_the_poller_wait_until_cancelled() {
     everywhere(|| {
         for long in [Duration::MAX, Duration::from_secs(1 << 62), Duration::from_secs(1 << 40)] {
             let token = withy::CancelToken::new();
-            let stop = token.clone();
-            thread::spawn(move || (thread::sleep(MS), stop.cancel()));
-            let slept = token.run(|| with_timeout(long, || sleep(long)));
+            let long_sleep = || token.run(|| with_timeout(long, || sleep(long)));
+            let slept = woken_by_thread(|| token.cancel(), long_sleep);
             assert_eq!(slept.unwrap_err().to_string(), why::TOKEN);
         }
     });
@@ -47,18 +46,22 @@ fn a_sleep_that_is_over_already_yields_once() {
 #[test]
 fn a_late_worker_still_tells_which_of_a_sleep_and_its_timeout_came_first() {
     on(Runtime::new().stall_warning(None), || {
-        let began = now() + 10 * MS;
-        let race = |nap: u32, limit: u32| {
-            spawn(move || {
-                withy::with_deadline(began + limit * MS, || sleep_until(began + nap * MS))
-            })
-        };
-        let (in_time, too_long) = (race(1, 2), race(2, 1));
-        yield_now();
-        let both_waited = now() < began;
-        thread::sleep(13 * MS);
-        assert!(in_time.join().unwrap().is_ok() || !both_waited);
-        assert!(too_long.join().unwrap().is_err() || !both_waited);
+        // A round shows nothing unless both tasks began to wait before their deadlines.
+        wait_until("both wait in time", || {
+            let began = now() + 10 * MS;
+            let race = |nap: u32, limit: u32| {
+                spawn(move || {
+                    withy::with_deadline(began + limit * MS, || sleep_until(began + nap * MS))
+                })
+            };
+            let (in_time, too_long) = (race(1, 2), race(2, 1));
+            yield_now();
+            let both_waited = now() < began;
+            thread::sleep(13 * MS);
+            let results = [in_time, too_long].map(|task| task.join().unwrap().is_ok());
+            assert!(!both_waited || results == [true, false], "{results:?}");
+            both_waited
+        });
     });
 }
 

@@ -1,12 +1,12 @@
 //! When virtual time jumps, and when it stands still.
 
 use std::io::{ErrorKind, Read, Write};
-use std::thread;
 
 use withy::time::now;
 use withy::{sleep, spawn, unblock, with_timeout, yield_now};
 use withy_harness::in_virtual_time;
 use withy_harness::probes::*;
+use withy_harness::system::{block_until_asleep, this_thread};
 
 #[test]
 fn an_hour_of_sleeps_and_timeouts_ends_exactly_on_time() {
@@ -23,12 +23,13 @@ fn time_stands_still_while_a_task_is_ready_or_a_job_runs() {
     in_virtual_time(|| {
         let (began, sleeper) = (now(), spawn(|| sleep(MS)));
         (0..300).for_each(|_| yield_now());
-        unblock(|| thread::sleep(3 * MS));
+        let worker = [this_thread()];
+        unblock(|| block_until_asleep(&worker));
         assert_eq!((now(), sleeper.is_finished()), (began, false));
 
         let done = Flag::default();
         let doing = done.clone();
-        withy::spawn_blocking(move || (thread::sleep(3 * MS), doing.raise()));
+        withy::spawn_blocking(move || (block_until_asleep(&worker), doing.raise()));
         sleeper.join().unwrap().unwrap();
         assert_eq!((now() - began, done.is_raised()), (MS, true));
     });
@@ -51,9 +52,7 @@ fn time_does_not_jump_to_a_timeout_that_nobody_waits_for_any_more() {
     in_virtual_time(|| {
         let (began, token) = (now(), withy::CancelToken::new());
         with_timeout(HOUR, || spawn(|| ()).join()).unwrap();
-        let stop = token.clone();
-        thread::spawn(move || (thread::sleep(3 * MS), stop.cancel()));
-        token.cancelled().unwrap();
+        woken_by_thread(|| token.cancel(), || token.cancelled()).unwrap();
         assert_eq!(now(), began);
     });
 }

@@ -43,8 +43,7 @@ fn green_waits_for_input_and_times_out() {
             assert_eq!(reader.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
             reader.set_read_timeout(None).unwrap();
 
-            let line = start(move || reader.read(&mut [0; 16]));
-            let_others_wait();
+            let line = start_waiting(move || reader.read(&mut [0; 16]));
             writer.write_all(b"line\n").unwrap();
             assert_eq!(line().unwrap(), 5);
         }
@@ -93,8 +92,7 @@ fn close_wakes_a_reader_of_any_descriptor() {
         for (reader, _writer) in channels() {
             let reader = Arc::new(Green::new(reader).unwrap());
             let clone = reader.clone();
-            let read = start(move || (&*clone).read(&mut [0]));
-            let_others_wait();
+            let read = start_waiting(move || (&*clone).read(&mut [0]));
             reader.close().unwrap();
             assert_closed(read());
         }
@@ -164,12 +162,11 @@ fn wait_returns_once_there_is_input_and_leaves_it_there() {
         for (mut reader, mut writer) in channels() {
             wait(Wait::Send(writer.as_fd())).unwrap();
             assert_timed_out(with_timeout(SHORT, || wait(Wait::Recv(reader.as_fd()))));
-            let writer = start(move || writer.write_all(b"line\n").map(|()| writer));
-            wait(Wait::Recv(reader.as_fd())).unwrap();
+            let write = || writer.write_all(b"line\n").unwrap();
+            woken_by_thread(write, || wait(Wait::Recv(reader.as_fd()))).unwrap();
             wait(Wait::Recv(reader.as_fd())).unwrap();
             assert!(!is_nonblocking(&reader));
             assert_eq!(reader.read(&mut [0; 16]).unwrap(), 5);
-            writer().unwrap();
         }
     });
 }
@@ -185,15 +182,13 @@ fn a_wait_that_need_not_wait_goes_through_when_cancelled() {
 #[test]
 fn wait_any_names_the_one_that_is_ready() {
     everywhere(|| {
-        let channels = Arc::new(channels());
+        let channels = channels();
         let waits = channels.each_ref().map(|(reader, _)| Wait::Recv(reader.as_fd()));
         assert_timed_out(with_timeout(SHORT, || wait_any(&waits)));
         for index in [2, 0, 1] {
-            let shared = channels.clone();
-            let writer = start(move || (&shared[index].1).write_all(b"\n"));
-            assert_eq!(wait_any(&waits).unwrap(), index);
+            let write = || (&channels[index].1).write_all(b"\n").unwrap();
+            assert_eq!(woken_by_thread(write, || wait_any(&waits)).unwrap(), index);
             (&channels[index].0).read_exact(&mut [0]).unwrap();
-            writer().unwrap();
         }
     });
 }
@@ -205,9 +200,10 @@ fn wait_any_takes_a_descriptor_twice_and_in_both_directions() {
         let fd = socket.as_fd();
         assert_eq!(wait_any(&[Wait::Recv(fd), Wait::Recv(fd), Wait::Send(fd)]).unwrap(), 2);
         assert_timed_out(with_timeout(SHORT, || wait_any(&[Wait::Recv(fd), Wait::Recv(fd)])));
-        let writer = start(move || peer.write_all(b"x"));
-        assert!(wait_any(&[Wait::Recv(fd), Wait::Recv(fd)]).unwrap() < 2);
-        writer().unwrap();
+        let write = || peer.write_all(b"x").unwrap();
+        assert!(
+            woken_by_thread(write, || wait_any(&[Wait::Recv(fd), Wait::Recv(fd)])).unwrap() < 2
+        );
     });
 }
 
@@ -215,13 +211,14 @@ fn wait_any_takes_a_descriptor_twice_and_in_both_directions() {
 fn one_event_wakes_every_waiter_in_every_runtime_and_thread() {
     on_each_runtime(|| {
         for (reader, mut writer) in channels() {
-            let ready = || wait(Wait::Recv(reader.as_fd())).unwrap();
+            let waiters = Waiters::default();
+            let ready = || waiters.call(|| wait(Wait::Recv(reader.as_fd())).unwrap());
             thread::scope(|threads| {
                 threads.spawn(ready);
                 threads.spawn(|| withy::run(ready));
                 withy::scope(|tasks| {
                     (0..100).for_each(|_| drop(tasks.spawn(ready)));
-                    let_others_wait();
+                    waiters.wait_for(102);
                     writer.write_all(b"\n").unwrap();
                 });
             });

@@ -9,17 +9,10 @@ use withy::channel::{self, RecvError, Select, SendError, TryRecvError};
 use withy::io::Green;
 use withy::sync::{Arc, Condvar, Mutex, RwLock, Semaphore, mpsc};
 use withy::{Runtime, shield, yield_now};
+use withy_harness::probes::on_drop;
 use withy_harness::{everywhere, on_each_runtime, on_workers, within_limit};
 
 use crate::{cancelled, start};
-
-struct OnDrop<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        (self.0)();
-    }
-}
 
 #[test]
 fn a_waiter_that_is_handed_a_permit_and_cancelled_before_it_runs_takes_it() {
@@ -139,7 +132,7 @@ fn a_destructor_does_io_while_its_task_panics_and_no_neighbours_lock_is_poisoned
         let (mutex, rwlock) = (Mutex::new(()), RwLock::new(()));
         let guards = (mutex.lock(), rwlock.write());
         let panicker = start(move || {
-            let _cleanup = OnDrop(|| {
+            let _cleanup = on_drop(|| {
                 assert!(std::io::read_to_string(&far).is_err());
                 assert_eq!(shield(|| std::io::read_to_string(&far)).unwrap(), "bye");
             });
@@ -162,7 +155,7 @@ fn a_destructor_waits_for_a_lock_while_its_task_panics_and_poisons_only_what_the
         let theirs = Rc::clone(&locks);
         let panicker = start(move || {
             let _held = theirs.1.lock();
-            let _cleanup = OnDrop(|| *theirs.0.lock().unwrap() += 1);
+            let _cleanup = on_drop(|| *theirs.0.lock().unwrap() += 1);
             panic!("with clean-up to do");
         });
         drop(guard);
@@ -191,7 +184,7 @@ fn tasks_that_are_parked_when_the_runtime_ends_run_their_destructors_once() {
                 for (n, wait) in waits.into_iter().enumerate() {
                     let (dropped, arrive) = (Arc::clone(&dropped), arrive.clone());
                     withy::spawn(move || {
-                        let _note = OnDrop(|| dropped.lock().unwrap().push(n));
+                        let _note = on_drop(|| dropped.lock().unwrap().push(n));
                         drop(arrive);
                         assert!(wait());
                     });

@@ -10,11 +10,8 @@ mod try_map;
 mod twins;
 mod virtual_time;
 
-use std::time::Duration;
-
 use withy::JoinHandle;
-
-const SECOND: Duration = Duration::from_secs(1);
+use withy_harness::probes::SECOND;
 
 /// Spawns a task on this worker, and returns once it has run to its first wait or its end.
 fn start<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {

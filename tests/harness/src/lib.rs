@@ -6,6 +6,7 @@ pub mod old_kernel;
 pub mod probes;
 mod process;
 pub mod system;
+mod waiters;
 
 use std::io::{self, Write};
 use std::sync::{Arc, mpsc};

@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use withy_runtime::io::{Green, Key, Selector};
 use withy_runtime::task::Builder;
 use withy_runtime::{Cancelled, Handle, JoinHandle, Metrics};
 
-use crate::system::{is_asleep, this_thread};
+pub use crate::waiters::*;
 use crate::{LIMIT, logs, wait_until};
 
 pub const MS: Duration = Duration::from_millis(1);
@@ -62,7 +62,7 @@ impl Journal {
 }
 
 /// A signal that does not go through the runtime.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Flag(Arc<AtomicBool>);
 
 impl Flag {
@@ -176,71 +176,6 @@ pub fn assert_says(text: impl Display, parts: &[&str]) {
     }
 }
 
-/// Runs `f` alongside the caller: as a task if that is one. Calling what this returns joins it.
-pub fn start<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Box<dyn FnOnce() -> T> {
-    if withy_runtime::task::current().is_some() {
-        let task = withy_runtime::spawn(f);
-        Box::new(|| task.join().unwrap())
-    } else {
-        let thread = std::thread::spawn(f);
-        Box::new(|| thread.join().unwrap())
-    }
-}
-
-/// [`start`], which returns only once `f` has reached its first wait.
-pub fn start_waiting<T: Send + 'static>(
-    f: impl FnOnce() -> T + Send + 'static,
-) -> Box<dyn FnOnce() -> T> {
-    let (f, has_stopped) = watched(f);
-    let join = start(f);
-    has_stopped();
-    join
-}
-
-/// Wraps `f`, for any task or thread to call. The second closure waits until that call waits.
-///
-/// It does if its thread sleeps in the kernel, or has gone on to the task that asks.
-pub fn watched<T>(f: impl FnOnce() -> T) -> (impl FnOnce() -> T, impl FnOnce()) {
-    let (runs_on, ended) = (Arc::new(OnceLock::new()), Flag::default());
-    let (thread, has_ended) = (runs_on.clone(), ended.clone());
-    let call = move || {
-        let _end = on_drop(|| ended.raise());
-        runs_on.set(this_thread()).unwrap();
-        f()
-    };
-    let until_it_waits = move || {
-        let own = this_thread();
-        wait_until("the call waits", || {
-            let stopped = thread.get().is_some_and(|thread| *thread == own || is_asleep(thread));
-            assert!(!has_ended.is_raised(), "the call did not wait");
-            stopped
-        });
-    };
-    (call, until_it_waits)
-}
-
-/// Calls `f`, and fails if only a long timeout ends its waits: the sign of a lost wake-up.
-#[track_caller]
-pub fn woken<T>(f: impl FnOnce() -> T) -> T {
-    let deadline = Instant::now() + LIMIT / 4;
-    let result = withy_runtime::with_deadline(deadline, f);
-    assert!(Instant::now() < deadline, "nothing woke the wait");
-    result
-}
-
-/// Starts a task on this worker, and lets it run until it waits.
-pub fn waiting<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
-    let task = withy_runtime::spawn_local(f);
-    withy_runtime::yield_now();
-    assert!(!task.is_finished(), "the task did not wait");
-    task
-}
-
-/// Makes it likely that calls just started on other threads are waiting. Tests pass either way.
-pub fn let_others_wait() {
-    withy_runtime::sleep(Duration::from_millis(2)).unwrap();
-}
-
 #[track_caller]
 pub fn assert_timed_out<T: Debug>(result: io::Result<T>) {
     let error = result.unwrap_err();
@@ -264,4 +199,11 @@ pub fn select<S: std::os::fd::AsFd, D>(
     let mut events: Vec<_> = events.iter().map(|e| (e.key, e.readable, e.writable)).collect();
     events.sort();
     events
+}
+
+/// Reads from a socket whose peer says nothing, and fails unless a short timeout ends that.
+#[track_caller]
+pub fn time_out_on_a_socket() {
+    let (near, _far) = socket_pair();
+    assert_timed_out(withy_runtime::with_timeout(MS, || io::Read::read(&mut &near, &mut [0])));
 }

@@ -137,3 +137,8 @@ impl Fork {
         assert_eq!(status.exit_status(), Some(0), "the forked child ended with {status:?}");
     }
 }
+
+/// Holds this thread until each of `threads`, from [`this_thread`], waits in the kernel.
+pub fn block_until_asleep(threads: &[PathBuf]) {
+    block_until(|| threads.iter().all(|thread| is_asleep(thread)));
+}
