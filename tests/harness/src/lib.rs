@@ -2,6 +2,7 @@
 
 pub mod heap;
 mod logs;
+#[cfg(target_os = "linux")]
 pub mod old_kernel;
 pub mod probes;
 mod process;

@@ -74,6 +74,7 @@ pub fn is_asleep(thread: &Path) -> bool {
 }
 
 /// Asks that a thread which wakes this one keep its core, and so get to do its next step first.
+#[cfg(target_os = "linux")]
 pub fn let_wakers_go_on() {
     // SAFETY: all zeros is a valid `sched_param`, and the call only reads it.
     unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
@@ -94,6 +95,7 @@ pub fn set_option(socket: impl AsFd, level: c_int, name: c_int, value: c_int) {
 }
 
 /// Leaves the process unable to read its own files in `/proc`, as a server is once it has given up root.
+#[cfg(target_os = "linux")]
 pub fn drop_privileges() {
     const NOBODY: libc::uid_t = 65534;
     // SAFETY: neither call touches memory.
