@@ -22,6 +22,22 @@ pub fn spend_budget() -> Result<(), Cancelled> {
     crate::cancel::spend_budget()
 }
 
+/// The same, for a call that a cancel must not fail.
+#[inline]
+pub fn spend_budget_regardless() {
+    crate::cancel::spend_budget_regardless();
+}
+
+/// [`Scope::spawn_local`], which gives an error if no stack can be mapped.
+#[track_caller]
+pub fn spawn_scoped_local<'scope, T: 'scope>(
+    builder: Builder,
+    scope: &'scope Scope<'scope, '_>,
+    f: impl FnOnce() -> T + 'scope,
+) -> io::Result<ScopedJoinHandle<'scope, T>> {
+    builder.spawn_scoped_local(scope, f)
+}
+
 /// [`Builder::spawn_scoped`], for a task that logs and dumps should say was spawned at `location`.
 pub fn spawn_scoped_at<'scope, T: Send + 'scope>(
     builder: Builder,

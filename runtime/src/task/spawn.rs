@@ -165,7 +165,7 @@ impl Builder {
     }
 
     #[track_caller]
-    pub(super) fn spawn_scoped_local<'scope, T: 'scope>(
+    pub(crate) fn spawn_scoped_local<'scope, T: 'scope>(
         self,
         scope: &'scope Scope<'scope, '_>,
         f: impl FnOnce() -> T + 'scope,
