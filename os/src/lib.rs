@@ -6,6 +6,7 @@
 //! - [`Daemon`] puts a program in the background, and finds and stops it later.
 
 mod daemon;
+mod handler;
 pub mod process;
 mod signals;
 mod termination;

@@ -6,19 +6,35 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 
+use libc::pid_t;
+use rustix::net::{self, RecvFlags, SendFlags};
+use signal_hook::SigId;
 use signal_hook::consts::FORBIDDEN;
-use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::SignalOnly;
+use withy_runtime::internal::spend_budget;
 use withy_runtime::io::{Wait, wait};
 
-/// The numbers that signal-hook has room for. It panics at any other.
-const NUMBERS: std::ops::Range<c_int> = 1..128;
+use crate::handler::{self, Delivery, this_process};
+
+/// Every signal's number is below this.
+const LIMIT: usize = 128;
+
+/// For each signal, how many `Signals` name it.
+static RECEIVERS: [AtomicUsize; LIMIT] = [const { AtomicUsize::new(0) }; LIMIT];
+
+/// Whether some `Signals` names `signal`. It is async-signal-safe.
+pub(crate) fn has_receiver(signal: c_int) -> bool {
+    RECEIVERS[signal as usize].load(SeqCst) > 0
+}
 
 /// Receives a set of signals, in a task or on a plain thread.
 ///
 /// It holds two descriptors and no thread. Every `Signals` that names a signal receives it. Dropping
 /// the last one does not bring the default action back: the signal is then ignored.
+///
+/// After a `fork`, the parent and the child can each use their copy, and get only their own signals.
 ///
 /// # Examples
 ///
@@ -33,9 +49,26 @@ const NUMBERS: std::ops::Range<c_int> = 1..128;
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Signals {
-    delivery: SignalDelivery<UnixStream, SignalOnly>,
+    marks: Vec<Arc<Mark>>,
+    wakes: Wakes,
     /// All of these are returned before more are taken, so a flood of one cannot hide another.
     taken: BTreeSet<c_int>,
+}
+
+/// Says that a signal has come.
+struct Mark {
+    signal: c_int,
+    /// The process that it came to, or 0. A forked child thus passes over its parent's.
+    receiver: AtomicI32,
+}
+
+/// The handlers that set the marks, and the socket through which they wake one process.
+struct Wakes {
+    process: pid_t,
+    handlers: Vec<(c_int, SigId)>,
+    reader: UnixStream,
+    /// With no handler to hold it, the reader would be at its end, and so always ready.
+    _writer: Arc<UnixStream>,
 }
 
 impl Signals {
@@ -46,14 +79,16 @@ impl Signals {
     /// `InvalidInput` for a number that is no signal, and for SIGKILL, SIGSTOP, SIGILL, SIGFPE and
     /// SIGSEGV.
     pub fn new(signals: &[c_int]) -> io::Result<Self> {
-        if let Some(bad) = signals.iter().find(|s| !NUMBERS.contains(s) || FORBIDDEN.contains(s)) {
+        let is_bad = |signal| !(1..LIMIT as c_int).contains(signal) || FORBIDDEN.contains(signal);
+        if let Some(bad) = signals.iter().find(|&signal| is_bad(signal)) {
             let message = format!("signal {bad} cannot be caught");
             return Err(io::Error::new(ErrorKind::InvalidInput, message));
         }
-        let (reader, writer) = UnixStream::pair()?;
-        let delivery = SignalDelivery::with_pipe(reader, writer, SignalOnly, signals)
+        let mark = |&signal| Arc::new(Mark { signal, receiver: AtomicI32::new(0) });
+        let marks: Vec<_> = BTreeSet::from_iter(signals).into_iter().map(mark).collect();
+        let wakes = Wakes::install(&marks)
             .map_err(|e| io::Error::new(e.kind(), format!("cannot catch {signals:?}: {e}")))?;
-        Ok(Self { delivery, taken: BTreeSet::new() })
+        Ok(Self { marks, wakes, taken: BTreeSet::new() })
     }
 
     /// Waits for a signal. One that arrives several times between two calls counts once.
@@ -62,16 +97,58 @@ impl Signals {
     ///
     /// A cancelled call loses no signal.
     pub fn recv(&mut self) -> io::Result<c_int> {
+        spend_budget()?;
+        if self.wakes.process != this_process() {
+            // This is a forked child, and the bytes in the old socket are its parent's.
+            self.wakes = Wakes::install(&self.marks)?;
+            self.taken.clear();
+        }
         loop {
             if self.taken.is_empty() {
-                // A handler marks its signal and then writes a byte; `pending` takes the bytes and
-                // then looks at the marks. So a mark that it misses leaves a byte to end the wait.
-                self.taken.extend(self.delivery.pending());
+                // A handler sets its mark and then sends a byte; this takes the bytes and then looks
+                // at the marks. So a mark that it misses leaves a byte to end the wait.
+                let _ = net::recv(&self.wakes.reader, &mut [0; 256], RecvFlags::DONTWAIT);
+                let is_set =
+                    |mark: &&Arc<Mark>| mark.receiver.swap(0, SeqCst) == self.wakes.process;
+                self.taken.extend(self.marks.iter().filter(is_set).map(|mark| mark.signal));
             }
             if let Some(signal) = self.taken.pop_first() {
                 return Ok(signal);
             }
-            wait(Wait::Recv(self.delivery.get_read().as_fd()))?;
+            wait(Wait::Recv(self.wakes.reader.as_fd()))?;
+        }
+    }
+}
+
+impl Wakes {
+    fn install(marks: &[Arc<Mark>]) -> io::Result<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        // Only Linux is known to honour `MSG_DONTWAIT` in a send. A full socket is readable anyway.
+        writer.set_nonblocking(true)?;
+        let (process, writer) = (this_process(), Arc::new(writer));
+        let mut wakes = Self { process, handlers: Vec::new(), reader, _writer: writer.clone() };
+        for mark in marks {
+            let (signal, mark, writer) = (mark.signal, mark.clone(), writer.clone());
+            let action = move |Delivery { receiver, .. }| {
+                mark.receiver.store(receiver, SeqCst);
+                if receiver == process {
+                    let _ = net::send(&writer, &[0], SendFlags::empty());
+                }
+            };
+            #[allow(unsafe_code)]
+            // SAFETY: the action makes an atomic store and one system call.
+            wakes.handlers.push((signal, unsafe { handler::install(signal, action) }?));
+            RECEIVERS[signal as usize].fetch_add(1, SeqCst);
+        }
+        Ok(wakes)
+    }
+}
+
+impl Drop for Wakes {
+    fn drop(&mut self) {
+        for &(signal, id) in &self.handlers {
+            signal_hook::low_level::unregister(id);
+            RECEIVERS[signal as usize].fetch_sub(1, SeqCst);
         }
     }
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use withy_runtime::Cancelled;
+use withy_runtime::internal::spend_budget_regardless;
 
 use fork::{OnlyThread, Side};
 use pidfile::{MOMENT, Pidfile};
@@ -112,6 +113,7 @@ impl Daemon {
     ///
     /// Fails if the pidfile exists but cannot be read, or is clearly something else.
     pub fn status(&self) -> io::Result<Option<u32>> {
+        spend_budget_regardless();
         let found = self.with_pidfile(Pidfile::find)?;
         Ok(found.map(|(_, pid)| pid.as_raw_pid().unsigned_abs()))
     }
@@ -128,6 +130,7 @@ impl Daemon {
     /// As [`status`](Self::status). Also fails if the daemon may not be signalled, and with
     /// `TimedOut` if the pidfile is still locked 5 seconds after SIGKILL.
     pub fn stop(&self, patience: Duration) -> io::Result<bool> {
+        spend_budget_regardless();
         self.with_pidfile(|path| {
             let Some((pidfile, pid)) = Pidfile::find(path)? else { return Ok(false) };
             let id = pid.as_raw_pid();

@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Command, ExitStatus, Output, Stdio};
 use std::time::Duration;
 
+use withy_runtime::internal::spend_budget_regardless;
 use withy_runtime::io::Green;
 use withy_runtime::{shield, with_timeout};
 
@@ -41,6 +42,7 @@ const TIME_TO_DIE: Duration = Duration::from_secs(1);
 /// # std::io::Result::Ok(())
 /// ```
 pub fn spawn(command: &mut Command) -> io::Result<Child> {
+    spend_budget_regardless();
     let mut child = command.spawn()?;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let process = Process::new(child);
@@ -108,8 +110,10 @@ impl Child {
         self.process.kill()
     }
 
-    /// The exit status, if the child has ended. It never waits.
+    /// The exit status, if the child has ended. It does not wait for that, but a loop of such calls
+    /// lets other tasks run now and then.
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
+        spend_budget_regardless();
         self.process.try_wait()
     }
 

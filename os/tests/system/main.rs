@@ -1,5 +1,8 @@
 //! Signals and child processes, through the public API.
 
+mod budget;
+#[cfg(target_os = "linux")]
+mod forks;
 mod process;
 mod signals;
 mod termination;

@@ -35,7 +35,7 @@ fn later_calls_share_the_first_ones_token_thread_and_descriptors() {
     alone(|| {
         let (descriptors, threads_before) = (open_descriptors(), threads());
         let tokens = [(); 3].map(|()| termination().unwrap());
-        assert_eq!((open_descriptors(), threads()), (descriptors + 3, threads_before + 1));
+        assert_eq!((open_descriptors(), threads()), (descriptors + 2, threads_before + 1));
 
         raise(SIGTERM).unwrap();
         wait_until("the thread ends", || threads() == threads_before);
