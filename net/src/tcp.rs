@@ -2,16 +2,18 @@
 
 use std::io;
 use std::net::{self, Shutdown, SocketAddr};
+use std::os::fd::AsFd;
 #[cfg(target_os = "linux")]
 use std::os::linux::net::TcpStreamExt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
-use socket2::Domain;
+use socket2::{Domain, SockRef};
 
 use crate::addr::{ToSocketAddrs, try_each};
-use crate::socket::{Socket, would_block};
+use crate::socket::{Socket, check_room_to_accept, sys, would_block};
 use crate::twin;
 
 /// A TCP socket that accepts connections: the twin of [`std::net::TcpListener`].
@@ -39,7 +41,7 @@ use crate::twin;
 /// })?;
 /// # io::Result::Ok(())
 /// ```
-pub struct TcpListener(Socket<net::TcpListener>);
+pub struct TcpListener(pub(crate) Socket<net::TcpListener>);
 
 twin::socket!(TcpListener, net::TcpListener);
 twin::incoming!(TcpListener, TcpStream);
@@ -59,8 +61,11 @@ impl TcpListener {
         let listener = &self.0.green;
         // The kernel gives a new connection the timeouts of its listener.
         let (read_timeout, write_timeout) = (listener.read_timeout()?, listener.write_timeout()?);
-        let (stream, peer) = listener.recv_with(net::TcpListener::accept)?;
-        let stream = TcpStream::fresh(Socket::new(stream)?);
+        let (stream, peer) = listener.recv_with(try_accept)?;
+        // It also passes on `SO_RCVLOWAT`, and above 1 a wait would not see all the input.
+        let is_plain = !self.0.is_exposed.load(Relaxed) || sys::reports_every_byte(stream.as_fd());
+        let stream = Socket::new(stream)?;
+        let stream = if is_plain { TcpStream::fresh(stream) } else { TcpStream(stream) };
         if read_timeout.or(write_timeout).is_some() {
             stream.set_read_timeout(read_timeout)?;
             stream.set_write_timeout(write_timeout)?;
@@ -105,14 +110,15 @@ impl TcpListener {
 /// })?;
 /// # io::Result::Ok(())
 /// ```
-pub struct TcpStream(Socket<net::TcpStream>);
+pub struct TcpStream(pub(crate) Socket<net::TcpStream>);
 
 twin::socket!(TcpStream, net::TcpStream);
 twin::read_and_write!(TcpStream, &TcpStream);
 
 impl TcpStream {
     /// Connects to the first of the addresses that answers. If none does, the error is the last
-    /// one's. A cancel or a timeout ends the whole call.
+    /// one's. A cancel or a timeout ends the whole call, and a caller that is cancelled already opens
+    /// no connection.
     pub fn connect<A: ToSocketAddrs>(addr: A) -> io::Result<TcpStream> {
         try_each(addr, |addr| Self::connect_within(addr, None))
     }
@@ -126,9 +132,11 @@ impl TcpStream {
     fn connect_within(addr: SocketAddr, timeout: Option<Duration>) -> io::Result<TcpStream> {
         let socket = Socket::connect_with(Domain::for_address(addr), |green| {
             green.set_write_timeout(timeout)?;
-            match rustix::net::connect(green, &addr) {
-                Ok(()) | Err(Errno::INPROGRESS) => {}
-                Err(errno) => return Err(errno.into()),
+            // socket2 calls libc, where a proxy that is loaded with `LD_PRELOAD` can step in.
+            match SockRef::from(green.get_ref()).connect(&addr.into()) {
+                Err(error)
+                    if matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EINTR)) => {}
+                result => result?,
             }
             match green.send_with(finish_connecting) {
                 Err(error) if would_block(&error) => {
@@ -148,6 +156,31 @@ impl TcpStream {
     /// Waits for bytes as `read` does, but leaves them to be read again.
     pub fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
         self.0.recv(buf, RecvFlags::PEEK).and_then(|len| self.0.or_reset(len))
+    }
+
+    /// Ends the connection so that the peer gets all that was written, even if it is still sending.
+    ///
+    /// To drop a stream with input unread, or to get input afterwards, is to reset the connection,
+    /// which loses replies that are on their way. So this shuts down writing, and discards input. It
+    /// returns once the peer has closed, or has acknowledged everything and sent nothing for `quiet`.
+    ///
+    /// # Cancelling
+    ///
+    /// It goes on for as long as the peer keeps sending, or does not read. Bound it with a timeout, or
+    /// leave that to a [`Server`](crate::Server) that is draining.
+    ///
+    /// ```
+    /// use std::io::{self, Write};
+    /// use std::time::Duration;
+    /// use withy::net::TcpStream;
+    ///
+    /// fn refuse(mut stream: TcpStream) -> io::Result<()> {
+    ///     stream.write_all(b"the request is too long\n")?;
+    ///     withy::with_timeout(Duration::from_secs(1), || stream.hang_up(Duration::from_millis(100)))
+    /// }
+    /// ```
+    pub fn hang_up(&self, quiet: Duration) -> io::Result<()> {
+        self.0.hang_up(quiet, |socket| sys::has_unacknowledged_bytes(socket.as_fd()))
     }
 
     twin::timeouts!();
@@ -175,6 +208,16 @@ impl TcpStream {
         #[cfg(target_os = "linux")]
         fn quickack() -> bool;
     }
+}
+
+fn try_accept(listener: &net::TcpListener) -> io::Result<(net::TcpStream, SocketAddr)> {
+    check_room_to_accept(listener)?;
+    listener.accept().map_err(|error| {
+        // On XNU and FreeBSD, the call can succeed with no address for a client that was reset. std
+        // then closes the socket, and gives an error of its own, as it does if this is no IP socket.
+        let has_no_address = error.raw_os_error().is_none() && listener.local_addr().is_ok();
+        if has_no_address { Errno::CONNABORTED.into() } else { error }
+    })
 }
 
 /// The outcome of a `connect` in progress: `WouldBlock` while there is none.

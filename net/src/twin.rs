@@ -60,14 +60,14 @@ macro_rules! socket {
         impl std::os::fd::AsFd for $name {
             #[inline]
             fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                self.0.green.as_fd()
+                self.0.lend()
             }
         }
 
         impl std::os::fd::AsRawFd for $name {
             #[inline]
             fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                self.0.green.as_raw_fd()
+                self.0.lend().as_raw_fd()
             }
         }
 

@@ -11,6 +11,7 @@
 
 mod format;
 mod inbox;
+mod session;
 mod stream;
 
 use std::io;
@@ -18,7 +19,6 @@ use std::io;
 pub use format::Format;
 pub use stream::Framed;
 
-use crate::trace::step;
 use crate::{Listener, Server};
 
 /// Answers each frame with what `logic` makes of it, until the caller is cancelled.
@@ -30,6 +30,8 @@ use crate::{Listener, Server};
 /// # Cancelling
 ///
 /// As [`Server::serve`]. Idle connections close at once; a request is in flight from its first byte.
+/// A client that pipelines gets a reply to each request that has arrived, and then the end of the
+/// stream, with no reset. If it never pauses, that end comes after half of the drain timeout.
 ///
 /// # Errors
 ///
@@ -59,6 +61,7 @@ use crate::{Listener, Server};
 /// })?;
 /// # std::io::Result::Ok(())
 /// ```
+#[track_caller]
 pub fn serve<L: Listener>(
     server: Server<L>,
     format: Format,
@@ -68,13 +71,9 @@ pub fn serve<L: Listener>(
     // Each send is a whole reply, so Nagle's algorithm could only delay pipelined ones. Connections
     // inherit the option from their listener. A Unix listener refuses it, and has no need of it.
     let _ = rustix::net::sockopt::set_tcp_nodelay(&server.listener, true);
+    // The other half is for the last replies to reach the clients.
+    let catch_up = server.drain_timeout / 2;
     server.serve(|stream, draining| {
-        let mut framed = Framed::new(stream, format);
-        while draining.run(|| framed.wait_for_frame())? {
-            let reply = logic(framed.finish_frame()?)?;
-            framed.write_frame(&reply)?;
-            step!("reply of {} bytes", reply.len());
-        }
-        Ok(())
+        session::run::<L>(Framed::new(stream, format), draining, catch_up, &logic)
     })
 }

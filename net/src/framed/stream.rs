@@ -68,12 +68,18 @@ impl<S: Read> Framed<S> {
         self.wait_for_frame()?.then(|| self.finish_frame()).transpose()
     }
 
+    /// Skips line ends, and says whether a frame's first byte has been read.
+    #[inline]
+    pub(super) fn has_begun_frame(&mut self) -> bool {
+        let line_ends = self.inbox.unread().iter().take_while(|byte| b"\r\n".contains(byte));
+        self.inbox.consume(line_ends.count());
+        !self.inbox.unread().is_empty()
+    }
+
     /// Reads until a frame's first byte is here. Returns false if the stream ends instead.
     pub(super) fn wait_for_frame(&mut self) -> io::Result<bool> {
         loop {
-            let line_ends = self.inbox.unread().iter().take_while(|byte| b"\r\n".contains(byte));
-            self.inbox.consume(line_ends.count());
-            if !self.inbox.unread().is_empty() {
+            if self.has_begun_frame() {
                 return Ok(true);
             }
             if !self.inbox.fill(&mut self.stream, self.format.header_width)? {

@@ -3,8 +3,10 @@
 use std::fmt::Debug;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::socket::sys;
 use crate::unix::{UnixListener, UnixStream};
 use crate::{TcpListener, TcpStream};
 
@@ -16,18 +18,26 @@ pub trait Listener: Accept<<Self as Listener>::Stream> {
     type Stream: Read + Write + AsFd + Send + Sync + 'static;
 }
 
-/// Other crates cannot make one, so a `Listener` bound does not let them call the methods of `Accept`.
+/// Other crates cannot make one, so a `Listener` bound does not let them call the methods below.
 #[derive(Debug)]
-pub struct Seal(pub(super) ());
+pub struct Seal(());
+
+impl Seal {
+    pub(crate) const NEW: Self = Self(());
+}
 
 /// Other crates cannot name this trait.
 pub trait Accept<S>: AsFd {
-    fn make_blocking(&self, _: Seal) -> io::Result<()>;
+    /// Readies it for a server, which is its only user from now on.
+    fn prepare(&self, _: Seal) -> io::Result<()>;
     fn next_client(
         &self,
         _: Seal,
         io_timeout: Option<Duration>,
     ) -> io::Result<(S, impl Debug + Send + 'static + use<Self, S>)>;
+    /// Whether a read would not have to wait.
+    fn has_input(_: Seal, stream: &S) -> bool;
+    fn hang_up(_: Seal, stream: &S, quiet: Duration) -> io::Result<()>;
 }
 
 macro_rules! listener {
@@ -37,7 +47,11 @@ macro_rules! listener {
         }
 
         impl Accept<$stream> for $listener {
-            fn make_blocking(&self, _: Seal) -> io::Result<()> {
+            fn prepare(&self, _: Seal) -> io::Result<()> {
+                // Whoever borrowed the descriptor is done with it, so one look here saves one for
+                // each connection.
+                let is_plain = sys::reports_every_byte(self.0.std()?.as_fd());
+                self.0.is_exposed.store(!is_plain, Relaxed);
                 self.set_nonblocking(false)
             }
 
@@ -52,6 +66,14 @@ macro_rules! listener {
                     stream.set_write_timeout(io_timeout)?;
                 }
                 Ok((stream, peer))
+            }
+
+            fn has_input(_: Seal, stream: &$stream) -> bool {
+                stream.0.has_input()
+            }
+
+            fn hang_up(_: Seal, stream: &$stream, quiet: Duration) -> io::Result<()> {
+                stream.hang_up(quiet)
             }
         }
     };

@@ -5,15 +5,19 @@ mod listener;
 mod roster;
 mod shortage;
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
+use std::panic::{self, Location};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use withy_runtime::task::{self, Builder};
+use withy_runtime::internal::{spawn_scoped_at, spawn_scoped_local};
+use withy_runtime::task::Builder;
 use withy_runtime::{CancelToken, Cancelled, Scope, scope, shield, with_timeout};
 
 pub use listener::Listener;
+pub(crate) use listener::Seal;
 use roster::Roster;
 use shortage::Shortage;
 
@@ -60,7 +64,7 @@ pub struct Server<L> {
     pub(crate) listener: L,
     max_connections: usize,
     io_timeout: Option<Duration>,
-    drain_timeout: Duration,
+    pub(crate) drain_timeout: Duration,
 }
 
 impl<L: Listener> Server<L> {
@@ -91,7 +95,8 @@ impl<L: Listener> Server<L> {
     /// Serves until the caller is cancelled.
     ///
     /// A handler's error or panic is logged at `warn` or `error`, and ends that connection only.
-    /// Being cancelled is no error, though running into a timeout is one.
+    /// Being cancelled is no error, though running into a timeout is one. Stall warnings and dumps
+    /// name a handler's task after its peer, and say that it was spawned where this is called.
     ///
     /// # Cancelling
     ///
@@ -99,7 +104,8 @@ impl<L: Listener> Server<L> {
     ///
     /// 1. closes the listener;
     /// 2. cancels the token that each handler got. A handler waits for the first byte of a request
-    ///    inside `token.run(..)`, so idle connections end here;
+    ///    inside `token.run(..)`, so idle connections end here. One whose client may send requests
+    ///    without waiting for replies ends with [`hang_up`](crate::TcpStream::hang_up);
     /// 3. gives the handlers [`drain_timeout`](Self::drain_timeout) to return;
     /// 4. cancels those that are left, waits for them, and returns `Ok`.
     ///
@@ -110,25 +116,37 @@ impl<L: Listener> Server<L> {
     ///
     /// # Panics
     ///
-    /// Panics outside a runtime, or if not even one task can be spawned.
+    /// Panics outside a runtime.
+    #[track_caller]
     pub fn serve<H>(self, handler: H) -> io::Result<()>
     where
         H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
     {
         self.check()?;
-        self.listener.make_blocking(listener::Seal(()))?;
-        let stop = CancelToken::new();
-        // The connections' scope is shielded as a whole, so the caller's regions reach only this
-        // lookout, which tells the accept loop. It shares that loop's worker, so that a computation
-        // on another cannot put off the shutdown.
-        scope(|unshielded| {
-            unshielded.spawn_local(|| {
-                while task::park().is_ok() {}
+        self.listener.prepare(Seal::NEW)?;
+        let (origin, stop) = (Location::caller(), CancelToken::new());
+        // A failed spawn drops its closure, which must not take the listener with it.
+        let server = Cell::new(Some(self));
+        let accept = || {
+            let server = server.take().expect("only one spawn succeeds");
+            shield(|| server.accept_and_drain(&stop, &handler, origin))
+        };
+        // The caller only waits to be cancelled: in a generator, no other task would hear of that. The
+        // task that accepts shares its worker, so a computation on another cannot put off the shutdown.
+        scope(|scope| {
+            let mut no_task = Shortage::new("cannot start the server's task");
+            let acceptor = loop {
+                match spawn_scoped_local(Builder::new().name("accept".to_owned()), scope, accept) {
+                    Ok(acceptor) => break acceptor,
+                    Err(error) if no_task.back_off(&error, &Roster::default()).is_ok() => {}
+                    // The caller was cancelled during the pause.
+                    Err(_) => return Ok(()),
+                }
+            };
+            if acceptor.wait().is_err() {
                 stop.cancel();
-            });
-            let served = shield(|| self.accept_and_drain(&stop, &handler));
-            unshielded.cancel();
-            served
+            }
+            acceptor.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
         })
     }
 
@@ -143,13 +161,18 @@ impl<L: Listener> Server<L> {
         Err(io::Error::new(ErrorKind::InvalidInput, fault))
     }
 
-    fn accept_and_drain<H>(self, stop: &CancelToken, handler: &H) -> io::Result<()>
+    fn accept_and_drain<H>(
+        self,
+        stop: &CancelToken,
+        handler: &H,
+        origin: &'static Location<'static>,
+    ) -> io::Result<()>
     where
         H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
     {
         let roster = Roster::default();
         scope(|connections| {
-            let Err(end) = stop.run(|| self.accept_all(connections, &roster, handler));
+            let Err(end) = stop.run(|| self.accept_all(connections, &roster, handler, origin));
             drop(self.listener);
             roster.cancel_tokens();
             if with_timeout(self.drain_timeout, || roster.wait_for_fewer_than(1)).is_err() {
@@ -166,6 +189,7 @@ impl<L: Listener> Server<L> {
         connections: &'scope Scope<'scope, '_>,
         roster: &'scope Roster,
         handler: &'scope H,
+        origin: &'static Location<'static>,
     ) -> io::Result<Infallible>
     where
         H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
@@ -174,7 +198,7 @@ impl<L: Listener> Server<L> {
         let mut no_task = Shortage::new("cannot start a connection's task");
         loop {
             roster.wait_for_fewer_than(self.max_connections)?;
-            let client = match self.listener.next_client(listener::Seal(()), self.io_timeout) {
+            let client = match self.listener.next_client(Seal::NEW, self.io_timeout) {
                 Ok(client) => client,
                 Err(error) if listener::is_passing(&error) => continue,
                 Err(error) if listener::is_final(&error) => return Err(error),
@@ -183,11 +207,13 @@ impl<L: Listener> Server<L> {
                     continue;
                 }
             };
+            let name = format!("client {:?}", client.1);
             // A failed spawn drops its closure, which must not take the client with it.
             let client = Arc::new(Mutex::new(Some(client)));
             loop {
                 let (client, entry) = (Arc::clone(&client), roster.enter());
-                let spawned = Builder::new().spawn_scoped(connections, move || {
+                let builder = Builder::new().name(name.clone());
+                let spawned = spawn_scoped_at(builder, origin, connections, move || {
                     let taken = client.lock().unwrap().take();
                     let (stream, peer) = taken.expect("only one spawn succeeds");
                     connection::run(&peer, || handler(stream, entry.token()));

@@ -38,6 +38,6 @@ impl<T: StdSocket> Socket<T> {
     }
 
     pub(crate) fn send_to_unix(&self, buf: &[u8], to: &net::SocketAddrUnix) -> io::Result<usize> {
-        send_with_backoff(&self.green, |socket| net::sendto(socket, buf, SEND, to))
+        send_with_backoff(&self.green, |socket| Ok(net::sendto(socket, buf, SEND, to)?))
     }
 }

@@ -6,20 +6,21 @@
 
 mod datagram;
 mod stream;
+pub(crate) mod sys;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::AtomicBool;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::OFlags;
-use rustix::io::{Errno, ioctl_fionbio};
+use rustix::io::{Errno, ioctl_fionbio, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, SockRef, Type};
 use withy_runtime::internal::Backoff;
 use withy_runtime::io::Green;
-use withy_runtime::{sleep, time};
+use withy_runtime::{checkpoint, is_cancelled, sleep, time};
 
 const RECV: RecvFlags = RecvFlags::DONTWAIT;
 const SEND: SendFlags =
@@ -54,6 +55,8 @@ pub(crate) struct Socket<T: StdSocket> {
     pub(crate) green: Green<T>,
     /// A write took a reset from the kernel and gave its count instead, so the next call owes it.
     owes_reset: AtomicBool,
+    /// Other code has had the descriptor, and may have set options on it.
+    pub(crate) is_exposed: AtomicBool,
 }
 
 impl<T: StdSocket> Socket<T> {
@@ -68,10 +71,16 @@ impl<T: StdSocket> Socket<T> {
 
     /// Makes a stream socket and has `connect` connect it. That call takes no `MSG_DONTWAIT`, so
     /// the socket is non-blocking meanwhile.
+    ///
+    /// A caller that is cancelled already gets no socket. The peer would see a connection for each
+    /// try of a loop that retries, and no such try could wait for anything.
     pub(crate) fn connect_with(
         domain: Domain,
         connect: impl FnOnce(&Green<T>) -> io::Result<()>,
     ) -> io::Result<Self> {
+        if is_cancelled() {
+            checkpoint()?;
+        }
         #[cfg(target_os = "linux")]
         let socket = socket2::Socket::new(domain, Type::STREAM.nonblocking(), None)?;
         #[cfg(not(target_os = "linux"))]
@@ -93,30 +102,44 @@ impl<T: StdSocket> Socket<T> {
 
     #[inline]
     pub(crate) fn around(green: Green<T>) -> Self {
-        Self { green, owes_reset: AtomicBool::new(false) }
+        Self { green, owes_reset: AtomicBool::new(false), is_exposed: AtomicBool::new(false) }
+    }
+
+    /// The descriptor, for other code than withy's. withy's own calls use `get_ref` or [`Self::std`].
+    #[inline]
+    pub(crate) fn lend(&self) -> BorrowedFd<'_> {
+        self.is_exposed.store(true, Relaxed);
+        self.green.as_fd()
     }
 
     /// Takes on the mode and the timeouts that the kernel holds for this socket.
     pub(crate) fn take_over(&self) -> io::Result<()> {
-        let green = &self.green;
+        let (green, socket) = (&self.green, self.green.get_ref());
+        self.is_exposed.store(true, Relaxed);
         // Not rustix, which asks for `SO_RCVTIMEO_NEW` and panics at qemu-user's answer.
-        green.set_read_timeout(SockRef::from(green).read_timeout()?)?;
-        green.set_write_timeout(SockRef::from(green).write_timeout()?)?;
-        green.set_nonblocking(rustix::fs::fcntl_getfl(green)?.contains(OFlags::NONBLOCK))?;
+        green.set_read_timeout(SockRef::from(socket).read_timeout()?)?;
+        green.set_write_timeout(SockRef::from(socket).write_timeout()?)?;
+        green.set_nonblocking(rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK))?;
         if T::NEEDS_O_NONBLOCK {
-            ioctl_fionbio(green, true)?;
+            ioctl_fionbio(socket, true)?;
         }
         Ok(())
     }
 
     /// The reverse of `take_over`: leaves the mode and the timeouts with the kernel.
     pub(crate) fn hand_back(&self) -> io::Result<()> {
-        let green = &self.green;
+        let (green, socket) = (&self.green, self.std()?);
         // Less than a microsecond would round to zero, which is no timeout.
         let whole = |time: Option<Duration>| time.map(|time| time.max(Duration::from_micros(1)));
-        SockRef::from(self.std()?).set_read_timeout(whole(green.read_timeout()?))?;
-        SockRef::from(green).set_write_timeout(whole(green.write_timeout()?))?;
-        Ok(ioctl_fionbio(green, green.nonblocking()?)?)
+        let (read, write) = (whole(green.read_timeout()?), whole(green.write_timeout()?));
+        let options = SockRef::from(socket);
+        match options.set_read_timeout(read).and_then(|()| options.set_write_timeout(write)) {
+            // XNU refuses every option once both directions are shut down. No call can wait then,
+            // and there may still be bytes to read.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {}
+            result => result?,
+        }
+        Ok(ioctl_fionbio(socket, green.nonblocking()?)?)
     }
 
     /// The std socket, for calls that never wait. Fails after `close`.
@@ -133,7 +156,10 @@ impl<T: StdSocket> Socket<T> {
 
     pub(crate) fn try_clone(&self) -> io::Result<Self> {
         let duplicate = |socket: &T| socket.as_fd().try_clone_to_owned().map(T::from);
-        self.green.try_clone_with(duplicate).map(Self::around)
+        let clone = Self::around(self.green.try_clone_with(duplicate)?);
+        self.is_exposed.store(true, Relaxed);
+        clone.is_exposed.store(true, Relaxed);
+        Ok(clone)
     }
 
     pub(crate) fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
@@ -182,15 +208,15 @@ impl<T: StdSocket> Socket<T> {
 /// sockets poll as writable all along.
 pub(crate) fn send_with_backoff<T: AsFd, R>(
     green: &Green<T>,
-    mut op: impl FnMut(&T) -> rustix::io::Result<R>,
+    mut op: impl FnMut(&T) -> io::Result<R>,
 ) -> io::Result<R> {
     let mut pauses = Backoff::new(Duration::from_micros(50), Duration::from_millis(50));
     let mut full_since = None;
     loop {
         // The inner result hides `EAGAIN` from `send_with`, which would wait on the poller.
         match green.send_with(|socket| Ok(op(socket)))? {
-            Err(Errno::AGAIN) if !green.nonblocking()? => {}
-            result => return Ok(result?),
+            Err(error) if would_block(&error) && !green.nonblocking()? => {}
+            result => return result,
         }
         let now = time::now();
         let waited = now - *full_since.get_or_insert(now);
@@ -200,6 +226,15 @@ pub(crate) fn send_with_backoff<T: AsFd, R>(
         }
         sleep(pauses.next().min(left))?;
     }
+}
+
+/// Fails with `EMFILE` if an `accept` would. XNU finds that out only after it has taken the client
+/// from the backlog, and then drops it.
+pub(crate) fn check_room_to_accept(listener: impl AsFd) -> io::Result<()> {
+    if cfg!(any(target_vendor = "apple", withy_portable)) {
+        listener.as_fd().try_clone_to_owned()?;
+    }
+    Ok(())
 }
 
 pub(crate) fn would_block(error: &io::Error) -> bool {
@@ -216,7 +251,7 @@ fn is_shut_down(socket: impl AsFd) -> bool {
 /// Whether the socket has this condition right now.
 fn reports(socket: impl AsFd, condition: PollFlags) -> bool {
     let mut fds = [PollFd::new(&socket, condition)];
-    rustix::event::poll(&mut fds, Some(&Timespec::default())).is_ok()
+    retry_on_intr(|| rustix::event::poll(&mut fds, Some(&Timespec::default()))).is_ok()
         && fds[0].revents().contains(condition)
 }
 

@@ -2,12 +2,14 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::net::{self, RecvAncillaryBuffer, SendAncillaryBuffer};
+use rustix::net::{self, RecvAncillaryBuffer, SendAncillaryBuffer, Shutdown};
+use withy_runtime::{Cancelled, checkpoint, with_timeout};
 
-use super::{RECV, SEND, Socket, StdSocket, reports};
+use super::{RECV, SEND, Socket, StdSocket, reports, would_block};
 
 /// `IOV_MAX`. The kernel refuses a call with more buffers, so as in std the rest are left out.
 const MAX_BUFFERS: usize = 1024;
@@ -49,6 +51,41 @@ impl<T: StdSocket> Socket<T> {
                 (rest, 0) => net::sendmsg(socket, rest, &mut SendAncillaryBuffer::default(), SEND),
                 (rest, offset) => net::send(socket, &rest[0][offset..], SEND),
             }),
+        }
+    }
+
+    /// Whether a read would not have to wait.
+    pub(crate) fn has_input(&self) -> bool {
+        reports(self.green.get_ref(), PollFlags::IN)
+    }
+
+    /// Ends writing, and discards input until its end, or until there has been none for `quiet` and
+    /// the output is no longer `in_transit`.
+    #[cold]
+    pub(crate) fn hang_up(&self, quiet: Duration, in_transit: fn(&T) -> bool) -> io::Result<()> {
+        net::shutdown(self.std()?, Shutdown::Write)?;
+        // On the heap, since a stack keeps the pages that it has touched.
+        let mut discarded = vec![0; 16 * 1024];
+        loop {
+            // A zero would make this spin while output is in transit.
+            let quiet = quiet.max(Duration::from_millis(1));
+            match with_timeout(quiet, || self.read(&mut discarded)) {
+                Ok(0) => return Ok(()),
+                Ok(_) => {}
+                Err(error) if Cancelled::from_io(&error).is_some() => {
+                    checkpoint()?;
+                    if !self.has_input() && !in_transit(self.std()?) {
+                        return Ok(());
+                    }
+                }
+                // The socket's own read timeout is shorter than `quiet`.
+                Err(error) if would_block(&error) && !self.green.nonblocking()? => {
+                    if !in_transit(self.std()?) {
+                        return Ok(());
+                    }
+                }
+                Err(error) => return Err(error),
+            }
         }
     }
 

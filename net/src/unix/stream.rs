@@ -4,12 +4,13 @@ use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::io::Errno;
-use socket2::Domain;
+use socket2::{Domain, SockRef};
 
 use super::addr;
-use crate::socket::{Socket, send_with_backoff};
+use crate::socket::{Socket, check_room_to_accept, send_with_backoff};
 use crate::twin;
 
 /// A Unix socket that accepts connections: the twin of [`std::os::unix::net::UnixListener`].
@@ -29,7 +30,7 @@ use crate::twin;
 /// })?;
 /// # io::Result::Ok(())
 /// ```
-pub struct UnixListener(Socket<net::UnixListener>);
+pub struct UnixListener(pub(crate) Socket<net::UnixListener>);
 
 twin::socket!(UnixListener, net::UnixListener);
 twin::incoming!(UnixListener, UnixStream);
@@ -47,7 +48,9 @@ impl UnixListener {
 
     /// Waits for a connection, and returns it with the peer's address. A cancelled call takes none.
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        let accepted = self.0.recv_until_shutdown(net::UnixListener::accept)?;
+        let accepted = self.0.recv_until_shutdown(|listener| {
+            check_room_to_accept(listener).and_then(|()| listener.accept())
+        })?;
         let (stream, peer) = accepted.ok_or(Errno::INVAL)?;
         Ok((UnixStream(Socket::new(stream)?), peer))
     }
@@ -83,21 +86,22 @@ impl<'a> IntoIterator for &'a UnixListener {
 /// })?;
 /// # io::Result::Ok(())
 /// ```
-pub struct UnixStream(Socket<net::UnixStream>);
+pub struct UnixStream(pub(crate) Socket<net::UnixStream>);
 
 twin::socket!(UnixStream, net::UnixStream);
 twin::read_and_write!(UnixStream, &UnixStream);
 
 impl UnixStream {
     /// Connects to the listener at a path. While its backlog is full, this waits and can be cancelled.
+    /// A caller that is cancelled already opens no connection.
     pub fn connect<P: AsRef<Path>>(path: P) -> io::Result<UnixStream> {
         Self::connect_addr(&SocketAddr::from_pathname(path)?)
     }
 
     /// As [`connect`](Self::connect), to an address, which on Linux may be an abstract name.
     pub fn connect_addr(socket_addr: &SocketAddr) -> io::Result<UnixStream> {
-        let addr = addr::to_raw(socket_addr)?;
-        let connect = |socket: &net::UnixStream| rustix::net::connect(socket, &addr);
+        let addr = addr::to_libc(socket_addr)?;
+        let connect = |socket: &net::UnixStream| SockRef::from(socket).connect(&addr);
         Socket::connect_with(Domain::UNIX, |green| send_with_backoff(green, connect)).map(Self)
     }
 
@@ -105,6 +109,12 @@ impl UnixStream {
     pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
         let (a, b) = net::UnixStream::pair()?;
         Ok((Self(Socket::new(a)?), Self(Socket::new(b)?)))
+    }
+
+    /// Ends the connection as [`TcpStream::hang_up`](crate::TcpStream::hang_up) does. What was
+    /// written is with the peer already, so this waits only for its close, or for `quiet`.
+    pub fn hang_up(&self, quiet: Duration) -> io::Result<()> {
+        self.0.hang_up(quiet, |_| false)
     }
 
     twin::timeouts!();

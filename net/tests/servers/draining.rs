@@ -115,3 +115,15 @@ fn the_end_of_the_root_drains_a_server_even_at_its_limit() {
     });
     expect(&client, "goodbye");
 }
+
+#[test]
+fn a_server_in_a_generator_hears_a_cancel_from_outside_it() {
+    on_each_runtime(|| {
+        let service = Service::start(|server| {
+            withy::Generator::new(|out| out.emit(server.serve(echo_lines))).next().unwrap()
+        });
+        let client = service.served_client();
+        service.stop();
+        expect_close(&client);
+    });
+}

@@ -1,6 +1,8 @@
 //! `framed::serve`.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use log::LevelFilter;
@@ -67,7 +69,7 @@ fn a_bad_request_or_reply_closes_its_connection_with_the_cause_in_the_log() {
         on_workers(1, || {
             let service = Service::start(|server| {
                 framed::serve(server, Format::new().max_len(9), |body| match &body[..] {
-                    b"fail" => Err(std::io::Error::other("no such command")),
+                    b"fail" => Err(io::Error::other("no such command")),
                     _ => Ok(body.trim_ascii().to_vec()),
                 })
             });
@@ -113,5 +115,62 @@ fn a_bad_format_is_refused_before_any_client_comes() {
     on_workers(1, || {
         let error = Service::reverse(Format::new().header_width(0)).task.join().unwrap();
         assert_eq!(error.unwrap_err().kind(), ErrorKind::InvalidInput);
+    });
+}
+
+#[test]
+fn every_request_that_has_arrived_at_a_shutdown_gets_its_reply() {
+    on_workers(1, || {
+        let service = Service::start(|server| {
+            framed::serve(server.drain_timeout(Duration::MAX), Format::new(), reverse)
+        });
+        let client = service.send("00003abc");
+        expect(&client, "00003cba");
+        // Eight bytes each, so that every read ends between two frames.
+        send(&client, &"00003abc".repeat(2000));
+        service.task.cancel();
+        assert!(io::read_to_string(&client).unwrap() == "00003cba".repeat(2000));
+        service.stop();
+    });
+}
+
+#[test]
+fn a_client_that_goes_on_sending_at_a_shutdown_gets_each_reply_that_was_made() {
+    on_workers(1, || {
+        let made = Arc::new(AtomicUsize::new(0));
+        let count = made.clone();
+        let service = Service::start(move |server| {
+            framed::serve(server.drain_timeout(Duration::MAX), Format::new(), |body| {
+                count.fetch_add(1, SeqCst);
+                Ok(body.repeat(3000))
+            })
+        });
+        let client = service.send("00003abc");
+        expect(&client, "09000");
+        // More replies than the kernel holds, so some are on their way when the requests run out.
+        send(&client, &"00003abc".repeat(1000));
+        service.task.cancel();
+        let (mut reply, mut received) = ([0; 9005], 0);
+        (&client).read_exact(&mut reply[5..]).unwrap();
+        while (&client).read(&mut reply[..1]).unwrap() == 1 {
+            (&client).read_exact(&mut reply[1..]).unwrap();
+            received += 1;
+            if received % 10 == 0 {
+                // This fails once the server has delivered everything, and closed.
+                let _ = (&client).write(b"00003abc");
+            }
+        }
+        assert_eq!(received + 1, made.load(SeqCst));
+        service.stop();
+    });
+}
+
+#[test]
+fn a_bad_frame_costs_its_client_none_of_the_replies_before_it() {
+    on_workers(1, || {
+        let service = Service::reverse(Format::new());
+        let client = service.send(&format!("00003abc{}", "junk!".repeat(2000)));
+        assert_eq!(io::read_to_string(&client).unwrap(), "00003cba");
+        service.stop();
     });
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use log::LevelFilter;
+use withy::net::framed::{self, Format};
 use withy::net::unix::{UnixListener, UnixStream};
 use withy::net::{Server, TcpListener, TcpStream};
 use withy_harness::{alone, assert_idle, capture_logs, on_each_runtime, on_workers};
@@ -121,5 +122,22 @@ fn a_listener_that_breaks_drains_the_server_and_gives_its_error() {
         rustix::net::shutdown(&twin, rustix::net::Shutdown::Read).unwrap();
         expect_close(&client);
         assert_eq!(service.task.join().unwrap().unwrap_err().kind(), ErrorKind::InvalidInput);
+    });
+}
+
+#[test]
+fn a_dump_names_a_handlers_peer_and_the_code_that_serves_it() {
+    on_workers(1, || {
+        let plain = (Service::start(|server| server.serve(echo_lines)), line!());
+        let framed = (Service::start(|s| framed::serve(s, Format::new(), Ok)), line!());
+        let clients = [plain.0.served_client(), framed.0.send("00001a")];
+        expect(&clients[1], "00001a");
+        let dump = withy::Handle::current().unwrap().dump().to_string();
+        for (client, line) in clients.iter().zip([plain.1, framed.1]) {
+            let peer = format!("client {}", client.local_addr().unwrap());
+            let place = format!("spawned at {}:{line}:", file!());
+            let names_both = |group: &str| group.contains(&peer) && group.contains(&place);
+            assert!(dump.split("\n\n").any(names_both), "{peer}, {place}: {dump}");
+        }
     });
 }

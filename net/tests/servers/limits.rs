@@ -172,3 +172,23 @@ fn without_stacks_a_server_logs_once_backs_off_and_drops_nobody() {
         assert_eq!(logged("cannot start a connection's task").len(), 1, "{:?}", logged(""));
     });
 }
+
+#[test]
+fn a_server_that_starts_without_a_stack_waits_for_one() {
+    const STACK: usize = 256 << 20;
+    alone(|| {
+        let root = || {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            let hold_a_stack = || Builder::new().spawn(|| withy::sleep(MINUTE)).ok();
+            let _freed_later = [(); 4].map(|()| hold_a_stack().unwrap());
+            limit_address_space(STACK / 2);
+            let _hoard: Vec<_> = iter::from_fn(hold_a_stack).collect();
+            send(&client, "hello\n");
+            withy::with_timeout(2 * MINUTE, || Server::new(listener).serve(echo_lines)).unwrap();
+            expect(&client, "hello\n");
+        };
+        let runtime = Runtime::new().virtual_time(true).stack_size(STACK);
+        within_limit(move || runtime.run(root)).unwrap();
+    });
+}

@@ -127,3 +127,16 @@ fn a_timeout_abandons_a_look_up_and_a_literal_needs_none() {
         Runtime::new().blocking_threads(1, 1).run(root).unwrap();
     });
 }
+
+#[test]
+fn a_caller_that_is_cancelled_already_opens_no_connection() {
+    everywhere(|| {
+        let (tcp, addr) = (TcpListener::bind("127.0.0.1:0").unwrap(), abstract_addr());
+        let unix = UnixListener::bind_addr(&addr).unwrap();
+        with_timeout(Duration::ZERO, || {
+            assert_timed_out(TcpStream::connect(tcp.local_addr().unwrap()));
+            assert_timed_out(UnixStream::connect_addr(&addr));
+        });
+        assert!(!reports(&tcp, PollFlags::IN) && !reports(&unix, PollFlags::IN));
+    });
+}

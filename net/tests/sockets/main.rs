@@ -5,6 +5,7 @@ mod cancelling;
 mod converting;
 mod differential;
 mod fixtures;
+mod hanging_up;
 mod leftovers;
 mod lifetime;
 mod readiness;
