@@ -35,6 +35,17 @@ pub(crate) fn failed_with<T>(result: &io::Result<T>, code: c_int) -> bool {
     matches!(result, Err(error) if error.raw_os_error() == Some(code))
 }
 
+/// Repeats a poll whose timeout is zero until no signal interrupts it. The kernel gives even such a
+/// one `EINTR` if nothing is ready and a signal is pending.
+pub(crate) fn uninterrupted(mut poll: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        let result = poll();
+        if !failed_with(&result, libc::EINTR) {
+            return result;
+        }
+    }
+}
+
 /// std holds a thread lock while it writes to these, which a second task must not meet.
 pub(crate) fn is_stdout_or_stderr(fd: RawFd) -> bool {
     fd == libc::STDOUT_FILENO || fd == libc::STDERR_FILENO
@@ -87,7 +98,7 @@ pub(crate) fn replaces(old: c_int, new: c_int, flags: c_int) -> bool {
 pub(crate) fn events_now(fd: RawFd, events: c_short) -> c_short {
     let mut entry = libc::pollfd { fd, events, revents: 0 };
     // SAFETY: there is one entry.
-    unsafe { libc::poll(&mut entry, 1, 0) };
+    let _ = uninterrupted(|| check(unsafe { libc::poll(&mut entry, 1, 0) }));
     entry.revents
 }
 
@@ -103,22 +114,35 @@ pub(crate) fn has_error(fd: RawFd) -> bool {
 /// An integer option at the socket level. `None` if the descriptor is no socket.
 pub(crate) fn option(fd: RawFd, name: c_int) -> Option<c_int> {
     let mut value = 0;
-    read_option(fd, name, &mut value).then_some(value)
+    read_option(fd, libc::SOL_SOCKET, name, &mut value).then_some(value)
+}
+
+/// An integer option of TCP's. `None` if the descriptor is no TCP socket.
+pub(crate) fn tcp_option(fd: RawFd, name: c_int) -> Option<c_int> {
+    let mut value = 0;
+    read_option(fd, libc::IPPROTO_TCP, name, &mut value).then_some(value)
+}
+
+/// Whether a TCP socket has passed all that it was given to the network.
+pub(crate) fn has_sent_everything(fd: RawFd) -> bool {
+    let mut unsent: c_int = 0;
+    // SAFETY: the request writes one `int`.
+    unsafe { libc::ioctl(fd, libc::SIOCOUTQNSD, &raw mut unsent) == 0 && unsent == 0 }
 }
 
 /// `SO_RCVTIMEO` or `SO_SNDTIMEO`, if it is set.
 pub(crate) fn timeout(fd: RawFd, direction: Direction) -> Option<Duration> {
     let name = if direction == Direction::Recv { libc::SO_RCVTIMEO } else { libc::SO_SNDTIMEO };
     let mut time = libc::timeval { tv_sec: 0, tv_usec: 0 };
-    read_option(fd, name, &mut time);
+    read_option(fd, libc::SOL_SOCKET, name, &mut time);
     from_timeval(time).filter(|time| !time.is_zero())
 }
 
 /// `T` is an integer, or a struct of integers.
-fn read_option<T: Copy>(fd: RawFd, name: c_int, value: &mut T) -> bool {
+fn read_option<T: Copy>(fd: RawFd, level: c_int, name: c_int, value: &mut T) -> bool {
     let mut len = size_of::<T>() as libc::socklen_t;
     // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `T`.
-    unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, name, (&raw mut *value).cast(), &mut len) == 0 }
+    unsafe { libc::getsockopt(fd, level, name, (&raw mut *value).cast(), &mut len) == 0 }
 }
 
 /// `None` for a time that the kernel refuses.

@@ -10,6 +10,7 @@ pub(crate) mod file;
 pub(crate) mod lookup;
 pub(crate) mod poll;
 pub(crate) mod receive;
+mod room;
 pub(crate) mod send;
 pub(crate) mod sleep;
 pub(crate) mod splice;

@@ -8,13 +8,13 @@ use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, sigset_t, timespec,
 use withy_runtime::time;
 
 use super::buffers;
-use crate::descriptor::{check, fail, from_timespec, from_timeval};
+use crate::descriptor::{check, fail, from_timespec, from_timeval, uninterrupted};
 use crate::pause;
 use crate::set::WaitSet;
 
 pub(crate) unsafe fn poll(fds: *mut pollfd, count: nfds_t, millis: c_int) -> io::Result<usize> {
     // SAFETY: the caller's arguments.
-    let attempt = || check(unsafe { libc::poll(fds, count, 0) });
+    let attempt = || uninterrupted(|| check(unsafe { libc::poll(fds, count, 0) }));
     let limit = millis.try_into().ok().map(Duration::from_millis);
     // SAFETY: the caller's array.
     unsafe { poll_array(fds, count, limit, false, attempt) }
@@ -34,8 +34,10 @@ pub(crate) unsafe fn ppoll(
         limit => limit.flatten(),
     };
     let zero = timespec { tv_sec: 0, tv_nsec: 0 };
+    // A caller that passes a mask does so to be interrupted.
+    let attempt = || if mask.is_null() { uninterrupted(|| ppoll(&zero)) } else { ppoll(&zero) };
     // SAFETY: the caller's array.
-    unsafe { poll_array(fds, count, limit, !mask.is_null(), || ppoll(&zero)) }
+    unsafe { poll_array(fds, count, limit, !mask.is_null(), attempt) }
 }
 
 /// # Safety
@@ -98,8 +100,10 @@ pub(crate) unsafe fn select(
 
     let start = time::now();
     let found = wait_for(limit, false, interests, || {
-        ask_again();
-        select(&mut timeval { tv_sec: 0, tv_usec: 0 })
+        uninterrupted(|| {
+            ask_again();
+            select(&mut timeval { tv_sec: 0, tv_usec: 0 })
+        })
     });
     if let Some(left) = limit.map(|limit| limit.saturating_sub(time::now() - start)) {
         let left = timeval { tv_sec: left.as_secs() as _, tv_usec: left.subsec_micros().into() };

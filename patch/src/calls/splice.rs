@@ -1,12 +1,14 @@
 //! `splice` and `sendfile`, which `std::io::copy` uses. Neither has a flag that keeps a socket from
 //! blocking, so each polls first, and moves no more than there is room for.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
 use std::{io, ptr};
 
-use libc::{EAGAIN, O_NONBLOCK, PIPE_BUF, SPLICE_F_NONBLOCK, loff_t};
+use libc::{EAGAIN, O_NONBLOCK, SPLICE_F_NONBLOCK, loff_t};
 
-use crate::descriptor::{self, Direction, Kind, check, fail, option};
+use super::room::Room;
+use crate::descriptor::{self, Direction, Kind, check, fail};
 use crate::pause;
 use crate::retry::{Call, if_ready};
 
@@ -97,14 +99,6 @@ impl End {
             false => Some(call()),
         }
     }
-
-    /// How much a blocking socket that polls as writable takes at once: a third of its buffer is
-    /// free, and some of that goes on bookkeeping. The kernel stops by itself when a pipe is full.
-    fn room(&self) -> Option<usize> {
-        let is_stream = self.waits && option(self.fd, libc::SO_TYPE) == Some(libc::SOCK_STREAM);
-        let buffer = option(self.fd, libc::SO_SNDBUF).filter(|_| is_stream)?;
-        Some((buffer as usize / 8).max(PIPE_BUF))
-    }
 }
 
 /// `step` moves up to the given count of bytes.
@@ -117,6 +111,8 @@ fn transfer(
     if !source.waits && !sink.waits {
         return step(len);
     }
+    // The kernel stops by itself when a pipe is full.
+    let room = sink.waits.then(|| Room::of(sink.fd)).flatten();
     pause::be_fair(|| source.waits)?;
     // The kernel looks at a pipe first, so one that may not be waited for fails the call at once.
     let ends = if source.kind == Kind::Pipe { [source, sink] } else { [sink, source] };
@@ -124,17 +120,19 @@ fn transfer(
     for call in &mut calls {
         call.watch();
     }
-    let mut done = 0;
+    let (mut done, part) = (0, Cell::new(len));
     loop {
-        let room = sink.room();
-        let part = room.unwrap_or(len).min(len - done);
-        let moved = match step_when_ready(ends, &mut calls, || step(part)) {
+        let step = || {
+            part.set(room.as_ref().map_or(len, Room::now).min(len - done));
+            step(part.get())
+        };
+        let moved = match step_when_ready(ends, &mut calls, step) {
             Err(error) if done == 0 => return Err(error),
             result => result.unwrap_or(0),
         };
         done += moved;
         // A blocking socket takes all that the source has now, and keeps an error for the next call.
-        let is_drained = moved < part || !descriptor::is_ready(source.fd, Direction::Recv);
+        let is_drained = moved < part.get() || !descriptor::is_ready(source.fd, Direction::Recv);
         if done == len || room.is_none() || is_drained || descriptor::has_error(sink.fd) {
             return Ok(done);
         }

@@ -143,3 +143,28 @@ fn bad_arguments_get_the_kernels_error_at_once() {
         }
     });
 }
+
+#[test]
+fn a_copy_to_a_socket_that_limits_its_unsent_bytes_waits_for_the_reader() {
+    both(|| {
+        for limit in [1, 16 << 10] {
+            let limited_pair = || {
+                let (drain, to) = tcp_pair();
+                set_option(&to, libc::SO_SNDBUF, 1 << 20);
+                let (name, limit) = (libc::TCP_NOTSENT_LOWAT, std::ptr::from_ref::<c_int>(&limit));
+                c!(setsockopt(fd(&to), libc::IPPROTO_TCP, name, limit.cast(), 4)).unwrap();
+                (drain, to)
+            };
+            let bytes = pattern(PLENTY);
+            let ((drain, to), source) = (limited_pair(), regular_file(&bytes));
+            let send = || SENDFILES[0](fd(&{ to }), fd(&source), null_mut(), PLENTY);
+            assert!(meanwhile(send, || read_to_end(&drain)) == (Ok(PLENTY), bytes.clone()));
+
+            let ((drain, to), (from, feed)) = (limited_pair(), pipe());
+            c!(fcntl(fd(&feed), libc::F_SETPIPE_SZ, 1 << 20)).unwrap();
+            put(&feed, &bytes);
+            let send = || splice(fd(&from), fd(&{ to }), 0);
+            assert!(meanwhile(send, || read_to_end(&drain)) == (Ok(PLENTY), bytes));
+        }
+    });
+}

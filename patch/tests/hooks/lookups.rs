@@ -59,3 +59,20 @@ fn a_timeout_abandons_a_look_up_and_a_literal_needs_no_pool() {
     };
     within_limit(move || withy::Runtime::new().blocking_threads(0, 1).run(scenario)).unwrap();
 }
+
+#[test]
+fn a_look_up_fails_if_the_pool_gets_no_thread() {
+    alone(|| {
+        on_workers(1, || {
+            // The limit does not bind root.
+            if c!(getuid()) == Ok(0) {
+                c!(setuid(65534)).unwrap();
+            }
+            c!(setrlimit(libc::RLIMIT_NPROC, &zeroed())).unwrap();
+            let error = patched(|| "localhost:80".to_socket_addrs()).unwrap_err();
+            assert_eq!(error.raw_os_error(), Some(libc::EAGAIN));
+            let error = withy::net::ToSocketAddrs::to_socket_addrs("localhost:80").unwrap_err();
+            assert!(error.to_string().contains("ulimit -u"), "{error}");
+        });
+    });
+}

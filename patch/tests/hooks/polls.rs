@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use libc::{EINVAL, POLLHUP, POLLIN, POLLOUT, POLLPRI, pollfd, timespec, timeval};
@@ -210,5 +211,37 @@ fn a_hang_up_that_select_ignores_lets_the_worker_sleep() {
         let (hung_up, _) = pipe();
         let mut hour = timeval { tv_sec: 3600, tv_usec: 0 };
         assert_eq!(patched(|| select([&[], &[], &[fd(&hung_up)]], &mut hour).0), Ok(0));
+    });
+}
+
+#[test]
+fn a_storm_of_signals_interrupts_no_poll_and_no_select() {
+    static SIGNALS: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: c_int) {
+        SIGNALS.fetch_add(1, Relaxed);
+    }
+    alone(|| {
+        in_patched_task(|| {
+            c!(signal(libc::SIGALRM, count as *const () as usize)).unwrap();
+            let (mut event, mut timer): (libc::sigevent, _) = (zeroed(), null_mut());
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGALRM);
+            event.sigev_notify_thread_id = c!(gettid()).unwrap() as c_int;
+            c!(timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer)).unwrap();
+            let tick = timespec { tv_sec: 0, tv_nsec: 200_000 };
+            let ticks = libc::itimerspec { it_interval: tick, it_value: tick };
+            c!(timer_settime(timer, 0, &ticks, null_mut())).unwrap();
+
+            let (silent, _writer) = pipe();
+            while SIGNALS.load(Relaxed) < 1000 {
+                for poll in POLLS {
+                    assert_eq!(
+                        poll(&mut [entry(&silent, POLLIN); 64], Some(Duration::ZERO)),
+                        Ok(0)
+                    );
+                }
+                assert_eq!(select([&[fd(&silent)], &[], &[]], &mut zeroed()).0, Ok(0));
+            }
+            c!(timer_delete(timer)).unwrap();
+        });
     });
 }
