@@ -10,15 +10,15 @@ mod scaffold;
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use scaffold::{Service, hang_up, wait_for_request};
+use scaffold::{Service, hang_up, hang_up_at_stop, wait_for_request};
 use withy::channel::{self, Receiver, Select, Sender};
 use withy::net::TcpStream;
-use withy::{CancelToken, Runtime};
+use withy::task::{self, TaskId};
+use withy::{CancelToken, Cancelled, Runtime};
 
 const MAX_LINE: usize = 1024;
 
@@ -27,6 +27,9 @@ const OUTBOX_LINES: usize = 1024;
 
 /// How long a full outbox has to make room. A burst fills even a fast reader's for a moment.
 const GRACE: Duration = Duration::from_millis(100);
+
+/// How often a member with no second task is sent its lines.
+const TURN: Duration = Duration::from_millis(50);
 
 /// Passes each line that a client sends to all the other clients.
 #[derive(clap::Parser)]
@@ -53,23 +56,22 @@ fn main() -> ExitCode {
     scaffold::main(|flags: Flags| {
         flags.service.run(Runtime::new(), |server| {
             let (room, events) = channel::bounded(64);
-            withy::task::Builder::new().name("room".into()).spawn(move || run_room(&events))?;
+            task::Builder::new().name("room".into()).spawn(move || run_room(&events))?;
             server.serve(|stream, stopping| attend(&stream, stopping, &room))
         })
     })
 }
 
-fn run_room(events: &Receiver<(SocketAddr, Event)>) {
+fn run_room(events: &Receiver<(TaskId, Event)>) {
     let mut members = HashMap::new();
-    for (name, event) in events.iter() {
+    for (id, event) in events.iter() {
         match event {
-            Event::Joined(member) => drop(members.insert(name, member)),
-            Event::Left => drop(members.remove(&name)),
+            Event::Joined(member) => drop(members.insert(id, member)),
+            Event::Left => drop(members.remove(&id)),
             Event::Said(line) => {
                 // One deadline for all, so that many slow members cost no more than one.
                 let mut deadline = None;
-                members
-                    .retain(|&other, member| other == name || member.offer(&line, &mut deadline));
+                members.retain(|&other, member| other == id || member.offer(&line, &mut deadline));
             }
         }
     }
@@ -96,23 +98,35 @@ impl Member {
 fn attend(
     stream: &TcpStream,
     stopping: &CancelToken,
-    room: &Sender<(SocketAddr, Event)>,
+    room: &Sender<(TaskId, Event)>,
 ) -> io::Result<()> {
     let name = stream.peer_addr()?;
-    let tell_room = |event| room.send((name, event)).map_err(io::Error::from);
+    // A client can be back at the same address before the room has heard that it left.
+    let id = task::current().expect("a handler is a task").id();
+    let tell_room = |event| room.send((id, event)).map_err(io::Error::from);
     let (outbox, lines) = channel::bounded(OUTBOX_LINES);
     let expelled = CancelToken::new();
     outbox.send(format!("welcome, {name}\n").into())?;
     tell_room(Event::Joined(Member { outbox, expelled: expelled.clone() }))?;
 
+    let say = |text: &str| tell_room(Event::Said(format!("{name}: {text}\n").into()));
+    // The room drops the outbox, so `deliver` ends once it has sent what is queued.
+    let leave = |relayed: io::Result<()>| relayed.and(tell_room(Event::Left));
     let (relayed, delivered) = expelled.run(|| {
         withy::scope(|scope| {
-            let delivery = scope.spawn_local(move || deliver(&lines, stream));
-            let relayed = relay(stream, stopping, |text| {
-                tell_room(Event::Said(format!("{name}: {text}\n").into()))
-            });
-            // The room drops the outbox, so `deliver` ends once it has sent what is queued.
-            (relayed.and(tell_room(Event::Left)), delivery.join().expect("deliver does not panic"))
+            let queued = lines.clone();
+            match task::Builder::new().spawn_scoped(scope, move || deliver(&queued, stream)) {
+                Ok(delivery) => {
+                    drop(lines); // Once `deliver` fails, the room must find the outbox closed.
+                    let relayed = leave(relay(stream, stream, stopping, say));
+                    (relayed, delivery.join().expect("deliver does not panic"))
+                }
+                // To wait for a stack could be to wait for ever: every member may be doing so.
+                Err(_no_stack) => {
+                    let relayed = relay(ByTurns { stream, lines: &lines }, stream, stopping, say);
+                    (leave(relayed), deliver(&lines, stream))
+                }
+            }
         })
     });
     if expelled.is_cancelled() {
@@ -123,18 +137,21 @@ fn attend(
     {
         { stream }.write_all(format!("error: {cause}\n").as_bytes())?;
         hang_up(stream);
+    } else if stopping.is_cancelled() {
+        hang_up_at_stop(stream);
     }
     relayed.and(delivered)
 }
 
 /// Gives `say` each line that the client sends.
 fn relay(
+    input: impl Read,
     stream: &TcpStream,
     stopping: &CancelToken,
     say: impl Fn(&str) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut reader = BufReader::with_capacity(MAX_LINE, stream);
-    while wait_for_request(&mut reader, stopping)? {
+    let mut reader = BufReader::with_capacity(MAX_LINE, input);
+    while wait_for_request(&mut reader, stream, stopping)? {
         let mut bytes = Vec::new();
         reader.by_ref().take(MAX_LINE as u64 + 2).read_until(b'\n', &mut bytes)?;
         let line = bytes.strip_suffix(b"\n").unwrap_or(&bytes);
@@ -151,15 +168,37 @@ fn relay(
     Ok(())
 }
 
-/// Sends the client its lines: as many in one write as are queued.
+/// Sends the client its lines, until the room drops its outbox.
 fn deliver(lines: &Receiver<Line>, stream: &TcpStream) -> io::Result<()> {
-    for first in lines.iter() {
-        let mut writer = BufWriter::new(stream);
-        writer.write_all(first.as_bytes())?;
-        while let Ok(line) = lines.try_recv() {
-            writer.write_all(line.as_bytes())?;
-        }
-        writer.flush()?;
+    lines.iter().try_for_each(|first| send_queued(&first, lines, stream))
+}
+
+/// Sends `first` and the lines that are queued behind it, in as few writes as it can.
+fn send_queued(first: &str, lines: &Receiver<Line>, stream: &TcpStream) -> io::Result<()> {
+    let mut writer = BufWriter::new(stream);
+    writer.write_all(first.as_bytes())?;
+    while let Ok(line) = lines.try_recv() {
+        writer.write_all(line.as_bytes())?;
     }
-    Ok(())
+    writer.flush()
+}
+
+/// The input of a member that has only one task, which also delivers while it waits for that input.
+struct ByTurns<'a> {
+    stream: &'a TcpStream,
+    lines: &'a Receiver<Line>,
+}
+
+impl Read for ByTurns<'_> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Ok(first) = self.lines.try_recv() {
+                send_queued(&first, self.lines, self.stream)?;
+            }
+            match withy::with_timeout(TURN, || self.stream.read(buf)) {
+                Err(error) if Cancelled::from_io(&error).is_some_and(|why| why.is_timeout()) => {}
+                result => return result,
+            }
+        }
+    }
 }

@@ -7,10 +7,12 @@
 mod fibonacci;
 mod scaffold;
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind::WouldBlock, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::time::Duration;
 
 use fibonacci::protocol::{BadRequest, Parser, READ_SIZE, push_error, push_number};
@@ -28,7 +30,9 @@ struct Flags {
 
 fn main() -> ExitCode {
     scaffold::main(|flags: Flags| {
-        withy::Runtime::new().run(|| serve(&flags.listen.bind()?.into_std()?))?
+        // `unblock` panics if the pool has no thread and gets none. With one, a job waits its turn.
+        let runtime = withy::Runtime::new().blocking_threads(1, 256);
+        runtime.run(|| serve(&flags.listen.bind()?.into_std()?))?
     })
 }
 
@@ -37,18 +41,34 @@ fn serve(listener: &TcpListener) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     loop {
         wait(Wait::Recv(listener.as_fd()))?;
-        let spawned = listener.accept().and_then(|(stream, peer)| {
-            withy::task::Builder::new().spawn(move || {
-                handle(stream).unwrap_or_else(|error| log::info!("closing {peer}: {error}"));
-            })
-        });
-        if let Err(error) = spawned
-            && error.kind() != WouldBlock
-        {
-            log::warn!("cannot take a connection: {error}");
-            withy::sleep(Duration::from_secs(1))?;
+        match listener.accept() {
+            Ok((stream, peer)) => spawn_handler(stream, peer)?,
+            Err(error) if error.kind() == WouldBlock => {}
+            Err(error) => pause(&error)?,
         }
     }
+}
+
+/// Keeps the client waiting for as long as no stack can be had.
+fn spawn_handler(stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+    // A failed spawn drops its closure, which must not take the client with it.
+    let client = Rc::new(Cell::new(Some(stream)));
+    loop {
+        let client = client.clone();
+        let spawned = withy::task::Builder::new().spawn_local(move || {
+            let stream = client.take().expect("only one spawn succeeds");
+            handle(stream).unwrap_or_else(|error| log::info!("closing {peer}: {error}"));
+        });
+        match spawned {
+            Ok(_detached) => return Ok(()),
+            Err(error) => pause(&error)?,
+        }
+    }
+}
+
+fn pause(cause: &io::Error) -> io::Result<()> {
+    log::warn!("cannot take a connection: {cause}");
+    Ok(withy::sleep(Duration::from_secs(1))?)
 }
 
 fn handle(stream: TcpStream) -> io::Result<()> {

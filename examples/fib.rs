@@ -59,17 +59,19 @@ enum Mode {
 
 fn main() -> ExitCode {
     scaffold::main(|flags: Flags| {
+        // `unblock` panics if the pool has no thread and gets none. With one, a job waits its turn.
         let runtime = match flags.mode {
+            Mode::Sequential | Mode::Tasks => Runtime::new(),
             // The pool grows on demand, so with a high enough limit it is a thread for each job.
-            Mode::Threads => Runtime::new().blocking_threads(0, 1 << 20),
-            _ => Runtime::new(),
+            Mode::Threads => Runtime::new().blocking_threads(1, 1 << 20),
+            Mode::Pool | Mode::Offload => Runtime::new().blocking_threads(1, 256),
         };
         flags.service.run(runtime, |server| {
             let handler = Handler::new(&flags)?;
             let limit = if let Mode::Sequential = flags.mode { 1 } else { usize::MAX };
             let server = server.max_connections(limit).io_timeout(flags.idle_timeout);
             server.serve(|stream, stopping| {
-                let serve = || stopping.run(|| handler.serve(&stream));
+                let serve = || stopping.run(|| handler.serve(&stream, stopping));
                 if let Mode::Threads = flags.mode { unblock(serve) } else { serve() }
             })
         })
@@ -96,14 +98,20 @@ impl Handler {
     ///
     /// A shutdown cancels all of it but the parts [`in_flight`](Self::in_flight). A quick request has
     /// none of those, which makes this cheaper than entering the token for each read.
-    fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
+    fn serve(&self, mut stream: &TcpStream, stopping: &CancelToken) -> io::Result<()> {
         let mut parser = Parser::new(self.max_n);
         let (mut input, mut replies) = ([0; READ_SIZE], Vec::new());
         loop {
             let len = if parser.is_mid_request() {
                 self.in_flight(|| stream.read(&mut input))?
+            } else if stopping.is_cancelled() && !scaffold::has_late_input(stream) {
+                self.in_flight(|| scaffold::hang_up_at_stop(stream));
+                return Ok(());
             } else {
-                stream.read(&mut input)?
+                match stream.read(&mut input) {
+                    Err(error) if scaffold::is_stop(&error, stopping) => continue,
+                    result => result?,
+                }
             };
             for request in parser.requests(&input[..len]) {
                 match request {

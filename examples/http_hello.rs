@@ -4,9 +4,9 @@ mod scaffold;
 
 use std::io::{self, BufRead, BufReader, ErrorKind::UnexpectedEof, Read, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use scaffold::{Service, hang_up, wait_for_request};
+use scaffold::{Service, hang_up, hang_up_at_stop, has_late_input, wait_for_request};
 use withy::net::TcpStream;
 use withy::{CancelToken, Runtime};
 
@@ -34,7 +34,6 @@ struct Head {
     body_len: u64,
     expects_continue: bool,
     keep_alive: bool,
-    wants_body: bool,
 }
 
 /// The status that turns a request away.
@@ -51,10 +50,13 @@ fn main() -> ExitCode {
 
 fn handle(mut stream: &TcpStream, stopping: &CancelToken, delay: Duration) -> io::Result<()> {
     let mut reader = BufReader::with_capacity(2048, stream);
-    while wait_for_request(&mut reader, stopping)? {
-        let head = match read_head(&mut reader)? {
+    while wait_for_request(&mut reader, stream, stopping)? {
+        let mut bytes = Vec::with_capacity(256);
+        let head = read_head(&mut reader, &mut bytes)?;
+        let wants_body = !bytes.starts_with(b"HEAD ");
+        let head = match head {
             Ok(head) => head,
-            Err(status) => return refuse(stream, status),
+            Err(status) => return refuse(stream, status, wants_body),
         };
         if head.expects_continue {
             stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
@@ -66,36 +68,50 @@ fn handle(mut stream: &TcpStream, stopping: &CancelToken, delay: Duration) -> io
             withy::sleep(delay)?; // Only this task sleeps: the worker serves the others.
         }
 
-        let is_last = stopping.is_cancelled() && reader.buffer().is_empty();
+        let is_last =
+            stopping.is_cancelled() && reader.buffer().is_empty() && !has_late_input(stream);
         let keep_alive = head.keep_alive && !is_last;
-        let text = "Hello, world!\n";
-        let mut reply = reply_head("200 OK", text, keep_alive);
-        if head.wants_body {
-            reply += text;
-        }
-        stream.write_all(reply.as_bytes())?;
+        stream.write_all(reply("200 OK", "Hello, world!\n", wants_body, keep_alive).as_bytes())?;
         if !keep_alive {
             break;
         }
     }
+    // More requests may be on their way, even behind one that asked for the close.
+    if stopping.is_cancelled() {
+        hang_up_at_stop(stream);
+    } else {
+        hang_up(stream);
+    }
     Ok(())
 }
 
-/// Reads a line at a time, so that junk is refused at once, and the next request stays in `reader`.
-fn read_head(reader: &mut impl BufRead) -> io::Result<Result<Head, Refusal>> {
+/// Reads a head into `bytes` a line at a time, so that the next request stays in `reader`. Each line
+/// is checked alone, so that junk is refused at once, and the whole is parsed when it is complete.
+fn read_head(reader: &mut impl BufRead, bytes: &mut Vec<u8>) -> io::Result<Result<Head, Refusal>> {
     let mut reader = reader.take(MAX_HEAD as u64);
-    let mut bytes = Vec::with_capacity(256);
-    while reader.read_until(b'\n', &mut bytes)? > 0 {
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&bytes) {
-            Ok(httparse::Status::Partial) => {}
-            Ok(httparse::Status::Complete(_)) => return Ok(interpret(&request)),
-            Err(httparse::Error::TooManyHeaders) => return Ok(Err(HEAD_TOO_LARGE)),
-            Err(_) => return Ok(Err(BAD_REQUEST)),
+    for index in 0.. {
+        let start = bytes.len();
+        reader.read_until(b'\n', bytes)?;
+        let is_valid = match &bytes[start..] {
+            b"\n" | b"\r\n" => break,
+            [.., b'\n'] if index > MAX_HEADERS => return Ok(Err(HEAD_TOO_LARGE)),
+            line @ [.., b'\n'] if index == 0 => httparse::Request::new(&mut []).parse(line).is_ok(),
+            line @ [.., b'\n'] => {
+                httparse::parse_headers(line, &mut [httparse::EMPTY_HEADER]).is_ok()
+            }
+            _ if bytes.len() == MAX_HEAD => return Ok(Err(HEAD_TOO_LARGE)),
+            _ => false,
+        };
+        if !is_valid {
+            return Ok(Err(BAD_REQUEST));
         }
     }
-    Ok(Err(if bytes.len() == MAX_HEAD { HEAD_TOO_LARGE } else { BAD_REQUEST }))
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    Ok(match request.parse(bytes) {
+        Ok(httparse::Status::Complete(_)) => interpret(&request),
+        _ => Err(BAD_REQUEST),
+    })
 }
 
 fn interpret(request: &httparse::Request) -> Result<Head, Refusal> {
@@ -116,11 +132,14 @@ fn interpret(request: &httparse::Request) -> Result<Head, Refusal> {
         return Err(BAD_REQUEST);
     }
     let is_1_1 = request.version == Some(1);
+    let hosts = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("Host"));
+    if !(usize::from(is_1_1)..=1).contains(&hosts.count()) {
+        return Err(BAD_REQUEST);
+    }
     Ok(Head {
         body_len: String::from_utf8_lossy(length).parse().map_err(|_| BAD_REQUEST)?,
         expects_continue: is_1_1 && has("Expect", b"100-continue"),
         keep_alive: !has("Connection", b"close") && (is_1_1 || has("Connection", b"keep-alive")),
-        wants_body: request.method != Some("HEAD"),
     })
 }
 
@@ -131,20 +150,21 @@ fn skip_body(reader: &mut impl BufRead, len: u64) -> io::Result<()> {
     Ok(())
 }
 
-fn reply_head(status: &str, body: &str, keep_alive: bool) -> String {
+fn reply(status: &str, body: &str, wants_body: bool, keep_alive: bool) -> String {
+    let date = httpdate::HttpDate::from(SystemTime::now());
     let connection = if keep_alive { "keep-alive" } else { "close" };
+    let (len, body) = (body.len(), if wants_body { body } else { "" });
     format!(
         "HTTP/1.1 {status}\r\n\
+         Date: {date}\r\n\
          Content-Type: text/plain\r\n\
-         Content-Length: {}\r\n\
-         Connection: {connection}\r\n\r\n",
-        body.len()
+         Content-Length: {len}\r\n\
+         Connection: {connection}\r\n\r\n{body}"
     )
 }
 
-fn refuse(mut stream: &TcpStream, status: Refusal) -> io::Result<()> {
-    let text = format!("{status}\n");
-    stream.write_all((reply_head(status, &text, false) + &text).as_bytes())?;
+fn refuse(mut stream: &TcpStream, status: Refusal, wants_body: bool) -> io::Result<()> {
+    stream.write_all(reply(status, &format!("{status}\n"), wants_body, false).as_bytes())?;
     hang_up(stream);
     Err(io::Error::other(status))
 }

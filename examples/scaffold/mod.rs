@@ -1,10 +1,14 @@
 //! What the demos share, so that each of them is only its own lesson.
 #![allow(dead_code, unused_imports, reason = "each demo compiles all of this, and uses a part")]
 
+mod ending;
+mod listen;
 mod program;
 mod service;
-mod socket;
 
+pub use ending::{
+    DRAIN_TIMEOUT, hang_up, hang_up_at_stop, has_late_input, is_stop, wait_for_request,
+};
+pub use listen::Listen;
 pub use program::{main, seconds};
-pub use service::{DRAIN_TIMEOUT, Service};
-pub use socket::{Listen, hang_up, wait_for_request};
+pub use service::Service;

@@ -1,16 +1,12 @@
 //! A server's life: its workers, a task dump on SIGUSR1, and a clean end on SIGINT or SIGTERM.
 
-use std::time::Duration;
 use std::{io, thread};
 
 use withy::net::{Server, TcpListener};
 use withy::os::{Signals, termination};
 use withy::{Handle, Runtime};
 
-use super::Listen;
-
-/// How long a request in flight gets once the server stops.
-pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+use super::{DRAIN_TIMEOUT, Listen};
 
 /// The flags of a server whose default port is `PORT`.
 #[derive(clap::Args)]

@@ -1,6 +1,9 @@
 //! The chat room.
 
+use std::net::SocketAddr;
+
 use rustix::process::Signal;
+use socket2::{Domain, Socket, Type};
 use withy_harness::wait_until;
 
 use crate::driver::{Client, Server};
@@ -87,4 +90,49 @@ fn sigterm_closes_quiet_members_at_once_and_waits_for_a_line_under_way() {
     assert!(speaker.is_waiting());
     speaker.send("o\n").expect_close();
     server.finish().assert_success();
+}
+
+#[test]
+fn a_client_that_is_back_at_the_same_address_is_a_new_member() {
+    let server = Server::start("chat --workers 1");
+    let join_from = |address: SocketAddr| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&address.into()).and_then(|()| socket.connect(&server.address.into())).unwrap();
+        Client::new(socket.into())
+    };
+    let (mut speaker, sockets) = (join(&server), server.sockets());
+    // An address of its own, so that no other test can take the port meanwhile.
+    let mut first = join_from("127.0.0.77:0".parse().unwrap());
+    let address = first.address();
+    first.expect(format!("welcome, {address}\n"));
+    // The server finds the old connection's last lines and the new connection at once.
+    server.signal(Signal::STOP);
+    first.send("\n".repeat(10_000) + &"x\n".repeat(300));
+    first.reset();
+    let mut again = join_from(address);
+    server.signal(Signal::CONT);
+    again.expect(format!("welcome, {address}\n"));
+    wait_until("the old connection is closed", || server.sockets() == sockets + 1);
+
+    let hello = said(speaker.send("hello\n"), "hello");
+    let mut lines = std::iter::repeat_with(|| again.line());
+    assert_eq!(lines.find(|line| !line.ends_with(": x\n")).unwrap(), hello);
+}
+
+#[test]
+fn when_stacks_run_short_each_client_is_served_in_its_turn() {
+    let server = Server::start("chat --workers 1");
+    let (mut speaker, leaver) = (join(&server), join(&server));
+    server.limit_address_space();
+    let clients: Vec<_> = (0..100).map(|_| server.connect()).collect();
+    server.wait_for_log("cannot map a stack");
+    drop(leaver);
+    for (index, mut client) in clients.into_iter().enumerate() {
+        client.expect(format!("welcome, {}\n", client.address()));
+        if index % 10 == 0 {
+            client.send("hello\n");
+            speaker.expect(said(&client, "hello"));
+        }
+    }
+    assert!(!server.log().contains("panicked"), "{}", server.log());
 }

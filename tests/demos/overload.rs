@@ -152,3 +152,34 @@ fn clients_that_promise_16_mib_cost_memory_only_for_what_they_sent() {
     assert!(clients.iter().all(Client::is_waiting));
     clients.into_iter().for_each(Client::reset);
 }
+
+#[test]
+fn when_stacks_run_short_no_client_is_dropped() {
+    for speech in [FIB, REVERSE, HTTP, EXPLICIT_YIELD] {
+        let server = speech.start();
+        // explicit_yield pauses for a second whenever it has no stack, so there must be several.
+        let first = [(); 20].map(|()| speech.served_client(&server));
+        server.limit_address_space();
+        let mut clients: Vec<_> = (0..60).map(|_| server.connect()).collect();
+        server.wait_for_log("cannot map a stack");
+        drop(first);
+        for client in &mut clients {
+            client.send(speech.request).stop_sending();
+        }
+        for client in &mut clients {
+            client.expect(speech.reply);
+        }
+    }
+}
+
+#[test]
+fn when_no_more_threads_can_start_large_numbers_are_still_answered() {
+    for line in [FIB.line, "fib --workers 1 --mode pool", EXPLICIT_YIELD.line] {
+        let server = Server::start(line);
+        let sockets = server.sockets();
+        let mut client = server.connect();
+        wait_until("the client is accepted", || server.sockets() > sockets);
+        server.limit_address_space();
+        client.send("25\n").expect("75025\n");
+    }
+}

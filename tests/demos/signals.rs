@@ -1,5 +1,7 @@
 //! Clean ends on SIGINT and SIGTERM, and dumps on SIGUSR1.
 
+use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -47,6 +49,54 @@ fn idle_connections_close_while_a_request_in_flight_gets_its_reply() {
             server.finish().assert_success();
         }
     }
+}
+
+#[test]
+fn a_client_that_pipelines_gets_a_reply_to_each_request_that_has_arrived_and_no_reset() {
+    for speech in [FIB, REVERSE, HTTP] {
+        println!("{}", speech.line);
+        let mut server = speech.start();
+        let mut client = speech.served_client(&server);
+        let count = 30_000 / speech.request.len();
+        server.signal(Signal::STOP);
+        client.send(speech.request.repeat(count));
+        server.signal(Signal::TERM);
+        server.signal(Signal::CONT);
+        // The last one says whether http_hello had heard of the signal by then.
+        let (most, last) = (speech.reply.repeat(count - 1), speech.reply.lines().last().unwrap());
+        client.expect(most);
+        let mut lines = std::iter::repeat_with(|| client.line()).take_while(|it| !it.is_empty());
+        assert!(lines.any(|line| line.trim_end() == last));
+        client.expect_end();
+        server.finish().assert_success();
+    }
+}
+
+#[test]
+fn a_client_that_never_stops_sending_gets_whole_replies_and_then_the_end() {
+    std::thread::scope(|scope| {
+        for speech in [FIB, REVERSE, HTTP] {
+            scope.spawn(move || {
+                let mut server = speech.start();
+                let client = speech.served_client(&server);
+                let (mut reader, mut writer) = (client.stream(), client.stream());
+                let batch = speech.request.repeat(1000);
+                let mut replies = String::new();
+                std::thread::scope(|scope| {
+                    scope.spawn(|| while writer.write_all(batch.as_bytes()).is_ok() {});
+                    reader.peek(&mut [0]).unwrap();
+                    server.signal(Signal::TERM);
+                    let ended = reader.read_to_string(&mut replies);
+                    let _ = reader.shutdown(Shutdown::Write);
+                    ended.unwrap();
+                });
+                assert!(replies.ends_with(&speech.reply[speech.reply.len() - 3..]));
+                let finished = server.finish();
+                finished.assert_success();
+                assert!(!finished.stderr.contains("still open"), "{finished:#?}");
+            });
+        }
+    });
 }
 
 #[test]

@@ -14,7 +14,10 @@ pub struct Client {
 
 impl Client {
     pub fn connect(address: SocketAddr) -> Self {
-        let stream = TcpStream::connect_timeout(&address, PATIENCE).unwrap();
+        Self::new(TcpStream::connect_timeout(&address, PATIENCE).unwrap())
+    }
+
+    pub fn new(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
@@ -63,14 +66,17 @@ impl Client {
         sockopt::set_socket_linger(self.stream(), Some(Duration::ZERO)).unwrap();
     }
 
+    /// A `*` in `expected` stands for any byte.
     #[track_caller]
     pub fn expect(&mut self, expected: impl AsRef<[u8]>) -> &mut Self {
         let expected = expected.as_ref();
         let mut received = Vec::new();
         let result = self.reader.by_ref().take(expected.len() as u64).read_to_end(&mut received);
+        let fits = |(got, wanted): (&u8, &u8)| got == wanted || *wanted == b'*';
         let [got, wanted] = [&received, expected].map(<[u8]>::escape_ascii);
         assert!(
-            received == expected,
+            received == expected
+                || (received.len() == expected.len() && received.iter().zip(expected).all(fits)),
             "got {:.300} ({result:?}), not {:.300}",
             got.to_string(),
             wanted.to_string()
@@ -92,6 +98,12 @@ impl Client {
             Ok(more) => assert!(more.is_empty(), "got {}, not a close", more.escape_ascii()),
             Err(error) => assert_eq!(error.kind(), ErrorKind::ConnectionReset),
         }
+    }
+
+    /// The server ends the stream, with nothing more to say and no reset.
+    #[track_caller]
+    pub fn expect_end(&mut self) {
+        assert_eq!(self.reader.fill_buf().unwrap().escape_ascii().to_string(), "");
     }
 
     /// Whether the connection is open, with nothing to read right now.

@@ -18,7 +18,8 @@ pub const REVERSE: Speech =
 pub const HTTP: Speech = Speech {
     line: "http_hello --workers 1",
     request: "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
-    reply: "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 14\r\n\
+    reply: "HTTP/1.1 200 OK\r\nDate: ***, ** *** **** **:**:** GMT\r\n\
+            Content-Type: text/plain\r\nContent-Length: 14\r\n\
             Connection: keep-alive\r\n\r\nHello, world!\n",
 };
 

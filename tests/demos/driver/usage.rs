@@ -27,6 +27,13 @@ impl Process {
         field(&self.proc_file("status"), "VmSize:")
     }
 
+    /// Lets it map too little more for a stack or a thread.
+    pub fn limit_address_space(&self) {
+        let limit = (self.mapped_kib() + 900) * 1024;
+        let flags = [format!("--pid={}", self.id()), format!("--as={limit}")];
+        assert!(std::process::Command::new("prlimit").args(flags).status().unwrap().success());
+    }
+
     /// User and system time, in hundredths of a second.
     pub fn cpu_ticks(&self) -> u64 {
         let stat = self.proc_file("stat");
