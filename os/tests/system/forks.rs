@@ -4,34 +4,19 @@
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use libc::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use rustix::process::{Signal, kill_process};
 use signal_hook::low_level::{exit, raise};
 use withy::os::{Signals, termination};
+use withy_harness::system::fork;
 use withy_harness::{alone, skip_if, threads, wait_until};
 
 /// Runs `f` in a forked child, which exits with 0 if that returns, and waits for the child.
 fn in_fork(f: impl FnOnce()) -> ExitStatus {
-    wait_for(fork(f))
-}
-
-fn fork(f: impl FnOnce()) -> libc::pid_t {
-    // SAFETY: the test's other threads are waiting, and hold no lock that `f` takes.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        exit(catch_unwind(AssertUnwindSafe(f)).is_err().into());
-    }
-    child
-}
-
-fn wait_for(child: libc::pid_t) -> ExitStatus {
-    let mut status = 0;
-    // SAFETY: the call writes one `int`.
-    assert_eq!(unsafe { libc::waitpid(child, &mut status, 0) }, child);
-    ExitStatus::from_raw(status)
+    fork(f).status()
 }
 
 /// How many bytes are waiting in this process's sockets.
@@ -144,10 +129,9 @@ fn a_signal_that_the_groups_leader_sends_twice_within_250_ms_counts_once() {
         for _ in 0..2 {
             acknowledgements.read_exact(&mut [0]).unwrap();
             first_sent.get_or_insert_with(Instant::now);
-            // SAFETY: no memory is passed.
-            assert_eq!(unsafe { libc::kill(child, SIGTERM) }, 0);
+            kill_process(child.id(), Signal::TERM).unwrap();
         }
-        let status = wait_for(child);
+        let status = child.status();
         let may_have_been_late = first_sent.unwrap().elapsed() >= Duration::from_millis(249);
         assert!(status.success() || may_have_been_late, "{status}");
     });

@@ -65,9 +65,7 @@ fn a_look_up_fails_if_the_pool_gets_no_thread() {
     alone(|| {
         on_workers(1, || {
             // The limit does not bind root.
-            if c!(getuid()) == Ok(0) {
-                c!(setuid(65534)).unwrap();
-            }
+            withy_harness::system::drop_privileges();
             c!(setrlimit(libc::RLIMIT_NPROC, &zeroed())).unwrap();
             let error = patched(|| "localhost:80".to_socket_addrs()).unwrap_err();
             assert_eq!(error.raw_os_error(), Some(libc::EAGAIN));

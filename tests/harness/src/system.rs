@@ -132,11 +132,22 @@ pub fn fork(f: impl FnOnce()) -> Fork {
 }
 
 impl Fork {
+    /// The child's process id.
+    pub fn id(&self) -> Pid {
+        self.0
+    }
+
+    /// Holds the thread until the child has ended, and says how it did.
+    pub fn status(self) -> std::process::ExitStatus {
+        let (_, status) = waitpid(Some(self.0), WaitOptions::empty()).unwrap().unwrap();
+        std::os::unix::process::ExitStatusExt::from_raw(status.as_raw())
+    }
+
     /// Holds the thread until the child has ended, and fails if that did.
     #[track_caller]
     pub fn join(self) {
-        let (_, status) = waitpid(Some(self.0), WaitOptions::empty()).unwrap().unwrap();
-        assert_eq!(status.exit_status(), Some(0), "the forked child ended with {status:?}");
+        let status = self.status();
+        assert!(status.success(), "the forked child ended with {status}");
     }
 }
 
