@@ -25,7 +25,7 @@ pub(crate) fn arm() {
 /// child of a plain thread may be a daemon, which goes on to start a runtime of its own.
 extern "C" fn after_fork() {
     watch::disown();
-    if withy_runtime::interpose::mode().is_some() {
+    if withy_runtime::internal::mode().is_some() {
         mode::set_armed(false);
     }
 }

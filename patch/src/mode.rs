@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence};
 
-use withy_runtime::interpose;
+use withy_runtime::internal;
 
 /// The values of a task's mode. It starts at zero, which follows `ALL`.
 const ON: u8 = 1;
@@ -27,7 +27,7 @@ pub(crate) fn set_armed(armed: bool) {
 #[inline(always)]
 pub(crate) fn is_patched() -> bool {
     is_armed()
-        && interpose::mode().is_some_and(|mode| mode == ON || (mode != OFF && ALL.load(Relaxed)))
+        && internal::mode().is_some_and(|mode| mode == ON || (mode != OFF && ALL.load(Relaxed)))
 }
 
 pub(crate) fn patch_all() {
@@ -56,7 +56,7 @@ fn replace(mode: u8) -> u8 {
     // The compiler knows `read` and `write` by name, and not that they now look at the mode.
     compiler_fence(SeqCst);
     // SAFETY: only `patched`, whose caller is `unsafe`, passes `ON`, and it restores what was there.
-    let before = unsafe { interpose::replace_mode(mode) };
+    let before = unsafe { internal::replace_mode(mode) };
     compiler_fence(SeqCst);
     before
 }

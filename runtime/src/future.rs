@@ -4,11 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use crate::cancel::{self, Cancelled};
-use crate::primitives::Lock;
-use crate::primitives::atomic::{AtomicBool, Ordering};
-use crate::scheduler::Cause;
+use crate::base::Mutex;
+use crate::base::atomic::{AtomicBool, Ordering};
+use crate::fiber::Cause;
 use crate::task;
+use crate::wait::{self, Cancelled};
 
 /// Polls a future until it is ready, and lets other tasks run in between.
 ///
@@ -35,11 +35,11 @@ use crate::task;
 /// ```
 pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
     let mut future = pin!(future.into_future());
-    let caller = Lock::new(task::waker());
+    let caller = Mutex::new(task::waker());
     let signal = Arc::new(Signal { woken: AtomicBool::new(false), caller });
     let waker = Waker::from(Arc::clone(&signal));
     let mut context = Context::from_waker(&waker);
-    cancel::spend_budget()?;
+    wait::spend_budget()?;
     let mut waited = Ok(());
     loop {
         // Polling once more after a cancel collects what the future was handed meanwhile.
@@ -47,7 +47,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
             return Ok(output);
         }
         waited?;
-        waited = cancel::spend_budget().and_then(|()| signal.wait());
+        waited = wait::spend_budget().and_then(|()| signal.wait());
     }
 }
 
@@ -56,14 +56,14 @@ pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
 struct Signal {
     woken: AtomicBool,
     /// Set before each wait: a future that emits from a generator may go on in another task.
-    caller: Lock<Waker>,
+    caller: Mutex<Waker>,
 }
 
 impl Signal {
     fn wait(&self) -> Result<(), Cancelled> {
         *self.caller.lock() = task::waker();
         while !self.woken.swap(false, Ordering::Acquire) {
-            task::park_for(Cause::Future)?;
+            wait::park_for(Cause::Future)?;
         }
         Ok(())
     }

@@ -4,14 +4,17 @@
 use std::cell::Cell;
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
-use std::{fmt, mem, panic, ptr, thread};
+use std::rc::Rc;
+use std::{fmt, mem, ptr, thread};
 
 use corosensei::{Coroutine, CoroutineResult};
 
-use crate::cancel::{self, Cancelled};
-use crate::scheduler::{self, Caller, Local, Reason, Region, with_worker};
+use crate::fiber::{Ambient, Spans, destroyed_locals};
+use crate::scheduler::current;
 use crate::stack::{self, Stack};
-use crate::task::{catch, drop_locals, log_panic};
+use crate::task::{self, catch, drop_locals, log_panic, resume_panic};
+use crate::wait::{self, Cancelled};
+use crate::wake::Reason;
 
 /// An iterator whose items come from a function that [`emit`](Yielder::emit)s them.
 ///
@@ -21,6 +24,9 @@ use crate::task::{catch, drop_locals, log_panic};
 ///
 /// Dropping a generator that has started cancels its body, and runs that to its end. Leaking one instead is
 /// unsound if its body has lent a thread-local to another thread, since the loan then outlives the value.
+///
+/// One that is suspended when its thread starts to destroy its thread-locals, at its end or in
+/// `process::exit`, may borrow one of them. So it is never resumed: `next` gives `None`, and a drop leaks it.
 ///
 /// ```
 /// let countdown = withy::Generator::new(|out| (1..=3).rev().try_for_each(|n| out.emit(n)));
@@ -36,17 +42,16 @@ use crate::task::{catch, drop_locals, log_panic};
 pub struct Generator<Y> {
     /// `None` once the body has ended. Resuming it with `true` says that the generator is dropped.
     coroutine: Option<Coroutine<bool, Y, thread::Result<()>, Stack>>,
-    guard: usize,
-    /// Kept here between calls of `next`.
-    regions: Vec<Region>,
-    locals: Vec<Local>,
-    mode: u8,
+    /// An `Rc`, since the body borrows it while this moves.
+    ambient: Rc<Ambient>,
+    /// While the body is suspended: its spans, and `destroyed_locals` as it was then.
+    suspended: Option<(Spans, u32)>,
 }
 
 /// What a generator's body emits through.
 pub struct Yielder<Y> {
     inner: *const corosensei::Yielder<bool, Y>,
-    guard: usize,
+    ambient: *const Ambient,
     dropped: Cell<bool>,
     invariant: PhantomData<fn(Y) -> Y>,
 }
@@ -90,61 +95,51 @@ impl<Y> Generator<Y> {
     /// The generator must be dropped while the borrows of `body` and `Y` last.
     #[track_caller]
     unsafe fn new_unchecked(body: impl FnOnce(&Yielder<Y>) -> Result<(), Cancelled>) -> Self {
-        scheduler::report_overflows();
-        let stack = with_worker(|worker| match worker {
-            Some(worker) => worker.take_stack(worker.team.stack_size),
-            None => Stack::new(stack::DEFAULT_SIZE).map(Stack::warmed),
-        });
-        let stack = match stack {
+        task::report_overflows();
+        let stack = match task::take_stack(
+            None,
+            current::stack_size().unwrap_or(stack::DEFAULT_SIZE),
+            false,
+        ) {
             Ok(stack) => stack,
             Err(error) => panic!("cannot map a stack for a generator: {error}"),
         };
         // corosensei takes a closure of 1,024 bytes at most.
-        let (guard, body) = (stack.guard(), Box::new(body));
+        let (ambient, body) = (Rc::new(Ambient::of_generator(stack.bounds())), Box::new(body));
         let main = move |inner: &corosensei::Yielder<bool, Y>, unwanted: bool| {
-            let (inner, dropped) = (ptr::from_ref(inner), Cell::new(false));
-            let yielder = Yielder { inner, guard, dropped, invariant: PhantomData };
+            let (inner, ambient, dropped) =
+                (ptr::from_ref(inner), Ambient::current(), Cell::new(false));
+            let yielder = Yielder { inner, ambient, dropped, invariant: PhantomData };
             let result = catch(|| if unwanted { drop(body) } else { drop(body(&yielder)) });
             drop_locals(&"a generator");
             result
         };
-        // SAFETY: the caller's promise; and `drop` runs the coroutine to its end.
+        // SAFETY: the caller's promise; and `drop` runs the coroutine to its end, or leaks it.
         let coroutine = Some(unsafe { Coroutine::with_stack_unchecked(stack, main) });
-        Self {
-            coroutine,
-            guard,
-            regions: vec![Region::Generator { dropped: false }],
-            locals: vec![],
-            mode: 0,
-        }
+        Self { coroutine, ambient, suspended: None }
     }
 
     /// Runs the body, as part of the caller, until it emits or ends.
     fn resume(&mut self, dropped: bool) -> Option<thread::Result<Y>> {
+        let outer_span = Spans::innermost();
+        match self.suspended.take() {
+            Some((_, seen)) if seen != destroyed_locals() => {
+                mem::forget((self.coroutine.take(), self.ambient.clone()))
+            }
+            Some((spans, _)) => spans.enter(),
+            None => {}
+        }
         let coroutine = self.coroutine.as_mut()?;
-        // Only this generator can emit while it runs, and that returns here, so the caller stays.
-        let step = Caller::with(|caller| {
-            let (context, outer) = (caller.context(), caller.generator());
-            let depth = context.regions().len();
-            context.regions_mut().append(&mut self.regions);
-            mem::swap(&mut *context.locals.borrow_mut(), &mut self.locals);
-            let outer_mode = context.mode.replace(self.mode);
-            caller.set_generator(self.guard);
-
-            let step = coroutine.resume(dropped);
-
-            caller.set_generator(outer);
-            self.mode = context.mode.replace(outer_mode);
-            mem::swap(&mut *context.locals.borrow_mut(), &mut self.locals);
-            self.regions.extend(context.regions_mut().drain(depth..));
-            self.regions.iter_mut().for_each(Region::unwatch);
-            step
-        });
-        match step {
-            CoroutineResult::Yield(item) => Some(Ok(item)),
+        // SAFETY: `main` catches every panic, and the ambient lasts as long as the coroutine.
+        match unsafe { self.ambient.resume(|| coroutine.resume(dropped)) } {
+            CoroutineResult::Yield(item) => {
+                self.ambient.regions.unwatch_all();
+                current::guard_thread_locals();
+                self.suspended = Some((Spans::exit_to(outer_span), destroyed_locals()));
+                Some(Ok(item))
+            }
             CoroutineResult::Return(result) => {
-                let stack = self.coroutine.take()?.into_stack();
-                with_worker(|worker| worker.map(|worker| worker.recycle_stack(stack)));
+                current::recycle_stack(self.coroutine.take()?.into_stack());
                 result.err().map(Err)
             }
         }
@@ -155,7 +150,7 @@ impl<Y> Iterator for Generator<Y> {
     type Item = Y;
 
     fn next(&mut self) -> Option<Y> {
-        Some(self.resume(false)?.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+        Some(self.resume(false)?.unwrap_or_else(|payload| resume_panic(payload)))
     }
 }
 
@@ -165,13 +160,13 @@ impl<Y> Drop for Generator<Y> {
     fn drop(&mut self) {
         // One that has not started is resumed too, only to drop its body: if corosensei did that, a
         // panic in it would abort.
-        self.regions[0] = Region::Generator { dropped: true };
+        self.ambient.is_dropped.set(true);
         match self.resume(true) {
             // A second panic out of a destructor would abort.
             Some(Err(payload)) if thread::panicking() => {
                 log_panic(format_args!("a generator that was being dropped"), payload);
             }
-            Some(Err(payload)) => panic::resume_unwind(payload),
+            Some(Err(payload)) => resume_panic(payload),
             _ => {}
         }
     }
@@ -188,12 +183,12 @@ impl<Y> Yielder<Y> {
     #[track_caller]
     pub fn emit(&self, value: Y) -> Result<(), Cancelled> {
         assert!(
-            Caller::with(|caller| caller.generator()) == self.guard,
+            Ambient::current() == self.ambient,
             "only a generator's own body can emit, not a task or another generator inside it"
         );
         let cancelled = Cancelled(Reason::GeneratorDropped);
         if self.dropped.get() {
-            return Err(Caller::with(|caller| cancel::refuse(caller, cancelled)));
+            return Err(wait::refuse(cancelled));
         }
         // SAFETY: `self` is lent to the body, which runs inside the closure that was lent `inner`.
         self.dropped.set(unsafe { &*self.inner }.suspend(value));

@@ -1,38 +1,40 @@
 //! The scheduler, tasks, locks and channels of withy. Programs depend on the crate `withy`, which
 //! re-exports all of this.
 
-#[cfg(not(all(unix, target_pointer_width = "64")))]
-compile_error!("withy needs a 64-bit Unix: Linux, macOS or FreeBSD. Windows is not supported.");
+// The layers, from the bottom up. Here and in each folder, a module imports only from the groups of
+// `mod` lines above its own.
+mod sys;
 
-// From the bottom up: a module imports only from the groups before its own.
-mod primitives;
+mod base;
+
 mod stack;
-mod wait_list;
+mod timer;
+mod wake;
+
+mod driver;
+mod fiber;
+
+mod threads;
 
 mod scheduler;
 
-mod cancel;
+mod wait;
 
-#[doc(hidden)]
-pub mod interpose;
-pub mod io;
 pub mod task;
 pub mod time;
 
-mod turn;
+mod blocking;
+mod future;
+mod generator;
+pub mod io;
 
 pub mod channel;
 
 pub mod sync;
 
-mod future;
-mod generator;
-mod pool;
+mod diagnostics;
 mod try_map;
 
-mod diagnostics;
-
-mod handle;
 mod runtime;
 
 #[doc(hidden)]
@@ -41,17 +43,16 @@ pub mod internal;
 #[cfg(all(test, withy_loom))]
 mod models;
 
-pub use cancel::{CancelToken, Cancelled};
-pub use cancel::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
+pub use blocking::{spawn_blocking, unblock};
 pub use diagnostics::{Dump, Metrics};
 pub use future::block_on;
 pub use generator::{Generator, Yielder};
-pub use handle::Handle;
-pub use pool::{spawn_blocking, unblock};
-pub use runtime::{Runtime, run};
+pub use runtime::{Handle, Runtime, run};
+pub use task::builder::{spawn, spawn_local};
 pub use task::join::JoinHandle;
 pub use task::park::yield_now;
 pub use task::scope::{Scope, ScopedJoinHandle, scope};
-pub use task::spawn::{spawn, spawn_local};
 pub use time::sleeping::sleep;
 pub use try_map::try_map;
+pub use wait::{CancelToken, Cancelled};
+pub use wait::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};

@@ -2,41 +2,38 @@
 
 use std::time::{Duration, Instant};
 
-use crate::cancel::{self, Cancelled};
-use crate::scheduler::{Caller, Cause, Worker, earlier, with_worker};
+use crate::base::earlier;
+use crate::fiber::Cause;
+use crate::scheduler::current;
+use crate::wait::{self, Cancelled};
 
 /// The time, as timers see it: [`Instant::now`], except in a task under
 /// [virtual time](crate::Runtime::virtual_time).
 #[inline]
 pub fn now() -> Instant {
-    with_worker(|worker| worker.map_or_else(Instant::now, Worker::now))
+    current::now()
 }
 
 /// Waits until `deadline`. It fails if the caller is cancelled first.
 pub fn sleep_until(deadline: Instant) -> Result<(), Cancelled> {
-    Caller::with(|caller| {
-        if deadline <= caller.now() {
-            // Not `admit`, which may count on a nudge to end the wait: nothing here would hear it.
-            let admitted = cancel::status(caller, || caller.now()).map(|_| caller.give_way());
-            return admitted.map_err(|cancelled| cancel::refuse(caller, cancelled));
+    if deadline <= now() {
+        return wait::status().map(|_| wait::give_way()).map_err(wait::refuse);
+    }
+    // A timeout that was due sooner wins even if the worker is late for both; a later one loses.
+    let just_before = deadline - Duration::from_nanos(1);
+    loop {
+        wait_once(Some(deadline))?;
+        let now = now();
+        wait::status_at(now.min(just_before))?;
+        if now >= deadline {
+            return Ok(());
         }
-        // A timeout that was due sooner wins even if the worker is late for both; a later one loses.
-        let just_before = deadline - Duration::from_nanos(1);
-        loop {
-            nap(caller, Some(deadline))?;
-            let now = caller.now();
-            cancel::status(caller, || now.min(just_before))?;
-            if now >= deadline {
-                return Ok(());
-            }
-        }
-    })
+    }
 }
 
-fn nap(caller: Caller<'_>, deadline: Option<Instant>) -> Result<(), Cancelled> {
-    let limit = cancel::admit_or_refuse(caller)?;
-    caller.park(Cause::Timer.into(), earlier(limit, deadline));
-    Ok(())
+fn wait_once(deadline: Option<Instant>) -> Result<(), Cancelled> {
+    wait::admit_or_refuse()
+        .map(|limit| wait::park(Cause::Timer.into(), earlier(limit, deadline), true))
 }
 
 /// Holds what the crate's root exports, so that it has one path.
@@ -55,11 +52,9 @@ pub(crate) mod sleeping {
     pub fn sleep(time: Duration) -> Result<(), Cancelled> {
         match now().checked_add(time) {
             Some(deadline) => sleep_until(deadline),
-            None => Caller::with(|caller| {
-                loop {
-                    nap(caller, None)?;
-                }
-            }),
+            None => loop {
+                wait_once(None)?;
+            },
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::panic::Location;
 
-use crate::cancel::{Cancelled, checkpoint};
-use crate::primitives::Lock;
+use crate::base::Mutex;
 use crate::sync::Semaphore;
 use crate::task::scope::scope;
-use crate::task::spawn::{Builder, spawned};
+use crate::task::{Options, spawned};
+use crate::wait::{Cancelled, checkpoint};
 
 /// Calls `f` on each item, each in a task of its own and at most `limit` at a time, and returns the
 /// results in the items' order.
@@ -60,8 +60,8 @@ where
 {
     assert!(limit > 0, "try_map cannot run anything with a limit of 0: give it at least 1");
     let places = Semaphore::new(limit);
-    let results = Lock::new(Vec::new());
-    let first_error = Lock::new(None);
+    let results = Mutex::new(Vec::new());
+    let first_error = Mutex::new(None);
     let caller = Location::caller();
 
     let started_all = scope(|scope| {
@@ -70,17 +70,20 @@ where
             checkpoint()?;
             results.lock().push(None);
             let (f, results, first_error) = (&f, &results, &first_error);
-            spawned(Builder::new().spawn_scoped_for(caller, scope, move || {
-                // Held until an error has cancelled the scope, so that no later item starts.
-                let _place = place;
-                match f(item) {
-                    Ok(result) => results.lock()[index] = Some(result),
-                    Err(error) => {
-                        keep_first(first_error, error);
-                        scope.cancel();
+            spawned(scope.spawn_with(
+                Options { spawned_at: caller, ..Options::new() },
+                move || {
+                    // Held until an error has cancelled the scope, so that no later item starts.
+                    let _place = place;
+                    match f(item) {
+                        Ok(result) => results.lock()[index] = Some(result),
+                        Err(error) => {
+                            keep_first(first_error, error);
+                            scope.cancel();
+                        }
                     }
-                }
-            }));
+                },
+            ));
         }
         // An iterator that waits, such as a channel's, ends early when it is cancelled.
         checkpoint()
@@ -95,7 +98,7 @@ where
 }
 
 /// A later error is dropped as an argument, which is after the lock has been released.
-fn keep_first<E>(first: &Lock<Option<E>>, error: E) {
+fn keep_first<E>(first: &Mutex<Option<E>>, error: E) {
     let mut first = first.lock();
     if first.is_none() {
         *first = Some(error);

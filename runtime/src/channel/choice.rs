@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::primitives::Lock;
+use crate::base::Mutex;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Choice {
@@ -20,7 +20,7 @@ pub(super) enum Claim {
     /// A call outside a `Select`, which can always commit.
     Plain,
     Arm {
-        choice: Arc<Lock<Choice>>,
+        choice: Arc<Mutex<Choice>>,
         index: usize,
     },
 }

@@ -17,9 +17,10 @@ use std::{iter, mem};
 use slab::Slab;
 
 use super::choice::{Claim, Pairing};
-use crate::primitives::Lock;
-use crate::wait_list::{Ticket, WaitList};
-use crate::{task, turn};
+use crate::base::Mutex;
+use crate::base::{Ticket, WaitList};
+use crate::task;
+use crate::wait::queue;
 
 /// An empty buffer, or table of slots, with room for more than this gives its memory back.
 const MAX_IDLE_CAPACITY: usize = 1024;
@@ -148,14 +149,14 @@ impl<T> State<T> {
 
 /// A sender's or a receiver's share of a channel. Dropping the last one on a side closes it.
 pub(crate) struct End<T> {
-    state: Arc<Lock<State<T>>>,
+    state: Arc<Mutex<State<T>>>,
     direction: Direction,
 }
 
 impl<T> End<T> {
     /// The sending and the receiving end of a new channel.
     pub(super) fn pair(capacity: usize) -> (Self, Self) {
-        let state = Arc::new(Lock::new(State {
+        let state = Arc::new(Mutex::new(State {
             buffer: VecDeque::new(),
             capacity,
             slots: Slab::new(),
@@ -176,7 +177,7 @@ impl<T> End<T> {
         park: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
         let Some(registration) = self.start(message, Claim::Plain) else { return Ok(()) };
-        let (mut state, completed) = turn::wait(
+        let (mut state, completed) = queue::wait(
             &self.state,
             |state| &mut state.side(self.direction).waiters,
             registration.ticket,

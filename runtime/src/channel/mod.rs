@@ -39,9 +39,8 @@ pub(crate) use end::End;
 pub use error::{RecvError, SendError, TryRecvError, TrySendError};
 pub use select::Select;
 
-use crate::cancel::{self, Cancelled};
-use crate::scheduler::Cause;
-use crate::task;
+use crate::fiber::Cause;
+use crate::wait::{self, Cancelled};
 
 /// Makes a channel that holds `capacity` messages, and takes memory only for those that it holds.
 ///
@@ -70,8 +69,8 @@ pub struct Receiver<T> {
 
 #[inline]
 fn transfer<T>(end: &End<T>, slot: &mut Option<T>) -> Result<(), Cancelled> {
-    cancel::spend_budget()?;
-    end.transfer(slot, || task::park_for(Cause::Channel))
+    wait::spend_budget()?;
+    end.transfer(slot, || wait::park_for(Cause::Channel))
 }
 
 impl<T> Sender<T> {

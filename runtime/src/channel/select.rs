@@ -10,10 +10,10 @@ use std::time::Instant;
 use super::choice::{Choice, Claim};
 use super::end::{End, Registration};
 use super::{Receiver, RecvError, SendError, Sender};
-use crate::cancel::{self, Cancelled, checkpoint, with_deadline};
-use crate::primitives::{Lock, thread_local};
-use crate::scheduler::Cause;
-use crate::{task, time};
+use crate::base::{Mutex, thread_local};
+use crate::fiber::Cause;
+use crate::time;
+use crate::wait::{self, Cancelled, checkpoint, with_deadline};
 
 thread_local! {
     /// Shuffles the arms. The seed is fixed so that a test in virtual time repeats itself.
@@ -117,11 +117,11 @@ impl<'a, T> Select<'a, T> {
     ///
     /// If the caller is cancelled first. No arm has then taken effect.
     pub fn wait(mut self) -> Result<T, Cancelled> {
-        cancel::spend_budget()?;
+        wait::spend_budget()?;
         // In the destructor of a thread-local `ORDER` may be gone, and any order will do.
         let _ = ORDER.try_with(|order| RefCell::borrow_mut(order).shuffle(&mut self.arms));
 
-        let choice = Arc::new(Lock::new(Choice::Open));
+        let choice = Arc::new(Mutex::new(Choice::Open));
         // A further arm in the same wait list could never win before the first, and each arm in the
         // other direction would have to skip it, which is quadratic. So it is left out.
         let mut lists = BTreeSet::new();
@@ -147,9 +147,9 @@ impl<'a, T> Select<'a, T> {
     }
 }
 
-fn wait_for_winner(choice: &Lock<Choice>) -> Result<usize, Cancelled> {
+fn wait_for_winner(choice: &Mutex<Choice>) -> Result<usize, Cancelled> {
     loop {
-        let parked = task::park_for(Cause::Channel);
+        let parked = wait::park_for(Cause::Channel);
         let mut choice = choice.lock();
         if let Choice::Won(index) = *choice {
             return Ok(index);

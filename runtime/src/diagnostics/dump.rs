@@ -7,16 +7,19 @@ use std::collections::HashMap;
 use std::fmt;
 use std::mem::{Discriminant, discriminant};
 use std::panic::Location;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::trace::{Trace, Tracer};
-use crate::scheduler::{Activity, Caller, Cause, Header, Member, Team, Worker};
+use super::trace::{Trace, tracer};
+use crate::base::Mutex;
+use crate::fiber::{Activity, Cause};
+use crate::scheduler::{Census, Message, Remote, Shared, Sighting, current};
 use crate::task::Task;
+use crate::wait;
 
 /// A worker that neither switches nor traces for this long is stuck.
-const PATIENCE: Duration = Duration::from_millis(250);
+const STUCK_AFTER: Duration = Duration::from_millis(250);
 /// One that still switches gets this long to finish its round.
 const LONG_ROUND: Duration = Duration::from_secs(2);
 /// How many tasks of a group get a line each.
@@ -51,104 +54,75 @@ struct Entry {
 /// What the tasks of one group have in common.
 type Likeness = (Trace, &'static Location<'static>, Discriminant<Activity>, Option<Cause>);
 
-#[derive(Default)]
-struct Groups(HashMap<Likeness, Vec<Entry>>);
-
-impl Groups {
-    fn add(&mut self, worker: usize, header: Arc<Header>, activity: Activity, trace: Trace) {
-        let cause = match activity {
-            Activity::Waiting { waiting, .. } => Some(waiting.cause),
-            _ => None,
-        };
-        let likeness = (trace, header.spawned_at, discriminant(&activity), cause);
-        self.0.entry(likeness).or_default().push(Entry { task: Task(header), worker, activity });
-    }
-
-    fn add_unstarted(&mut self, worker: usize, headers: Vec<Arc<Header>>) {
-        for header in headers {
-            self.add(worker, header, Activity::Unstarted, Trace::default());
+/// Waits for a worker's answer, for as long as the worker gets on.
+fn answer(
+    census: &Census,
+    runtime: &Shared,
+    worker: &Remote,
+    asked: Instant,
+) -> Option<Vec<Sighting>> {
+    let progress = || (census.progress.load(Relaxed), worker.counts.switches.get());
+    let (mut seen, mut seen_at) = (progress(), asked);
+    // Under virtual time, or in mid-unwind, a sleep would not serve: the first look is after a yield.
+    wait::give_way();
+    loop {
+        let (now, current) = (Instant::now(), progress());
+        if let Some(tasks) = census.answer.lock().take() {
+            return Some(tasks);
+        } else if runtime.shutdown.is_over() {
+            return Some(Vec::new());
+        } else if current.0 > seen.0 || (current != seen && now < asked + LONG_ROUND) {
+            (seen, seen_at) = (current, now);
+        } else if now > seen_at + STUCK_AFTER {
+            return None;
         }
+        wait::park(Cause::Timer.into(), Some(current::now() + Duration::from_millis(1)), false);
     }
 }
 
-/// A request to one worker.
-#[derive(Default)]
-struct Inquiry {
-    traced: AtomicU64,
-    answer: Mutex<Option<Groups>>,
-}
-
-impl Inquiry {
-    fn answer(&self, worker: &Worker) {
-        let (mut groups, tracer) = (Groups::default(), Tracer::new(worker));
-        let (index, clock) = (worker.member.index, worker.team.tick());
-        for task in worker.started() {
-            groups.add(
-                index,
-                task.header().clone(),
-                task.status.activity(clock),
-                tracer.trace(&task),
-            );
-            self.traced.fetch_add(1, Relaxed);
-        }
-        groups.add_unstarted(index, worker.unstarted_headers());
-        groups.add_unstarted(index, worker.member.placed.headers());
-        *self.answer.lock().unwrap_or_else(PoisonError::into_inner) = Some(groups);
-    }
-
-    fn take_answer(&self) -> Option<Groups> {
-        self.answer.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-
-    /// Waits for the answer, for as long as the worker gets on.
-    fn wait(&self, member: &Member, asked: Instant) -> Option<Groups> {
-        let progress = || (self.traced.load(Relaxed), member.switches.get());
-        let (mut seen, mut seen_at) = (progress(), asked);
-        // Under virtual time, or in mid-unwind, a nap would not serve: the first look is after a yield.
-        Caller::with(|caller| caller.give_way());
-        loop {
-            let (now, current) = (Instant::now(), progress());
-            if let Some(groups) = self.take_answer() {
-                return Some(groups);
-            } else if current.0 > seen.0 || (current != seen && now < asked + LONG_ROUND) {
-                (seen, seen_at) = (current, now);
-            } else if now > seen_at + PATIENCE || member.placed.is_closed() {
-                return None;
-            }
-            let nap = Duration::from_millis(1);
-            Caller::with(|caller| caller.park(Cause::Timer.into(), Some(caller.now() + nap)));
-        }
-    }
+/// The tasks of a stuck worker, and how many more it has where only it can look.
+fn read_roster(worker: &Remote, clock: u64) -> (Vec<Sighting>, u64) {
+    let mut tasks: Vec<_> = worker
+        .roster
+        .read(|all| all.map(|it| (it.header().clone(), it.activity(clock), vec![])).collect());
+    let unlisted = worker.counts.alive.get().saturating_sub(tasks.len() as u64);
+    tasks.extend(worker.placed.headers().into_iter().map(|it| (it, Activity::Unstarted, vec![])));
+    (tasks, unlisted)
 }
 
 impl Dump {
-    pub(crate) fn collect(team: &Team) -> Self {
-        let ask = |member: &Arc<Member>| {
-            let inquiry = Arc::new(Inquiry::default());
-            let pending = Arc::downgrade(&inquiry);
-            member.send_errand(move |worker| {
-                pending.upgrade().iter().for_each(|it| it.answer(worker))
-            });
-            inquiry
+    pub(crate) fn collect(runtime: &Shared) -> Self {
+        let ask = |worker: &Arc<Remote>| {
+            let (progress, answer) = Default::default();
+            let census =
+                Arc::new(Census { trace: Mutex::new(Box::new(tracer())), progress, answer });
+            worker.mailbox.post(Message::Census(Arc::downgrade(&census)));
+            census
         };
-        let inquiries: Vec<_> = team.members.iter().map(ask).collect();
-        let (asked, mut all, mut stuck) = (Instant::now(), Groups::default(), Vec::new());
-        for (member, inquiry) in team.members.iter().zip(inquiries) {
-            match inquiry.wait(member, asked) {
-                Some(groups) => {
-                    groups
-                        .0
-                        .into_iter()
-                        .for_each(|(like, some)| all.0.entry(like).or_default().extend(some));
-                }
-                None if member.placed.is_closed() => {}
-                None => {
-                    stuck.push((member.index, Self::read_roster(member, team.tick(), &mut all)))
-                }
+        let censuses: Vec<_> = runtime.workers.iter().map(ask).collect();
+        let (asked, mut all, mut stuck) =
+            (Instant::now(), HashMap::<Likeness, Vec<_>>::new(), Vec::new());
+        for (worker, census) in runtime.workers.iter().zip(censuses) {
+            let tasks = answer(&census, runtime, worker, asked).unwrap_or_else(|| {
+                let (tasks, unlisted) = read_roster(worker, runtime.clock.tick());
+                stuck.push((worker.index, unlisted));
+                tasks
+            });
+            for (header, activity, frames) in tasks {
+                let cause = match activity {
+                    Activity::Waiting { waiting, .. } => Some(waiting.cause),
+                    _ => None,
+                };
+                let likeness = (Trace(frames), header.spawned_at, discriminant(&activity), cause);
+                all.entry(likeness).or_default().push(Entry {
+                    task: Task(header),
+                    worker: worker.index,
+                    activity,
+                });
             }
         }
 
-        let groups = all.0.into_iter().map(|((trace, ..), entries)| Group { trace, entries });
+        let groups = all.into_iter().map(|((trace, ..), entries)| Group { trace, entries });
         let mut groups: Vec<_> = groups.collect();
         for group in &mut groups {
             group.entries.sort_by_key(|entry| (std::cmp::Reverse(entry.waited()), entry.task.id()));
@@ -156,19 +130,6 @@ impl Dump {
         // The odd ones out are the likely culprits, so they come first.
         groups.sort_by_key(|group| (group.entries.len(), group.entries[0].task.id()));
         Self { groups, stuck }
-    }
-
-    /// Adds the tasks of a stuck worker, and says how many more it has, where only it can look.
-    fn read_roster(member: &Member, clock: u64, groups: &mut Groups) -> u64 {
-        let tasks = member.roster.read(|all| {
-            all.map(|it| (it.header().clone(), it.activity(clock))).collect::<Vec<_>>()
-        });
-        let unlisted = member.alive.get().saturating_sub(tasks.len() as u64);
-        for (header, activity) in tasks {
-            groups.add(member.index, header, activity, Trace::default());
-        }
-        groups.add_unstarted(member.index, member.placed.headers());
-        unlisted
     }
 }
 

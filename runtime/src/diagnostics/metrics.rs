@@ -1,7 +1,7 @@
 //! A runtime's counts.
 
-use crate::pool::Pool;
-use crate::scheduler::{Member, Worker, with_worker};
+use crate::base::Count;
+use crate::scheduler::{Counts, Shared, current};
 use crate::stack;
 
 /// What a runtime holds and has done, summed over its workers. See [`Handle::metrics`](crate::Handle::metrics).
@@ -39,25 +39,29 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn collect(pool: &Pool) -> Self {
-        with_worker(|worker| worker.map(Worker::publish));
-        let members = &pool.team().members;
-        let sum =
-            |count: fn(&Member) -> u64| members.iter().map(|member| count(member)).sum::<u64>();
-        let (pool_threads, pool_queue) = pool.size();
+    pub(crate) fn collect(runtime: &Shared) -> Self {
+        current::publish();
+        let workers = &runtime.workers;
+        let sum = |count: fn(&Counts) -> &Count| {
+            workers.iter().map(|it| count(&it.counts).get()).sum::<u64>()
+        };
+        let (pool_threads, pool_queue) = runtime.pool.size();
         Self {
-            workers: members.len(),
-            tasks_alive: sum(|member| member.alive.get() + member.placed.len() as u64) as usize,
-            tasks_ready: sum(|member| member.ready.get()) as usize,
-            recv_wait: sum(|member| member.recv_wait.get()) as usize,
-            send_wait: sum(|member| member.send_wait.get()) as usize,
-            timers: sum(|member| member.timers.get()) as usize,
-            switches: sum(|member| member.switches.get()),
-            polls: sum(|member| member.polls.get()),
-            steals: sum(|member| member.steals.get()),
+            workers: workers.len(),
+            tasks_alive: workers
+                .iter()
+                .map(|it| it.counts.alive.get() as usize + it.placed.len())
+                .sum(),
+            tasks_ready: sum(|it| &it.ready) as usize,
+            recv_wait: sum(|it| &it.recv_wait) as usize,
+            send_wait: sum(|it| &it.send_wait) as usize,
+            timers: sum(|it| &it.timers) as usize,
+            switches: sum(|it| &it.switches),
+            polls: sum(|it| &it.polls),
+            steals: sum(|it| &it.steals),
             pool_threads,
             pool_queue,
-            stack_bytes: sum(|member| member.stack_bytes.get()) as usize,
+            stack_bytes: sum(|it| &it.stack_bytes) as usize,
             mapped_stack_bytes: stack::mapped_bytes(),
         }
     }

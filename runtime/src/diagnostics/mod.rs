@@ -1,9 +1,11 @@
 //! Saying what a runtime is doing, and what is stuck.
 
-mod dump;
 mod metrics;
 mod panics;
 mod trace;
+
+mod dump;
+
 mod watchdog;
 
 pub use self::dump::Dump;

@@ -1,8 +1,10 @@
 //! Naming the task in a panic's report, which std begins with the thread's name only.
 
-use std::io::Write;
 use std::sync::Once;
-use std::{io, panic, thread};
+use std::{fmt, panic, thread};
+
+use crate::fiber::unwinding::{HOOK, Hook};
+use crate::scheduler::current;
 
 /// Puts a hook in front of the one that is there, once for the process.
 pub(crate) fn name_tasks_in_panics() {
@@ -14,12 +16,15 @@ pub(crate) fn name_tasks_in_panics() {
     INSTALL.call_once(|| {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            if let Some(task) = crate::task::current() {
-                // Not `eprint!`: its panic at a closed pipe would abort, inside a hook.
-                let line = format!("\n{task}, spawned at {}, panicked:", task.0.spawned_at);
-                let _ = io::stderr().write_all(line.as_bytes());
+            HOOK.set(Hook::Running);
+            if let Some(task) = current::header() {
+                // Only the macro reaches libtest's capture. It panics if the text reports an error, such
+                // as a closed pipe, and inside a hook that would abort.
+                let line = format!("\n{task}, spawned at {}, panicked:", task.spawned_at);
+                eprint!("{}", fmt::from_fn(|f| f.write_str(&line).or(Ok(()))));
             }
             report(info);
+            HOOK.set(Hook::Returned);
         }));
     });
 }

@@ -1,11 +1,7 @@
 //! Backtraces of suspended tasks: taken on the worker as bare addresses, and resolved off it.
 
-use std::cell::RefCell;
-use std::fmt;
-use std::mem::ManuallyDrop;
-use std::ptr;
+use std::{fmt, ptr};
 
-use crate::scheduler::{Fiber, Worker};
 use crate::stack::Stack;
 
 const MOST_FRAMES: usize = 128;
@@ -13,41 +9,14 @@ const SPARE_STACK_SIZE: usize = 256 << 10;
 
 /// Return addresses, innermost first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Trace(Vec<usize>);
+pub(super) struct Trace(pub(super) Vec<usize>);
 
-thread_local! {
-    /// What `Tracer::trace` and `unwind`, on the task's side of the switch, pass each other.
-    /// It is empty between dumps, and has no destructor, so that it serves while the thread ends.
-    static VISIT: ManuallyDrop<RefCell<(Option<Stack>, Vec<usize>)>> =
-        const { ManuallyDrop::new(RefCell::new((None, Vec::new()))) };
-}
-
-/// Traces one worker's tasks.
-pub(super) struct Tracer(());
-
-impl Tracer {
-    pub(super) fn new(worker: &Worker) -> Self {
-        VISIT.with(|visit| visit.borrow_mut().0 = worker.take_stack(SPARE_STACK_SIZE).ok());
-        Self(())
-    }
-
-    pub(super) fn trace(&self, task: &Fiber) -> Trace {
-        task.visit(unwind);
-        Trace(VISIT.with(|visit| std::mem::take(&mut visit.borrow_mut().1)))
-    }
-}
-
-impl Drop for Tracer {
-    fn drop(&mut self) {
-        VISIT.with(|visit| visit.take());
-    }
-}
-
-/// The unwinder runs on a spare stack: the task's may be nearly full, and would keep the pages it touched.
-#[inline(never)]
-fn unwind() {
-    VISIT.with(|visit| {
-        let (Some(spare), frames) = &mut *visit.borrow_mut() else { return };
+/// Makes a function that gives its caller's return addresses. The unwinder runs on a spare stack: the
+/// task's may be nearly full, and would keep the pages that it touched.
+pub(super) fn tracer() -> impl FnMut() -> Vec<usize> + Send {
+    let mut spare = Stack::new(SPARE_STACK_SIZE).map(Stack::warmed).ok();
+    move || {
+        let mut frames = Vec::new();
         let note = |frame: &backtrace::Frame| {
             frames.push(frame.ip().addr());
             frames.len() < MOST_FRAMES
@@ -55,8 +24,11 @@ fn unwind() {
         // `backtrace::trace` would wait for the lock that printing a dump holds while it reads symbols.
         #[allow(unsafe_code)]
         // SAFETY: on Unix this is `_Unwind_Backtrace`, which any threads may call at once.
-        corosensei::on_stack(spare, || unsafe { backtrace::trace_unsynchronized(note) });
-    });
+        spare.as_mut().map(|spare| {
+            corosensei::on_stack(spare, || unsafe { backtrace::trace_unsynchronized(note) })
+        });
+        frames
+    }
 }
 
 impl Trace {
@@ -80,11 +52,11 @@ impl Call {
         let in_own = |part| own_file.is_some_and(|(_, file)| file.starts_with(part));
         MODULES.into_iter().any(in_module)
             || FILES.into_iter().any(|part| file.contains(part))
-            || ["scheduler/", "diagnostics/", "task/body.rs"].into_iter().any(in_own)
+            || OWN_FILES.into_iter().any(in_own)
     }
 }
 
-const MODULES: [&str; 11] = [
+const MODULES: [&str; 13] = [
     "__rust_try",
     "backtrace::",
     "core::ops::function",
@@ -95,8 +67,12 @@ const MODULES: [&str; 11] = [
     "std::panic",
     "std::thread::local",
     "withy_runtime::diagnostics::",
+    "withy_runtime::fiber::",
     "withy_runtime::scheduler::",
+    "withy_runtime::wait::suspend::",
 ];
+const OWN_FILES: [&str; 6] =
+    ["diagnostics/", "fiber/", "scheduler/", "task/body.rs", "task/panics.rs", "wait/suspend.rs"];
 const FILES: [&str; 6] = [
     "/backtrace-0.",
     "/core/src/ops/function.rs",

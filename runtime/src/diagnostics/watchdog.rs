@@ -1,7 +1,7 @@
 //! The thread that names a task which holds its worker, and tasks that all wait on each other.
 //!
 //! It samples each worker's count of switches, so the workers pay nothing for it. It also keeps the
-//! team's coarse clock. While every worker sleeps, it does too.
+//! runtime's coarse clock. While every worker sleeps, it does too.
 
 use std::collections::HashMap;
 use std::panic::Location;
@@ -12,8 +12,9 @@ use std::{io, thread};
 
 use log::{Level, log_enabled, warn};
 
-use super::Dump;
-use crate::scheduler::{Activity, DIAGNOSTICS, Member, Status, Team};
+use super::dump::Dump;
+use crate::fiber::{Activity, Status};
+use crate::scheduler::{Remote, Shared};
 
 const LONGEST_TICK: Duration = Duration::from_millis(50);
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
@@ -27,15 +28,12 @@ pub(crate) struct Watchdog {
 }
 
 impl Watchdog {
-    pub(crate) fn start(team: &Arc<Team>, limit: Duration) -> io::Result<Self> {
+    pub(crate) fn start(runtime: &Arc<Shared>, limit: Duration) -> io::Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
-        if !DIAGNOSTICS {
-            return Ok(Self { stop, thread: None });
-        }
-        let (watch, stopped) = (Watch::new(team.clone(), limit), stop.clone());
+        let (watch, stopped) = (Watch::new(runtime.clone(), limit), stop.clone());
         let builder = thread::Builder::new().name("withy-watchdog".to_owned());
         let thread = builder.spawn(move || watch.run(&stopped))?;
-        team.watchdog.get_or_init(|| thread.thread().clone());
+        runtime.clock.watchdog.get_or_init(|| thread.thread().clone());
         Ok(Self { stop, thread: Some(thread) })
     }
 }
@@ -51,7 +49,7 @@ impl Drop for Watchdog {
 }
 
 struct Watch {
-    team: Arc<Team>,
+    runtime: Arc<Shared>,
     limit: Duration,
     turns: Vec<Turn>,
     /// How many stalls each place of spawning has had.
@@ -72,41 +70,47 @@ struct Turn {
 }
 
 impl Watch {
-    fn new(team: Arc<Team>, limit: Duration) -> Self {
+    fn new(runtime: Arc<Shared>, limit: Duration) -> Self {
         let turns =
-            vec![Turn { switches: 0, since: Instant::now(), reports: 0 }; team.members.len()];
+            vec![Turn { switches: 0, since: Instant::now(), reports: 0 }; runtime.workers.len()];
         let stillness = limit.saturating_mul(4);
-        Self { team, limit, turns, stalls: HashMap::new(), stillness, examined: 0 }
+        Self { runtime, limit, turns, stalls: HashMap::new(), stillness, examined: 0 }
     }
 
     fn run(mut self, stop: &AtomicBool) {
-        let (team, tick) = (self.team.clone(), (self.limit / 4).clamp(SHORTEST_TICK, LONGEST_TICK));
-        let switches = || team.members.iter().map(|member| member.switches.get()).sum::<u64>();
+        let (runtime, tick) =
+            (self.runtime.clone(), (self.limit / 4).clamp(SHORTEST_TICK, LONGEST_TICK));
+        let switches =
+            || runtime.workers.iter().map(|worker| worker.counts.switches.get()).sum::<u64>();
+        let all_asleep = || runtime.workers.iter().all(|worker| worker.mailbox.is_asleep());
         while !stop.load(SeqCst) {
             let before = switches();
             thread::park_timeout(tick);
-            team.tick();
-            team.members.iter().for_each(|member| self.check_turn(member));
-            if switches() != before || stop.load(SeqCst) || !team.watchdog_may_rest() {
+            runtime.clock.tick();
+            runtime.workers.iter().for_each(|worker| self.check_turn(worker));
+            if switches() != before
+                || stop.load(SeqCst)
+                || !runtime.clock.watchdog_may_park(all_asleep)
+            {
                 continue;
             }
             if self.examined == before || self.may_get_on() {
                 thread::park();
                 continue;
             }
-            let resting = Instant::now();
+            let parked_at = Instant::now();
             thread::park_timeout(self.stillness);
-            if switches() == before && resting.elapsed() >= self.stillness {
+            if switches() == before && parked_at.elapsed() >= self.stillness {
                 self.examined = before;
                 self.report_stillness();
             }
         }
     }
 
-    fn check_turn(&mut self, member: &Member) {
+    fn check_turn(&mut self, worker: &Remote) {
         let (turn, switches, now) =
-            (&mut self.turns[member.index], member.switches.get(), Instant::now());
-        if switches != turn.switches || member.mailbox.is_asleep() {
+            (&mut self.turns[worker.index], worker.counts.switches.get(), Instant::now());
+        if switches != turn.switches || worker.mailbox.is_asleep() {
             *turn = Turn { switches, since: now, reports: 0 };
         }
         let held = now - turn.since;
@@ -118,8 +122,10 @@ impl Watch {
         let running = |status: &Status| {
             matches!(status.activity(0), Activity::Running).then(|| status.header().clone())
         };
-        let running = member.roster.read(|all| all.filter_map(running).next());
-        let Some(task) = running.filter(|_| member.switches.get() == switches) else { return };
+        let running = worker.roster.read(|all| all.filter_map(running).next());
+        let Some(task) = running.filter(|_| worker.counts.switches.get() == switches) else {
+            return;
+        };
 
         // Tasks from one place that stall again and again are reported ever more rarely.
         let count = self.stalls.entry(task.spawned_at).or_default();
@@ -134,33 +140,35 @@ impl Watch {
             warn!(
                 "{task}, spawned at {}, has held worker {} for {held:.2?} without yielding{again}, and \
                  stalls the other tasks there; move blocking or long work into `withy::unblock`",
-                task.spawned_at, member.index,
+                task.spawned_at, worker.index,
             );
         }
     }
 
     /// Whether something of the runtime's own can wake a task, with every worker asleep.
     fn may_get_on(&self) -> bool {
-        let on_sockets = |member: &Arc<Member>| member.recv_wait.get() + member.send_wait.get() > 0;
-        self.team.pool_jobs() > 0 || self.team.members.iter().any(on_sockets)
+        let on_sockets = |worker: &Arc<Remote>| {
+            worker.counts.recv_wait.get() + worker.counts.send_wait.get() > 0
+        };
+        self.runtime.outside_work() > 0 || self.runtime.workers.iter().any(on_sockets)
     }
 
     fn report_stillness(&mut self) {
         let is_stuck =
             |status: &Status| matches!(status.activity(0), Activity::Waiting { timed: false, .. });
-        let all_stuck = |member: &Arc<Member>| {
-            member.mailbox.is_asleep()
-                && member.roster.read(|mut all| Iterator::all(&mut all, is_stuck))
+        let all_stuck = |worker: &Arc<Remote>| {
+            worker.mailbox.is_asleep()
+                && worker.roster.read(|mut all| Iterator::all(&mut all, is_stuck))
         };
         if log_enabled!(Level::Warn)
             && !self.may_get_on()
-            && self.team.members.iter().all(all_stuck)
+            && self.runtime.workers.iter().all(all_stuck)
         {
             warn!(
                 "possible deadlock: for {:.2?} every task has waited on another, with no timer, socket or \
                  pool job to wake one; only a plain thread still can\n{}",
                 self.stillness,
-                Dump::collect(&self.team),
+                Dump::collect(&self.runtime),
             );
             self.stillness = self.stillness.saturating_mul(4);
         }

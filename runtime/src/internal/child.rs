@@ -1,11 +1,11 @@
 //! Waiting for a child process.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use super::Backoff;
+use crate::base::Backoff;
 use crate::io::{Wait, wait};
+use crate::sys::{AsFd, OwnedFd};
 use crate::{Cancelled, sleep};
 
 /// Repeats `attempt`, which must not block, until it finds a child or fails. The only other error is
@@ -34,16 +34,4 @@ pub fn wait_for_child<T>(
         }
         sleep(pauses.next())?;
     }
-}
-
-/// A descriptor that becomes readable when the process ends. There is none if `pid` is not one
-/// process, without Linux 5.3 or later, or when descriptors have run out.
-pub fn pidfd(pid: i32) -> Option<OwnedFd> {
-    #[cfg(all(target_os = "linux", not(withy_portable)))]
-    if pid > 0 {
-        use rustix::process::{Pid, PidfdFlags, pidfd_open};
-        return pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok();
-    }
-    let _ = pid;
-    None
 }

@@ -2,30 +2,36 @@
 //!
 //! None of it is for programs: it may change in any release, so those crates pin this one's version.
 
-mod backoff;
 mod child;
+mod descriptor;
+mod interpose;
 mod lookup;
 
 use std::io;
 use std::panic::Location;
 
-pub use self::backoff::Backoff;
-pub use self::child::{pidfd, wait_for_child};
+pub use self::child::wait_for_child;
+pub use self::descriptor::{closing, register, wait_for_any, wait_for_one};
+pub use self::interpose::*;
 pub use self::lookup::look_up;
-use crate::task::Builder;
+pub use crate::base::Backoff;
+pub use crate::driver::{Registration, Subscription};
+pub use crate::fiber::{Block, NewBlock};
+pub use crate::sys::{Direction, pidfd};
+use crate::task::{Builder, Options};
 use crate::{Cancelled, Scope, ScopedJoinHandle};
 
 /// Counts a call that may not have to wait. When the task's budget is spent, this is a wait: it
 /// yields, and fails if the caller is cancelled.
 #[inline]
 pub fn spend_budget() -> Result<(), Cancelled> {
-    crate::cancel::spend_budget()
+    crate::wait::spend_budget()
 }
 
 /// The same, for a call that a cancel must not fail.
 #[inline]
 pub fn spend_budget_regardless() {
-    crate::cancel::spend_budget_regardless();
+    crate::wait::spend_budget_regardless();
 }
 
 /// [`Scope::spawn_local`], which gives an error if no stack can be mapped.
@@ -35,7 +41,7 @@ pub fn spawn_scoped_local<'scope, T: 'scope>(
     scope: &'scope Scope<'scope, '_>,
     f: impl FnOnce() -> T + 'scope,
 ) -> io::Result<ScopedJoinHandle<'scope, T>> {
-    builder.spawn_scoped_local(scope, f)
+    scope.spawn_local_with(builder.options(), f)
 }
 
 /// [`Builder::spawn_scoped`], for a task that logs and dumps should say was spawned at `location`.
@@ -45,5 +51,5 @@ pub fn spawn_scoped_at<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     f: impl FnOnce() -> T + Send + 'scope,
 ) -> io::Result<ScopedJoinHandle<'scope, T>> {
-    builder.spawn_scoped_for(location, scope, f)
+    scope.spawn_with(Options { spawned_at: location, ..builder.options() }, f)
 }

@@ -1,17 +1,18 @@
 //! A descriptor whose calls wait as a task, and the one retry loop behind every socket call.
 
 use std::fmt;
-use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::call::Call;
 use super::settings::Settings;
-use crate::cancel;
-use crate::scheduler::{self, Caller, Direction, Source, earlier};
+use super::short_reads::ShortReads;
+use crate::driver::Registration;
+use crate::scheduler::current;
+use crate::sys::{self, AsFd, AsRawFd, BorrowedFd, Direction, RawFd, Sock};
+use crate::wait;
 
 /// Makes a descriptor green: a call that would block lets other tasks run instead.
 ///
@@ -38,12 +39,12 @@ use crate::scheduler::{self, Caller, Direction, Source, earlier};
 /// ```
 pub struct Green<T: AsFd> {
     /// Before `inner`, so that it leaves the pollers before the descriptor closes.
-    source: Source,
+    registration: Registration,
     inner: T,
     /// Made at first need: most sockets have none.
     settings: OnceLock<Arc<Settings>>,
-    /// The last `read_with` was short, so the next would most likely find nothing.
-    drained: AtomicBool,
+    short_reads: ShortReads,
+    closed: AtomicBool,
 }
 
 impl<T: AsFd> Green<T> {
@@ -53,7 +54,7 @@ impl<T: AsFd> Green<T> {
     /// descriptor that others use, such as a terminal, end with [`into_inner`](Self::into_inner), or
     /// use [`wait`](super::wait) instead.
     pub fn new(inner: T) -> io::Result<Self> {
-        rustix::io::ioctl_fionbio(&inner, true)?;
+        sys::set_nonblocking(inner.as_fd(), true)?;
         Ok(Self::adopt(inner))
     }
 
@@ -62,8 +63,9 @@ impl<T: AsFd> Green<T> {
     /// The operations must then not block: the descriptor is non-blocking already, or each passes
     /// `MSG_DONTWAIT`.
     pub fn adopt(inner: T) -> Self {
-        let (source, drained) = (Source::new(inner.as_fd()), AtomicBool::new(false));
-        Self { source, inner, settings: OnceLock::new(), drained }
+        let (settings, short_reads, closed) = Default::default();
+        let registration = Registration::for_owner(Sock::of(inner.as_fd()));
+        Self { registration, inner, settings, short_reads, closed }
     }
 
     /// Says that this is a plain TCP socket with no duplicate, and that each `op` given to
@@ -77,7 +79,7 @@ impl<T: AsFd> Green<T> {
     /// [`get_ref`](Self::get_ref) or an `op` goes unnoticed, and is for the caller to avoid.
     #[must_use]
     pub fn trust_short_reads(self) -> Self {
-        self.source.set_trusted(true);
+        self.short_reads.trust();
         self
     }
 
@@ -86,7 +88,7 @@ impl<T: AsFd> Green<T> {
     pub fn try_clone_with(&self, clone: impl FnOnce(&T) -> io::Result<T>) -> io::Result<Self> {
         self.check_open()?;
         let settings = OnceLock::from(self.settings().clone());
-        self.source.set_trusted(false);
+        self.short_reads.note_lent();
         Ok(Self { settings, ..Self::adopt(clone(&self.inner)?) })
     }
 
@@ -98,118 +100,66 @@ impl<T: AsFd> Green<T> {
     }
 
     /// The same as [`recv_with`](Self::recv_with), for room to send and the write timeout.
-    #[inline(always)]
+    #[inline]
     pub fn send_with<R>(&self, op: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
+        current::note_used(self.registration.sock);
         self.retry(Direction::Send, false, op)
     }
 
     /// [`recv_with`](Self::recv_with), for an `op` that reads up to `len` bytes from a stream.
     ///
-    /// After a short read the next one waits first, which saves the call that would find nothing.
-    #[inline(always)]
+    /// After a short read the next one waits first, which saves the call that would find nothing. That
+    /// ends once the descriptor is cloned or lent, and is not done for a socket with `SO_RCVLOWAT`.
+    #[inline]
     pub fn read_with(
         &self,
         len: usize,
         mut op: impl FnMut(&T) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let wait_first = len > 0 && self.drained.load(Relaxed);
-        let result = self.retry(
-            Direction::Recv,
-            wait_first,
-            #[inline(always)]
-            |inner| {
-                op(inner).inspect_err(|error| {
-                    if error.kind() == ErrorKind::WouldBlock {
-                        self.source.note_empty();
-                    }
-                })
-            },
-        );
-        let short = matches!(result, Ok(read) if 0 < read && read < len);
-        if short {
-            self.source.note_empty();
+        let sock = self.registration.sock;
+        let note_empty = || self.short_reads.is_trusted().then(|| current::note_empty(sock));
+        let wait_first = len > 0 && self.short_reads.is_drained(sock);
+        let result = self.retry(Direction::Recv, wait_first, |inner| {
+            op(inner)
+                .inspect_err(|error| _ = (error.kind() == ErrorKind::WouldBlock).then(note_empty))
+        });
+        let is_short = matches!(result, Ok(read) if 0 < read && read < len);
+        if is_short {
+            note_empty();
         }
-        self.drained.store(short, Relaxed);
+        self.short_reads.note_read(is_short);
         result
     }
 
-    #[inline(always)]
+    #[inline]
     fn retry<R>(
         &self,
         direction: Direction,
         wait_first: bool,
         mut op: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
-        cancel::spend_budget()?;
-        // The timeout starts at the first wait, so a call that need not wait reads no clock.
-        let mut timeout = None;
+        wait::spend_budget()?;
+        let mut call = Call::new(&self.registration, &self.settings, direction);
         if wait_first && !self.is_closed() {
-            self.wait(direction, &mut timeout, true)?;
+            call.wait_before_trying(self.short_reads.is_trusted())?;
         }
         loop {
             self.check_open()?;
             match op(&self.inner) {
                 Ok(value) => return Ok(value),
-                Err(error) => self.recover(error, direction, &mut timeout)?,
+                Err(error) => self.recover(error, &mut call)?,
             }
         }
     }
 
     /// Makes ready for another try after `error`, or fails.
-    #[cold]
-    #[inline(never)]
-    fn recover(
-        &self,
-        error: io::Error,
-        direction: Direction,
-        timeout: &mut Option<Instant>,
-    ) -> io::Result<()> {
+    fn recover(&self, error: io::Error, call: &mut Call<'_>) -> io::Result<()> {
         match error.kind() {
-            ErrorKind::WouldBlock => self.wait(direction, timeout, false),
+            // After a `close`, here or on another `Green`, the error is about the placeholder.
+            _ if self.registration.is_closed() => Err(closed()),
+            ErrorKind::WouldBlock => call.wait(self.short_reads.is_trusted()),
             ErrorKind::Interrupted => Ok(()),
-            // After a `close` on another thread, the error is about the placeholder.
-            _ => self.check_open().and(Err(error)),
-        }
-    }
-
-    /// One wait of `retry`. An `untried` call does not fail here: it gets its try.
-    #[inline(always)]
-    fn wait(
-        &self,
-        direction: Direction,
-        timeout: &mut Option<Instant>,
-        untried: bool,
-    ) -> io::Result<()> {
-        Caller::with(
-            #[inline(always)]
-            |caller| self.wait_as(caller, direction, timeout, untried),
-        )
-    }
-
-    #[inline(always)]
-    fn wait_as(
-        &self,
-        caller: Caller<'_>,
-        direction: Direction,
-        timeout: &mut Option<Instant>,
-        untried: bool,
-    ) -> io::Result<()> {
-        if let Some(settings) = self.settings.get() {
-            let expired = timeout.is_some_and(|deadline| deadline <= caller.now());
-            if expired || settings.nonblocking.load(Relaxed) {
-                return if untried { Ok(()) } else { Err(rustix::io::Errno::AGAIN.into()) };
-            }
-            *timeout = timeout.or_else(|| {
-                settings.timeout(direction).and_then(|time| caller.now().checked_add(time))
-            });
-        }
-        caller.leave_footprint(self);
-        match cancel::admit(caller) {
-            Ok(limit) => {
-                self.source.wait(caller, self.inner.as_fd(), direction, earlier(limit, *timeout))
-            }
-            Err(_) if untried => Ok(()),
-            Err(cancelled) => Err(cancel::refuse(caller, cancelled).into()),
+            _ => Err(error),
         }
     }
 
@@ -226,47 +176,36 @@ impl<T: AsFd> Green<T> {
     pub fn into_inner(self) -> io::Result<T> {
         let nonblocking = self.nonblocking()?;
         let inner = self.into_inner_as_is()?;
-        rustix::io::ioctl_fionbio(&inner, nonblocking)?;
+        sys::set_nonblocking(inner.as_fd(), nonblocking)?;
         Ok(inner)
     }
 
     /// Unwraps it, and leaves its mode as it is. It fails after a [`close`](Self::close).
     pub fn into_inner_as_is(self) -> io::Result<T> {
         self.check_open()?;
-        drop(self.source);
+        drop(self.registration);
         Ok(self.inner)
     }
 
     /// Lets go of the connection, port or pipe, without waiting for a drop.
     ///
     /// Calls that are waiting, in any task or thread, fail with `NotConnected`, and so do later ones.
-    /// A [`wait`](super::wait) for the descriptor ends as if it were ready.
+    /// So do those of any other `Green` around the descriptor. A [`wait`](super::wait) or a
+    /// [`Selector`](super::Selector) finds it ready.
     /// The descriptor's number stays reserved until the drop, and refers to a placeholder: so if `T`
     /// only borrows the descriptor, it is closed for its owner too. Duplicates stay open.
     ///
     /// If the process has no descriptor to spare for the placeholder, this fails. The calls then fail
     /// all the same, and the drop or another `close` lets go.
     pub fn close(&self) -> io::Result<()> {
-        self.source.close();
-        // A directory: every read, write and socket call on it fails.
-        let placeholder = File::open("/")?;
-        #[allow(unsafe_code)]
-        // SAFETY: the number is open, stays so, and is never closed through this.
-        let mut number = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.as_raw_fd()) });
-        scheduler::evict(self.as_raw_fd(), || {
-            #[cfg(not(target_vendor = "apple"))]
-            rustix::io::dup3(&placeholder, &mut number, rustix::io::DupFlags::CLOEXEC)?;
-            #[cfg(target_vendor = "apple")]
-            rustix::io::dup2(&placeholder, &mut number)
-                .and_then(|()| rustix::io::fcntl_setfd(&*number, rustix::io::FdFlags::CLOEXEC))?;
-            Ok(())
-        })
+        self.closed.store(true, Relaxed);
+        self.registration.revoke(self.inner.as_fd())
     }
 
     /// Whether [`close`](Self::close) has been called.
     #[inline]
     pub fn is_closed(&self) -> bool {
-        self.source.is_closed()
+        self.closed.load(Relaxed)
     }
 
     #[inline]
@@ -325,7 +264,7 @@ fn closed() -> io::Error {
 
 impl<T: AsFd> AsFd for Green<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.source.set_trusted(false);
+        self.short_reads.note_lent();
         self.inner.as_fd()
     }
 }

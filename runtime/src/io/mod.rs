@@ -1,10 +1,15 @@
 //! Waiting for descriptors: any of them, from a task or a plain thread.
 
-mod green;
-mod read_write;
-mod selector;
 mod settings;
+mod short_reads;
 mod wait;
+
+mod call;
+
+mod green;
+mod selector;
+
+mod read_write;
 
 pub use self::green::Green;
 pub use self::selector::{Event, Interest, Key, Selector};

@@ -4,9 +4,9 @@
 //! to infer `S` in `&S: Read`, rustc would try `Green<Green<..>>` until it overflowed.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::os::fd::AsFd;
 
-use super::Green;
+use super::green::Green;
+use crate::sys::AsFd;
 
 /// `&Self` is `Read`.
 pub trait ReadByRef {

@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::BitOr;
-use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::task::{Wake, Waker};
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
-use polling::{Events, PollMode, Poller};
+use polling::{Events, PollMode};
 
-use super::Wait;
-use crate::{Cancelled, checkpoint, is_cancelled, with_timeout};
+use crate::base::Mutex;
+use crate::driver::{Registration, Subscription};
+use crate::sys::{self, AsFd, Direction, OwnPoller, Sock};
+use crate::wait::{self, Cancelled, checkpoint, is_cancelled, with_timeout};
 
 /// Owns a set of sources, each with data of the caller's, and reports those that are ready.
 ///
 /// It is level-triggered: a source is reported for as long as it is ready. A hang-up or an error
 /// counts as ready for all of its interests, and a regular file is always ready. A report is only a
-/// hint, so make the sources non-blocking. To close a source, unregister it first.
+/// hint, so make the sources non-blocking. One that is closed in place, with
+/// [`Green::close`](super::Green::close) or a socket's `close`, is ready from then on.
 ///
 /// ```
 /// use std::io::Write;
@@ -35,18 +39,36 @@ use crate::{Cancelled, checkpoint, is_cancelled, with_timeout};
 /// ```
 pub struct Selector<S, D> {
     /// Comes before `entries`, so that it is closed before the sources that it watches.
-    poller: Poller,
+    poller: OwnPoller,
     events: Events,
     entries: HashMap<Key, Entry<S, D>>,
-    /// The entries that the poller refused, which are always ready.
-    files: BTreeSet<Key>,
+    /// The entries that are always ready: those that the poller refused, and closed ones.
+    always_ready: BTreeSet<Key>,
+    closes: Arc<Mutex<Closes>>,
     next_key: usize,
 }
 
 struct Entry<S, D> {
+    /// These come before `source`, so that they are dropped before it is closed.
+    _subscription: Option<Subscription>,
+    registration: Registration,
     source: S,
     data: D,
     interest: Interest,
+}
+
+/// The sources that may have been closed since the last look, and whoever waits in `select`.
+type Closes = (Vec<Key>, Option<Waker>);
+
+/// Woken when the source with this key is closed.
+struct OnClose(Key, Arc<Mutex<Closes>>);
+
+impl Wake for OnClose {
+    fn wake(self: Arc<Self>) {
+        let (keys, waiter) = &mut *self.1.lock();
+        keys.push(self.0);
+        waiter.take().map(Waker::wake);
+    }
 }
 
 /// Names a source in the [`Selector`] that gave it out. It never comes to name another one there.
@@ -91,27 +113,33 @@ impl<S: AsFd, D> Selector<S, D> {
     /// Makes a selector with no sources. It needs no runtime.
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            poller: Poller::new()?,
+            poller: OwnPoller::new()?,
             events: Events::new(),
             entries: HashMap::new(),
-            files: BTreeSet::new(),
+            always_ready: BTreeSet::new(),
+            closes: Arc::default(),
             next_key: 0,
         })
     }
 
     /// Adds a source, and leaves its mode as it is. If that fails, the source and `data` are dropped.
     pub fn register(&mut self, source: S, interest: Interest, data: D) -> io::Result<Key> {
+        self.leave_parent()?;
         let key = Key(self.next_key);
         self.next_key += 1;
-        self.entries.insert(key, Entry { source, data, interest });
+        let registration = Registration::for_owner(Sock::of(source.as_fd()));
+        let _subscription =
+            registration.subscribe(Arc::new(OnClose(key, self.closes.clone())).into());
+        self.entries.insert(key, Entry { _subscription, registration, source, data, interest });
         self.watch(key).inspect_err(|_| drop(self.entries.remove(&key)))?;
         Ok(key)
     }
 
     /// Changes what a source is watched for. A key that names none gives `NotFound`.
     pub fn modify(&mut self, key: Key, interest: Interest) -> io::Result<()> {
+        self.leave_parent()?;
         let entry = self.entries.get_mut(&key).ok_or_else(unknown_key)?;
-        if entry.interest != interest && !self.files.contains(&key) {
+        if entry.interest != interest && !self.always_ready.contains(&key) {
             self.poller.modify_with_mode(&entry.source, request(key, interest), PollMode::Level)?;
         }
         entry.interest = interest;
@@ -121,7 +149,7 @@ impl<S: AsFd, D> Selector<S, D> {
     /// Removes a source, and gives it back with its data. A key that names none gives `NotFound`.
     pub fn unregister(&mut self, key: Key) -> io::Result<(S, D)> {
         let Entry { source, data, .. } = self.entries.remove(&key).ok_or_else(unknown_key)?;
-        if !self.files.remove(&key) {
+        if !self.always_ready.remove(&key) && !self.poller.is_inherited() {
             // This fails for a source that was closed in place. `ready` deals with what that leaves.
             let _ = self.poller.delete(&source);
         }
@@ -162,6 +190,11 @@ impl<S: AsFd, D> Selector<S, D> {
 
     /// The events of this moment.
     fn ready(&mut self) -> io::Result<Vec<Event>> {
+        self.leave_parent()?;
+        let closes = mem::take(&mut self.closes.lock().0);
+        let is_closed =
+            |key: &Key| self.entries.get(key).is_some_and(|it| it.registration.is_closed());
+        self.always_ready.extend(closes.into_iter().filter(is_closed));
         self.events.clear();
         self.poller.wait(&mut self.events, Some(Duration::ZERO))?;
         if self.events.iter().any(|event| !self.entries.contains_key(&Key(event.key))) {
@@ -169,13 +202,15 @@ impl<S: AsFd, D> Selector<S, D> {
             self.replace_poller()?;
             return self.ready();
         }
-        let polled = self.events.iter().map(|event| {
-            // A hang-up or an error may come with neither direction set.
-            let alone = !event.readable && !event.writable;
-            (Key(event.key), event.readable || alone, event.writable || alone)
-        });
-        let files = self.files.iter().map(|&key| (key, true, true));
-        let events = polled.chain(files).filter_map(|(key, readable, writable)| {
+        let polled = self.events.iter().filter(|it| !self.always_ready.contains(&Key(it.key))).map(
+            |event| {
+                // A hang-up or an error may come with neither direction set.
+                let alone = !event.readable && !event.writable;
+                (Key(event.key), event.readable || alone, event.writable || alone)
+            },
+        );
+        let rest = self.always_ready.iter().map(|&key| (key, true, true));
+        let events = polled.chain(rest).filter_map(|(key, readable, writable)| {
             let interest = self.entries[&key].interest;
             let (readable, writable) = (readable && interest.read, writable && interest.write);
             (readable || writable).then_some(Event { key, readable, writable })
@@ -183,42 +218,55 @@ impl<S: AsFd, D> Selector<S, D> {
         Ok(events.collect())
     }
 
-    /// An epoll or kqueue descriptor is readable while it has events.
-    #[cfg(not(polling_test_poll_backend))]
+    /// Waits until there may be an event.
     fn wait(&self) -> io::Result<()> {
-        super::wait(Wait::Recv(self.poller.as_fd()))
-    }
-
-    /// poll(2) has no descriptor that stands for the set.
-    #[cfg(polling_test_poll_backend)]
-    fn wait(&self) -> io::Result<()> {
-        let waits = self.entries.values().flat_map(|Entry { source, interest, .. }| {
-            let fd = source.as_fd();
-            [interest.read.then_some(Wait::Recv(fd)), interest.write.then_some(Wait::Send(fd))]
-        });
-        match &waits.flatten().collect::<Vec<_>>()[..] {
-            [] => Ok(crate::sleep(Duration::MAX)?),
-            waits => super::wait_any(waits).map(drop),
+        let deadline = wait::admit_or_refuse()?;
+        let mut closes = self.closes.lock();
+        if !closes.0.is_empty() {
+            return Ok(());
         }
+        closes.1 = Some(wait::nudger());
+        drop(closes);
+        // The poller's own descriptor stands for the set. poll(2) has none, and Linux refuses it once
+        // one source is in 500 sets that are waited for so.
+        if let Some(set) = sys::poller_sock(&self.poller).map(Registration::new)
+            && wait::wait_for_one(&set, Direction::Recv, false, deadline).is_ok()
+        {
+            return Ok(());
+        }
+        let each = self.entries.values().flat_map(|Entry { registration, interest, .. }| {
+            [
+                interest.read.then_some((registration, Direction::Recv)),
+                interest.write.then_some((registration, Direction::Send)),
+            ]
+        });
+        wait::wait_for_any(&each.flatten().collect::<Vec<_>>(), deadline)
     }
 
     #[allow(unsafe_code)]
     fn watch(&mut self, key: Key) -> io::Result<()> {
         let entry = &self.entries[&key];
-        let (fd, request) = (entry.source.as_fd().as_raw_fd(), request(key, entry.interest));
+        if entry.registration.is_closed() {
+            return Ok(_ = self.always_ready.insert(key));
+        }
+        let (fd, request) = (entry.registration.sock.as_fd(), request(key, entry.interest));
         // SAFETY: the poller must not outlast the descriptor. `entries` owns the source, and gives it
         // up only in `unregister`, which takes it out of the poller, and in the drop, after the poller.
-        match unsafe { self.poller.add_with_mode(fd, request, PollMode::Level) } {
-            // epoll refuses regular files and `/dev/null`.
-            Err(error) if error.raw_os_error() == Some(libc::EPERM) => _ = self.files.insert(key),
+        match unsafe { self.poller.add_with_mode(&fd, request, PollMode::Level) } {
+            Err(error) if sys::is_always_ready(&error) => _ = self.always_ready.insert(key),
             result => result?,
         }
         Ok(())
     }
 
+    /// In the child of a fork, takes a poller that the parent does not share.
+    fn leave_parent(&mut self) -> io::Result<()> {
+        if self.poller.is_inherited() { self.replace_poller() } else { Ok(()) }
+    }
+
     fn replace_poller(&mut self) -> io::Result<()> {
-        self.poller = Poller::new()?;
-        self.files.clear();
+        self.poller = OwnPoller::new()?;
+        self.always_ready.clear();
         let keys: Vec<Key> = self.entries.keys().copied().collect();
         keys.into_iter().try_for_each(|key| self.watch(key))
     }

@@ -1,11 +1,11 @@
 //! Explicit waits, on descriptors that someone else owns.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::time::Instant;
+use std::time::Duration;
 
-use crate::cancel;
-use crate::scheduler::{self, Caller, Direction};
+use crate::driver::Registration;
+use crate::sys::{self, BorrowedFd, Direction, Sock};
+use crate::wait as waits;
 
 /// Something to [`wait`] for.
 #[derive(Clone, Copy, Debug)]
@@ -16,18 +16,18 @@ pub enum Wait<'fd> {
     Send(BorrowedFd<'fd>),
 }
 
-impl<'fd> Wait<'fd> {
-    fn parts(self) -> (BorrowedFd<'fd>, Direction) {
+impl Wait<'_> {
+    pub(crate) fn parts(self) -> (Sock, Direction) {
         match self {
-            Self::Recv(sock) => (sock, Direction::Recv),
-            Self::Send(sock) => (sock, Direction::Send),
+            Self::Recv(sock) => (Sock::of(sock), Direction::Recv),
+            Self::Send(sock) => (Sock::of(sock), Direction::Send),
         }
     }
 }
 
 /// Waits until a descriptor is ready: any descriptor, such as stdin or a socket of std's.
 ///
-/// A hang-up or an error counts as ready, and a regular file always is. Someone else may use up the
+/// A hang-up, an error or a [`close`](super::Green::close) counts as ready, and a regular file always is. Someone else may use up the
 /// readiness before the caller acts on it, so a descriptor that is shared should be non-blocking.
 /// It fails if the caller is cancelled first.
 ///
@@ -45,8 +45,7 @@ impl<'fd> Wait<'fd> {
 /// # std::io::Result::Ok(())
 /// ```
 pub fn wait(what: Wait<'_>) -> io::Result<()> {
-    let socks = [what.parts()];
-    first_ready(&socks, &socks).map(drop)
+    wait_any(&[what]).map(drop)
 }
 
 /// Waits until one of several descriptors is ready, as [`wait`] does, and gives the lowest such index.
@@ -57,26 +56,20 @@ pub fn wait_any(any: &[Wait<'_>]) -> io::Result<usize> {
         let message = "`wait_any` needs at least one descriptor to wait for";
         return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
     }
-    let socks: Vec<_> = any.iter().map(|what| what.parts()).collect();
-    let mut distinct = socks.clone();
-    distinct.sort_by_key(|&(sock, direction)| (sock.as_raw_fd(), direction));
-    distinct.dedup_by_key(|&mut (sock, direction)| (sock.as_raw_fd(), direction));
-    first_ready(&socks, &distinct)
-}
-
-/// Only poll(2) decides, so that an early wake never passes for readiness: a blocking call may follow.
-fn first_ready(
-    socks: &[(BorrowedFd<'_>, Direction)],
-    distinct: &[(BorrowedFd<'_>, Direction)],
-) -> io::Result<usize> {
-    cancel::spend_budget()?;
+    waits::spend_budget()?;
+    // Only poll(2) decides, so that an early wake never passes for readiness: a blocking call may follow.
+    let first_ready = || sys::poll(any.iter().map(|what| what.parts()), Some(Duration::ZERO));
+    if let Some(index) = first_ready()? {
+        return Ok(index);
+    }
+    let registrations: Vec<_> = any.iter().map(|what| Registration::new(what.parts().0)).collect();
+    let all: Vec<_> =
+        registrations.iter().zip(any).map(|(it, what)| (it, what.parts().1)).collect();
     loop {
-        if let Some(index) = scheduler::poll(socks, Some(Instant::now()))? {
+        waits::wait_for_any(&all, waits::admit_or_refuse()?)?;
+        let closed = registrations.iter().position(Registration::is_closed);
+        if let Some(index) = first_ready()?.into_iter().chain(closed).min() {
             return Ok(index);
         }
-        Caller::with(|caller| {
-            let deadline = cancel::admit_or_refuse(caller)?;
-            caller.wait_as_guest(distinct, deadline)
-        })?;
     }
 }

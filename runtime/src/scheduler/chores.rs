@@ -1,95 +1,127 @@
-//! A worker's rare duties: giving memory back after a burst, and winding down.
+//! A worker's rare duties: giving memory back, winding down, and listing its tasks.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use log::warn;
+use log::Level;
 
-use super::gather::earlier;
-use super::worker::Worker;
+use super::fibers::Fibers;
+use super::message::Census;
+use super::ready::ReadyDeque;
+use super::shared::{Remote, Shared};
+use super::shutdown::Hold;
+use crate::base::earlier;
+use crate::fiber::{Activity, Role};
 use crate::stack::TRIM_PERIOD;
+use crate::sys;
 
 /// Tasks that outlive the root by this long are named, and again each time that the wait doubles.
 const LINGER: Duration = Duration::from_secs(1);
 const MOST_NAMED: usize = 20;
 
+/// When each duty is next due.
 #[derive(Default)]
-pub(super) struct Chores {
+pub(super) struct Schedule {
     trim_at: Cell<Option<Instant>>,
     /// When this worker learnt that the root had ended, and when it next names who lingers.
     closing: Cell<Option<(Instant, Instant)>>,
 }
 
-impl Worker {
-    /// Does the chores that are due, and says when the next one is.
-    #[inline(always)]
-    pub(super) fn do_chores(&self) -> Option<Instant> {
-        let wants_trim = self.spares.want_trim();
-        if !wants_trim && self.chores.closing.get().is_none() {
-            return None;
-        }
-        self.do_due_chores(wants_trim)
+/// The parts of one worker that the duties need.
+pub(super) struct Chores<'a> {
+    pub(super) schedule: &'a Schedule,
+    pub(super) fibers: &'a Fibers,
+    pub(super) ready: &'a ReadyDeque,
+    pub(super) remote: &'a Remote,
+    pub(super) shared: &'a Shared,
+}
+
+impl Chores<'_> {
+    /// Does those that are due, and says when the next one is.
+    #[inline]
+    pub(super) fn run(&self) -> Option<Instant> {
+        let trim = self.fibers.wants_trim().then(|| self.trim_if_due());
+        earlier(
+            trim,
+            self.schedule.closing.get().and_then(|times| self.name_lingerers_if_due(times)),
+        )
     }
 
     #[cold]
-    fn do_due_chores(&self, wants_trim: bool) -> Option<Instant> {
-        let now = Instant::now();
-        earlier(wants_trim.then(|| self.trim_if_due(now)), self.name_lingerers_if_due(now))
-    }
-
-    fn trim_if_due(&self, now: Instant) -> Instant {
-        if self.chores.trim_at.get().is_some_and(|due| due <= now) {
-            self.chores.trim_at.set(None);
-            self.trim_spares(now);
+    fn trim_if_due(&self) -> Instant {
+        let (now, trim_at) = (Instant::now(), &self.schedule.trim_at);
+        if trim_at.get().is_some_and(|due| due <= now) {
+            trim_at.set(None);
+            if self.fibers.trim(now, self.remote.counts.alive.get() as usize) {
+                self.ready.shrink();
+                self.remote.placed.shrink();
+                // Headers and fibers are a tenth of a parked task.
+                sys::trim_heap();
+            }
         }
-        let due = self.chores.trim_at.get().unwrap_or(now + TRIM_PERIOD);
-        self.chores.trim_at.set(Some(due));
+        let due = trim_at.get().unwrap_or(now + TRIM_PERIOD);
+        trim_at.set(Some(due));
         due
     }
 
-    /// Winds the runtime down, at the end of the root. The tasks here learn of it before they next run.
-    pub(crate) fn close_runtime(&self) {
-        self.team.close();
-        self.begin_closing();
-    }
-
-    /// Cancels the tasks here, once. Those that start later are cancelled as they start.
+    /// Cancels the tasks here and gives up the worker's hold, once. Later ones are cancelled as they start.
     pub(super) fn begin_closing(&self) {
-        if self.chores.closing.get().is_none() {
-            let now = Instant::now();
-            self.chores.closing.set(Some((now, now + LINGER)));
-            self.started().iter().for_each(|task| task.header().cancel_for_shutdown());
+        if self.schedule.closing.get().is_some() {
+            return;
         }
+        let now = Instant::now();
+        self.schedule.closing.set(Some((now, now + LINGER)));
+        let mut count = 0;
+        let mut own_hold =
+            |hold| if hold == Hold::ByWorker { (count += 1, Hold::Early).1 } else { hold };
+        self.ready.for_each_local_hold(|hold| *hold = own_hold(*hold));
+        for task in self.fibers.roster.all() {
+            task.hold.update(&mut own_hold);
+            task.header().cancel_for_shutdown();
+        }
+        self.shared.shutdown.hold_early(count);
+        self.shared.release(Hold::Early);
     }
 
-    /// Says whether this worker is done. From then on, no task can be placed on it.
-    #[inline]
-    pub(super) fn try_retire(&self) -> bool {
-        self.chores.closing.get().is_some()
-            && self.member.alive.get() == 0
-            // The first worker stays for whatever the others and the pool still spawn.
-            && (self.member.index > 0 || self.team.only_first_is_left())
-            && self.member.placed.close_if_empty()
-    }
-
-    fn name_lingerers_if_due(&self, now: Instant) -> Option<Instant> {
-        let (since, due) = self.chores.closing.get()?;
-        if now < due {
+    #[cold]
+    fn name_lingerers_if_due(&self, (since, due): (Instant, Instant)) -> Option<Instant> {
+        let now = Instant::now();
+        if self.shared.shutdown.settled.is_set() {
+            return None;
+        } else if now < due {
             return Some(due);
         }
-        let (tasks, waited) = (self.started(), now - since);
-        let late = format_args!("{waited:.1?} after the root ended, and `run` waits");
+        let (mut tasks, waited, clock) =
+            (self.fibers.roster.all(), now - since, self.shared.clock.tick());
+        tasks.retain(|task| task.header().role != Role::Detached);
+        let late = format!("{waited:.1?} after the root ended, and `run` waits");
+        let warn = |line: String| self.shared.log.log(Level::Warn, format_args!("{line}"));
         for task in tasks.iter().take(MOST_NAMED) {
-            let (header, state) = (task.header(), task.status.activity(self.team.clock()));
-            warn!("{header}, spawned at {}, lingers {late}: it {state}", header.spawned_at);
+            let (header, state) = (task.header(), task.status.activity(clock));
+            warn(format!("{header}, spawned at {}, lingers {late}: it {state}", header.spawned_at));
         }
         if tasks.len() > MOST_NAMED {
-            warn!("{} more tasks linger {late}", tasks.len() - MOST_NAMED);
+            warn(format!("{} more tasks linger {late}", tasks.len() - MOST_NAMED));
         }
-        if self.member.index == 0 && self.team.pool_jobs() > 0 {
-            warn!("the blocking pool has {} jobs left {late}", self.team.pool_jobs());
+        if let (0, jobs @ 1..) = (self.remote.index, self.shared.pool.headers().len()) {
+            warn(format!("the blocking pool has {jobs} jobs left {late}"));
         }
-        self.chores.closing.set(Some((since, now + waited)));
+        self.schedule.closing.set(Some((since, now + waited)));
         Some(now + waited)
+    }
+
+    pub(super) fn take_census(&self, census: &Census) {
+        let (mut all, mut trace, clock) =
+            (Vec::new(), census.trace.lock(), self.shared.clock.tick());
+        for task in self.fibers.roster.all() {
+            let mut frames = Vec::new();
+            task.visit(&mut || frames = trace());
+            all.push((task.header().clone(), task.status.activity(clock), frames));
+            census.progress.fetch_add(1, Relaxed);
+        }
+        let unstarted = self.ready.local_headers().into_iter().chain(self.remote.placed.headers());
+        all.extend(unstarted.map(|header| (header, Activity::Unstarted, Vec::new())));
+        *census.answer.lock() = Some(all);
     }
 }

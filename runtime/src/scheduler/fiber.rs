@@ -1,177 +1,181 @@
-//! The coroutine that a started task runs on, and the switch into and out of it.
+//! A fiber: the coroutine that a started task runs on, with what its worker keeps about it.
 //!
 //! A fiber runs one task after another, each to its end. Between them it is *vacant*.
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
-use std::convert::Infallible;
-use std::os::fd::RawFd;
 use std::ptr;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use corosensei::{Coroutine, CoroutineResult, Yielder};
-
-use super::context::Context;
-use super::header::{Header, Runnable};
-use super::mailbox::Address;
-use super::prefetch::Footprint;
-use super::status::{State, Status};
-use super::timers::Timer;
-use super::wake::Key;
+use super::key::Key;
+use super::shutdown::Hold;
+use crate::fiber::{
+    Ambient, Coroutine, Header, Runnable, SharedBlock, Spans, State, Status, Waiting, unwinding,
+};
 use crate::stack::Stack;
+use crate::sys::{self, Direction, FloatModes, Sock};
+use crate::timer::{Timed, Timer};
 
 /// What a task asks of its worker when it gives up the thread.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Request {
     /// Resume me after the others that are ready.
     Yield,
     /// Resume me when this socket has something to receive.
-    Recv(RawFd),
+    Recv(Sock),
     /// Resume me when this socket has room to send.
-    Send(RawFd),
+    Send(Sock),
+    /// Resume me when any of my `socks` is ready.
+    Any,
     /// Resume me when someone wakes me.
     Park,
     /// My task has ended. Resume me when I have another.
     End,
 }
 
-/// Why a task is resumed: to go on, or only to call this function and suspend again.
-type Visit = Option<fn()>;
-
-thread_local! {
-    /// The fiber that this thread is inside of. Non-null only during `Fiber::switch_in`.
-    static RUNNING: Cell<*const Fiber> = const { Cell::new(ptr::null()) };
+/// The rest of what a task says about a wait. A wake or a nudge ends any wait.
+#[derive(Clone, Copy)]
+pub(crate) struct Wait {
+    pub(crate) waiting: Waiting,
+    pub(crate) deadline: Option<Instant>,
 }
 
-/// The part of a task that stays on its worker. Other threads may read `status`, and nothing else.
-///
-/// With many tasks, each cache line that a switch touches is a miss. So its fields come first.
+pub(super) type Fiber = Coroutine<TaskState, Request>;
+
+/// `fiber/status.rs` says who may touch it when. What every switch uses comes first.
 #[repr(C)]
-pub(crate) struct Fiber {
-    pub(crate) status: Status,
-    coroutine: RefCell<Coroutine<Visit, Request, Infallible, Stack>>,
-    yielder: Cell<*const Yielder<Visit, Request>>,
-    key: Cell<Key>,
+pub(super) struct TaskState {
+    pub(super) status: Status,
+    pub(super) key: Cell<Key>,
     /// A waker has been woken since `park` last returned.
     pub(super) woken: Cell<bool>,
-    /// It is among the watchers of its own `Header::cancelled`.
-    pub(crate) watches_cancel: Cell<bool>,
-    pub(super) footprint: Footprint,
-    pub(crate) context: Context,
+    /// It is suspended where no other task may run, until it goes on or `exclusive_for` has passed.
+    pub(super) is_exclusive: Cell<bool>,
+    pub(super) hold: Cell<Hold>,
+    /// Its last request, and the worker's count of switches then.
+    pub(super) request: Cell<(Request, u64)>,
+    /// The thread pointer of `block`, or 0.
+    pub(super) thread_pointer: Cell<usize>,
+    /// An address near the top of its stack at its last wait.
+    pub(super) stack_pointer: Cell<usize>,
+    pub(super) deadline: Cell<Option<Instant>>,
     pub(super) timer: Timer,
-    pub(super) stack_size: usize,
-    /// The addresses of its guard page, and of that of the innermost generator that it runs, or 0.
-    pub(super) guard: usize,
-    pub(super) generator: Cell<usize>,
+    pub(super) socks: RefCell<Vec<(Sock, Direction)>>,
+    pub(super) exclusive_for: Cell<Duration>,
+    /// A virtual thread's thread-locals and floating-point modes, the address of its worker, and the
+    /// thread pointer of the thread that it is on.
+    pub(super) block: RefCell<Option<Arc<SharedBlock>>>,
+    float_modes: Cell<FloatModes>,
+    pub(super) worker: Cell<*const ()>,
+    pub(super) host: Cell<usize>,
+}
+
+thread_local! {
+    /// The fiber that the caller runs in, or null. The task sets it, and the worker clears it.
+    pub(super) static RUNNING: Cell<*const Fiber> = const { Cell::new(ptr::null()) };
 }
 
 impl Fiber {
-    /// Makes a vacant fiber, for this slot in the roster of the worker at `home`.
-    pub(super) fn new(home: Address, slot: usize, stack: Stack) -> Self {
-        Self {
-            status: Status::default(),
-            key: Cell::new(Key::new(home, slot)),
-            stack_size: stack.size(),
-            guard: stack.guard(),
-            coroutine: RefCell::new(Coroutine::with_stack(stack, Self::main)),
-            yielder: Cell::new(ptr::null()),
-            footprint: Footprint::default(),
-            context: Context::default(),
-            woken: Cell::new(false),
-            watches_cancel: Cell::new(false),
-            timer: Timer::default(),
-            generator: Cell::new(0),
-        }
+    pub(super) fn vacant(key: Key, stack: Stack) -> Self {
+        let (status, woken, is_exclusive, thread_pointer, stack_pointer) = Default::default();
+        let (deadline, timer, socks, exclusive_for, block, host) = Default::default();
+        let (key, hold, request) = (key.into(), Hold::ByWorker.into(), (Request::End, 0).into());
+        let (float_modes, worker) = (FloatModes::DEFAULT.into(), ptr::null::<()>().into());
+        #[rustfmt::skip]
+        let state = TaskState {
+            status, key, woken, is_exclusive, hold, request, thread_pointer, stack_pointer, deadline,
+            timer, socks, exclusive_for, block, float_modes, worker, host,
+        };
+        Self::new(stack, state, Self::main)
     }
 
     /// Gives a vacant fiber its next task.
-    #[inline(always)]
-    pub(super) fn take_on(&self, task: Runnable) {
-        self.key.set(self.key().for_task(task.header().id));
+    #[inline]
+    pub(super) fn assign(&self, task: Runnable, hold: Hold, block: Option<Arc<SharedBlock>>) {
+        self.key.set(self.key.get().for_task(task.header().id));
         self.woken.set(false);
-        self.watches_cancel.set(false);
-        self.context.reset();
-        self.status.tenant.move_in(task.into_header());
+        self.hold.set(hold);
+        self.status.set_task(task.into_header());
+        if let Some(block) = block {
+            self.thread_pointer.set(block.thread_pointer);
+            self.float_modes.set(FloatModes::DEFAULT);
+            self.block.replace(Some(block));
+        }
     }
 
-    fn main(yielder: &Yielder<Visit, Request>, _: Visit) -> Infallible {
-        Self::with_running(|fiber| {
-            let fiber = fiber.expect("only `switch_in` resumes the coroutine");
-            fiber.yielder.set(yielder);
-            loop {
-                // SAFETY: `take_on` took this task's one `Runnable`. After `End`, the worker resumes
-                // the fiber only once it has taken on another.
-                unsafe { fiber.header().body.run(fiber.header()) };
-                fiber.suspend(Request::End);
+    /// Runs one task. It is never inlined, since the next may have other thread-locals.
+    #[inline(never)]
+    fn main(&self) -> Request {
+        RUNNING.set(self);
+        let (header, block) = (self.header(), self.block.borrow());
+        Ambient::run_task(header, self.stack.clone(), || {
+            block.as_ref().inspect(|block| block.begin_task(self.stack.clone()));
+            // SAFETY: `assign` took this task's one `Runnable`.
+            unsafe { header.body.run(header) };
+            if Spans::are_possible() {
+                drop(Spans::exit_to(None));
             }
-        })
+            if unwinding::is_in_play() {
+                unwinding::note_switch(None, false);
+            }
+            block.as_ref().inspect(|block| block.end_task());
+        });
+        if RUNNING.get().is_null() {
+            // This is the child of a fork, which ends with its only thread. The worker is its parent's.
+            sys::exit_now();
+        }
+        Request::End
     }
 
     /// The header of its task. It panics if the fiber is vacant.
-    #[inline(always)]
-    pub(crate) fn header(&self) -> &Arc<Header> {
+    #[inline]
+    pub(super) fn header(&self) -> &Arc<Header> {
         self.status.header()
     }
 
-    #[inline(always)]
-    pub(super) fn key(&self) -> Key {
-        self.key.get()
-    }
-
-    /// Calls `f` with the fiber that the caller runs in.
-    ///
-    /// `f` must not run code that may emit from a generator, since that could be resumed in another
-    /// task, after this one has ended.
-    #[inline(always)]
-    pub(crate) fn with_running<R>(f: impl FnOnce(Option<&Fiber>) -> R) -> R {
-        // SAFETY: the caller's frame is inside this fiber, so it runs only while `switch_in` borrows it.
-        f(unsafe { RUNNING.get().as_ref() })
+    #[inline]
+    pub(super) fn is_virtual(&self) -> bool {
+        self.thread_pointer.get() != 0
     }
 
     /// Runs the task until it asks for something. For the worker's loop.
-    #[inline(always)]
-    pub(super) fn resume(&self) -> Request {
+    #[inline]
+    pub(super) fn run(self: &Rc<Self>) -> Request {
         self.status.set_state(State::Running);
-        self.switch_in(None)
-    }
-
-    /// Calls `f` on the stack of this suspended task, which then waits on as before.
-    pub(crate) fn visit(&self, f: fn()) {
-        assert!(!self.yielder.get().is_null(), "a task runs as soon as it is taken on");
-        self.switch_in(Some(f));
-    }
-
-    #[inline(always)]
-    fn switch_in(&self, visit: Visit) -> Request {
-        let mut coroutine = self.coroutine.borrow_mut();
-        RUNNING.set(self);
-        let result = coroutine.resume(visit);
+        if self.is_virtual() {
+            self.host.set(sys::thread_pointer());
+            // SAFETY: `Block` promises that it can be switched to. Its tasks share this worker, which
+            // runs one at a time.
+            return unsafe { self.resume_on(self.thread_pointer.get(), &self.float_modes) };
+        }
+        let request = self.resume();
         RUNNING.set(ptr::null());
-        let CoroutineResult::Yield(request) = result;
+        // SAFETY: it is null.
+        unsafe { Ambient::set_current(ptr::null()) };
         request
     }
 
-    /// Switches to the worker, and returns when it resumes the task. For the task itself.
+    /// Gives the thread to the worker. This is the only way that a task is suspended.
     ///
-    /// Inside a generator this suspends the generator's stack and the task's together. corosensei
-    /// does not promise that, and the generator tests pin it.
-    #[inline(always)]
-    pub(super) fn suspend(&self, request: Request) {
-        debug_assert!(ptr::eq(RUNNING.get(), self));
-        // SAFETY: `Caller` passes only the running fiber, whose `main` has set the yielder and has not
-        // returned.
-        let yielder = unsafe { &*self.yielder.get() };
-        while let Some(visitor) = yielder.suspend(request) {
-            visitor();
+    /// # Safety
+    ///
+    /// It must be the fiber in `RUNNING`.
+    #[inline]
+    pub(super) unsafe fn switch(&self, request: Request) {
+        let ambient = Ambient::current();
+        // SAFETY: the caller runs inside this fiber, and `ambient` is its own.
+        unsafe {
+            self.suspend(request);
+            Ambient::set_current(ambient);
         }
+        RUNNING.set(self);
     }
 }
 
-impl Drop for Fiber {
-    /// Dropping a suspended coroutine would unwind it by force.
-    fn drop(&mut self) {
-        assert!(!self.status.tenant.is_there(), "a task runs to its end");
-        // SAFETY: a vacant fiber's stack holds only the frames of `main`, which own nothing.
-        unsafe { self.coroutine.get_mut().force_reset() };
+impl Timed for Rc<Fiber> {
+    fn timer(&self) -> &Timer {
+        &self.timer
     }
 }

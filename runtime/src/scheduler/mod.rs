@@ -11,49 +11,35 @@
 //!    timers, other threads ───┘◀─────────── Park ◀───────┘
 //! ```
 //!
-//! A task is a [`Header`], which any thread may hold, and once it has started also a [`Fiber`], which
-//! never leaves its worker. Any wait may end early, so whoever waits checks again.
+//! Code outside this folder never sees a `Worker` or a `Fiber`. It calls [`current`] for the caller's
+//! own, and uses [`Shared`] for the rest. Any wait may end early, so whoever waits checks again.
 
-mod caller;
-mod chores;
-mod context;
+mod clock;
+mod key;
+mod pace;
+mod shutdown;
+
 mod fiber;
-mod gather;
-mod guests;
-mod header;
-mod latch;
-mod mailbox;
-#[cfg(all(test, withy_loom))]
-mod models;
-mod overflow;
-mod parker;
-mod placement;
-mod poller;
-mod prefetch;
+mod message;
+
+mod placed;
 mod roster;
-mod sockets;
-mod source;
-mod spares;
-mod status;
-mod team;
-mod timers;
-mod trigger;
-mod wake;
+
+mod fibers;
+mod ready;
+mod shared;
+
+mod chores;
+mod placement;
+
 mod worker;
 
-pub(crate) use self::caller::{Caller, with_worker};
-pub(crate) use self::context::{Local, Region};
-pub(crate) use self::fiber::Fiber;
-pub(crate) use self::gather::earlier;
-pub(crate) use self::guests::evict;
-pub use self::header::TaskId;
-pub(crate) use self::header::{Body, Header, Role, Runnable};
-pub(crate) use self::latch::{Latch, Reason, Watcher};
-pub(crate) use self::overflow::report_overflows;
-pub(crate) use self::parker::poll;
-pub(crate) use self::placement::Unstarted;
-pub(crate) use self::sockets::Direction;
-pub(crate) use self::source::Source;
-pub(crate) use self::status::{Activity, Cause, DIAGNOSTICS, Status, Waiting};
-pub(crate) use self::team::{Member, PoolJob, Team};
-pub(crate) use self::worker::{Kit, Worker};
+pub(crate) mod current;
+
+pub(crate) use self::fiber::{Request, Wait};
+pub(crate) use self::message::{Census, Message, Sighting};
+pub(crate) use self::placed::Unstarted;
+pub(crate) use self::placement::place;
+pub(crate) use self::shared::{Counts, PoolJob, Remote, Settings, Shared};
+pub(crate) use self::shutdown::Hold;
+pub(crate) use self::worker::Seat;

@@ -8,21 +8,19 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use slab::Slab;
 
 use super::fiber::Fiber;
-use super::header::Header;
-use super::status::Status;
-use super::wake::Key;
-use crate::primitives::Lock;
+use super::key::Key;
+use crate::base::Mutex;
+use crate::fiber::{Header, Status};
 
 #[derive(Default)]
 pub(crate) struct Roster {
     owned: AtomicBool,
-    lock: Lock<()>,
+    lock: Mutex<()>,
     fibers: UnsafeCell<Slab<Rc<Fiber>>>,
 }
 
@@ -33,41 +31,12 @@ unsafe impl Sync for Roster {}
 unsafe impl Send for Roster {}
 
 impl Roster {
-    /// Calls `f`, under a `Lock`, with the status of each task.
+    /// Calls `f`, under the lock, with the status of each task.
     pub(crate) fn read<R>(&self, f: impl FnOnce(&mut dyn Iterator<Item = &Status>) -> R) -> R {
         let _guard = self.lock.lock();
         // SAFETY: the owner writes only under the lock.
         let fibers = unsafe { &*self.fibers.get() };
-        f(&mut fibers.iter().map(|(_, fiber)| &fiber.status).filter(|it| it.tenant.is_there()))
-    }
-}
-
-/// A fiber's task. The worker moves one in without the lock, since others look only once it is `there`.
-#[derive(Default)]
-pub(super) struct Tenant {
-    there: AtomicBool,
-    header: UnsafeCell<Option<Arc<Header>>>,
-}
-
-impl Tenant {
-    #[inline(always)]
-    pub(super) fn is_there(&self) -> bool {
-        self.there.load(Acquire)
-    }
-
-    /// For the worker.
-    #[inline(always)]
-    pub(super) fn move_in(&self, header: Arc<Header>) {
-        assert!(!self.is_there());
-        // SAFETY: with no tenant there, nobody has a borrow.
-        unsafe { self.header.get().write(Some(header)) };
-        self.there.store(true, Release);
-    }
-
-    #[inline(always)]
-    pub(super) fn header(&self) -> &Arc<Header> {
-        // SAFETY: it changes in `vacate`, whose caller answers for borrows, and while there is none.
-        unsafe { &*self.header.get() }.as_ref().expect("the fiber has a task")
+        f(&mut fibers.iter().map(|(_, fiber)| &fiber.status).filter(|it| it.has_task()))
     }
 }
 
@@ -81,14 +50,14 @@ impl RosterOwner {
     }
 
     /// `f` must not use the roster.
-    #[inline(always)]
+    #[inline]
     fn read<R>(&self, f: impl FnOnce(&Slab<Rc<Fiber>>) -> R) -> R {
         // SAFETY: only this thread writes, and not during `f`.
         f(unsafe { &*self.0.fibers.get() })
     }
 
     /// `f` must not use the roster.
-    #[inline(always)]
+    #[inline]
     fn write<R>(&self, f: impl FnOnce(&mut Slab<Rc<Fiber>>) -> R) -> R {
         let _guard = self.0.lock.lock();
         // SAFETY: other threads read only under the lock, and this one not during `f`.
@@ -112,28 +81,22 @@ impl RosterOwner {
     /// # Safety
     ///
     /// This thread must hold no borrow of that header from the fiber.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn vacate(&self, fiber: &Fiber) -> Option<Arc<Header>> {
-        let (tenant, _guard) = (&fiber.status.tenant, self.0.lock.lock());
-        tenant.there.store(false, Relaxed);
+        let _guard = self.0.lock.lock();
         // SAFETY: other threads borrow it only under the lock.
-        unsafe { (*tenant.header.get()).take() }
+        unsafe { fiber.status.take_task() }
     }
 
     /// The fiber with this key. Its task may have ended, and then waking it does nothing.
-    #[inline(always)]
-    pub(super) fn get(&self, key: Key) -> Option<Rc<Fiber>> {
-        self.read(|fibers| fibers.get(key.slot()).filter(|fiber| fiber.key() == key).cloned())
-    }
-
     #[inline]
-    pub(super) fn share(&self, task: &Fiber) -> Rc<Fiber> {
-        self.read(|fibers| fibers[task.key().slot()].clone())
+    pub(super) fn get(&self, key: Key) -> Option<Rc<Fiber>> {
+        self.read(|fibers| fibers.get(key.slot()).filter(|fiber| fiber.key.get() == key).cloned())
     }
 
     /// The fibers that have a task.
     pub(super) fn all(&self) -> Vec<Rc<Fiber>> {
-        let has_task = |fiber: &&Rc<Fiber>| fiber.status.tenant.is_there();
+        let has_task = |fiber: &&Rc<Fiber>| fiber.status.has_task();
         self.read(|fibers| {
             fibers.iter().map(|(_, fiber)| fiber).filter(has_task).cloned().collect()
         })

@@ -5,7 +5,8 @@
 
 use std::io;
 
-use super::{Stack, round_size, slab};
+use super::slab::{self, Stack};
+use super::slot::round_size;
 
 /// How many cold stacks move to or from the slabs at once.
 const BATCH: usize = 32;
@@ -37,7 +38,7 @@ impl<W> Default for StackCache<W> {
 }
 
 impl<W> StackCache<W> {
-    #[inline(always)]
+    #[inline]
     fn bin(&mut self, size: usize) -> Option<&mut Bin<W>> {
         self.bins.iter_mut().find(|bin| bin.size == size)
     }
@@ -51,7 +52,7 @@ impl<W> StackCache<W> {
     }
 
     /// A cold stack, if one is at hand.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn try_reserve(&mut self, size: usize) -> Option<Stack> {
         self.bin(size)?.cold.pop()
     }
@@ -66,7 +67,7 @@ impl<W> StackCache<W> {
     }
 
     /// The warmest stack, in exchange for a reserved one. With none, that comes back to be run on.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn warmest(&mut self, reserved: Stack) -> Result<W, Stack> {
         let Some(bin) = self.bin(reserved.size) else { return Err(reserved.warmed()) };
         let Some(warm) = bin.warm.pop() else { return Err(reserved.warmed()) };
@@ -80,7 +81,7 @@ impl<W> StackCache<W> {
     }
 
     /// Keeps a warm stack of `size` bytes, or gives it back for want of room.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn recycle(&mut self, size: usize, warm: W) -> Result<(), W> {
         let bin = match self.bin(size) {
             Some(bin) => Some(bin),

@@ -2,26 +2,80 @@
 //!
 //! An empty slab still costs page tables, so it is unmapped: at once if plenty of stacks are free,
 //! and otherwise once it has not been needed for a whole `TRIM_PERIOD`.
+#![allow(unsafe_code)]
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::ops::Deref;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
+use corosensei::stack::StackPointer;
 use corosensei::stack::valgrind::ValgrindStackRegistration;
 
-use super::Stack;
-use super::mapping::{self, Mapping, page_size};
+use super::slot::{Slot, round_size};
+use crate::base::{Mutex, MutexGuard, shared_static};
+use crate::sys::{self, Mapping, page_size};
 
 pub(crate) const TRIM_PERIOD: Duration = Duration::from_millis(200);
 const PLENTY: usize = 16 << 10;
 const MAX_SLAB_BYTES: usize = 128 << 20;
 
-/// Generators may outlive every runtime, so the slabs belong to none.
-static CLASSES: Mutex<BTreeMap<usize, Class>> = Mutex::new(BTreeMap::new());
+/// A slot that someone has taken from its slab. Dropping it gives it back.
+#[derive(Debug)]
+pub(crate) struct Stack(Slot);
+
+impl Stack {
+    pub(crate) fn new(size: usize) -> io::Result<Self> {
+        let mut taken = Vec::new();
+        take(round_size(size), 1, &mut taken)?;
+        Ok(taken.remove(0))
+    }
+
+    /// Notes that code is about to run on it.
+    pub(crate) fn warmed(mut self) -> Self {
+        self.0.set_warm();
+        self
+    }
+}
+
+impl Deref for Stack {
+    type Target = Slot;
+
+    #[inline]
+    fn deref(&self) -> &Slot {
+        &self.0
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        if self.is_warm() {
+            // SAFETY: a coroutine owns the stack that it runs on, so none runs on this one.
+            unsafe { sys::release(self.bounds()) };
+        }
+        classes().entry(self.size).or_default().give_back(self);
+    }
+}
+
+// SAFETY: a slab gives each slot to one `Stack` at a time, with its guard page in place, and stays
+// mapped until all have come back. Both ends are aligned to a cache line, and over 30 KiB apart.
+unsafe impl corosensei::stack::Stack for Stack {
+    fn base(&self) -> StackPointer {
+        self.0.base
+    }
+
+    fn limit(&self) -> StackPointer {
+        self.0.guard
+    }
+}
+
+shared_static! {
+    /// By the size of their stacks. Generators may outlive every runtime, so the slabs belong to none.
+    static CLASSES: Mutex<BTreeMap<usize, Class>> = Mutex::new(BTreeMap::new());
+}
 
 fn classes() -> MutexGuard<'static, BTreeMap<usize, Class>> {
-    CLASSES.lock().unwrap_or_else(PoisonError::into_inner)
+    CLASSES.lock()
 }
 
 struct Slab {
@@ -53,9 +107,16 @@ struct Class {
 }
 
 impl Class {
+    /// Under a limit on address space, stacks leave a quarter as much as they take for everything else.
     fn map_slab(&mut self, stride: usize) -> io::Result<usize> {
-        let slots = self.slots.clamp(1, 64).min((MAX_SLAB_BYTES / stride).max(1));
-        let (mapping, free) = (Mapping::new(slots * stride)?, u64::MAX >> (64 - slots));
+        let mut slots = self.slots.clamp(1, 64).min((MAX_SLAB_BYTES / stride).max(1));
+        let mapping = loop {
+            match Mapping::new(slots * stride, (self.slots + slots).saturating_mul(stride / 4)) {
+                Err(_) if slots > 1 => slots /= 4.min(slots),
+                mapped => break mapped?,
+            }
+        };
+        let free = u64::MAX >> (64 - slots);
         let id = self.slabs.insert(Slab { mapping, slots: slots as u32, free, guarded: vec![] });
         self.with_room.insert(id);
         self.slots += slots;
@@ -92,7 +153,7 @@ impl Class {
                 slab.guarded.push(ValgrindStackRegistration::new(guard as *mut u8, stride));
             }
             slab.free &= !(1 << index);
-            stacks.push(Stack::in_slot(id, index, guard, size));
+            stacks.push(Stack(Slot::new(id, index, guard, size)));
             taken += 1;
         }
         if slab.free == 0 {
@@ -148,13 +209,6 @@ pub(super) fn give_back_cold(size: usize, stacks: impl Iterator<Item = Stack>) {
         class.give_back(&stack);
         mem::forget(stack);
     }
-}
-
-pub(super) fn give_back_one(stack: &mut Stack) {
-    if stack.is_warm() {
-        mapping::release(stack);
-    }
-    classes().entry(stack.size).or_default().give_back(stack);
 }
 
 /// Unmaps the slabs that were not needed since the last trim, and says whether to call again.

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use std::{fmt, iter};
 
 use super::MutexGuard;
-use crate::primitives::{Lock, const_unless_loom};
-use crate::scheduler::Cause;
-use crate::wait_list::WaitList;
-use crate::{task, time, turn};
+use crate::base::WaitList;
+use crate::base::{Mutex as Lock, const_unless_loom};
+use crate::fiber::Cause;
+use crate::wait::queue;
+use crate::{task, time};
 
 /// A condition variable: [`std::sync::Condvar`], but waiting suspends only the task.
 ///
@@ -144,8 +145,8 @@ impl Condvar {
         let waker = task::waker();
         let ticket = self.waiters.lock().push(waker);
         let mutex = MutexGuard::unlock(guard);
-        let park = || turn::park_until(Cause::Lock, deadline);
-        let notified = turn::wait(&self.waiters, |waiters| waiters, ticket, park).1;
+        let park = || queue::park_until(Cause::Lock, deadline);
+        let notified = queue::wait(&self.waiters, |waiters| waiters, ticket, park).1;
         map_result(mutex.lock(), |guard| (guard, WaitTimeoutResult(notified.is_err())))
     }
 }

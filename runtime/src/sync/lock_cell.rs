@@ -16,8 +16,8 @@ use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 
 use super::Mutex;
 use super::raw_lock::{Access, RawLock};
-use crate::cancel;
-use crate::primitives::const_unless_loom;
+use crate::base::const_unless_loom;
+use crate::wait;
 
 pub(super) struct LockCell<T: ?Sized> {
     raw: RawLock,
@@ -124,7 +124,7 @@ unsafe impl<T: ?Sized + Sync> Sync for Exclusive<'_, T> {}
 impl<'a, T: ?Sized> Exclusive<'a, T> {
     /// The caller has just taken the raw lock in this way.
     fn new(cell: &'a LockCell<T>) -> Self {
-        Self { cell, was_unwinding: cancel::unwinding(), not_send: PhantomData }
+        Self { cell, was_unwinding: wait::unwinding(), not_send: PhantomData }
     }
 
     pub(super) fn downgrade(self) -> Shared<'a, T> {
@@ -153,7 +153,7 @@ impl<T: ?Sized> DerefMut for Exclusive<'_, T> {
 impl<T: ?Sized> Drop for Exclusive<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if !self.was_unwinding && cancel::unwinding() {
+        if !self.was_unwinding && wait::unwinding() {
             self.cell.poisoned.store(true, Relaxed);
         }
         self.cell.raw.unlock(Access::Exclusive);

@@ -32,8 +32,9 @@ pub use std::sync::mpsc::{RecvError, RecvTimeoutError, SendError, TryRecvError, 
 use std::time::{Duration, Instant};
 
 use crate::channel::{self, End};
-use crate::scheduler::Cause;
-use crate::{cancel, time, turn};
+use crate::fiber::Cause;
+use crate::time;
+use crate::wait::{self, queue};
 
 /// Makes a channel that holds any number of messages.
 #[must_use]
@@ -62,9 +63,9 @@ fn transfer<T>(
     end: &End<T>,
     slot: &mut Option<T>,
     deadline: Option<Instant>,
-) -> Result<(), turn::TimedOut> {
-    cancel::spend_budget_regardless();
-    end.transfer(slot, || turn::park_until(Cause::Channel, deadline))
+) -> Result<(), queue::TimedOut> {
+    wait::spend_budget_regardless();
+    end.transfer(slot, || queue::park_until(Cause::Channel, deadline))
 }
 
 impl<T> Sender<T> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{LockResult, TryLockResult};
 
 use super::lock_cell::{Exclusive, LockCell, guard_traits};
-use crate::primitives::const_unless_loom;
+use crate::base::const_unless_loom;
 
 /// A lock for one holder at a time: [`std::sync::Mutex`], but waiting suspends only the task.
 ///

@@ -8,12 +8,13 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
-use crate::primitives::atomic::AtomicUsize;
-use crate::primitives::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::primitives::{Lock, const_unless_loom};
-use crate::scheduler::Cause;
-use crate::wait_list::WaitList;
-use crate::{cancel, task, turn};
+use crate::base::WaitList;
+use crate::base::atomic::AtomicUsize;
+use crate::base::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::base::{Mutex, const_unless_loom};
+use crate::fiber::Cause;
+use crate::task;
+use crate::wait::{self, queue};
 
 const QUEUED: usize = 1;
 const WRITER: usize = 2;
@@ -39,13 +40,13 @@ impl Access {
 
 pub(super) struct RawLock {
     state: AtomicUsize,
-    queue: Lock<WaitList<(Access, Waker)>>,
+    queue: Mutex<WaitList<(Access, Waker)>>,
 }
 
 impl RawLock {
     const_unless_loom! {
         pub(super) fn new() -> Self {
-            Self { state: AtomicUsize::new(0), queue: Lock::new(WaitList::new()) }
+            Self { state: AtomicUsize::new(0), queue: Mutex::new(WaitList::new()) }
         }
     }
 
@@ -62,7 +63,7 @@ impl RawLock {
     #[inline]
     pub(super) fn lock(&self, access: Access) {
         // A loop that polls a flag under this lock must let the task that sets the flag run.
-        cancel::spend_budget_regardless();
+        wait::spend_budget_regardless();
         if !self.try_lock(access) {
             self.lock_contended(access);
         }
@@ -80,8 +81,12 @@ impl RawLock {
         let ticket = queue.push((access, waker));
         drop(queue);
         // With no deadline, the wait ends only when the lock has been handed over.
-        let _ =
-            turn::wait(&self.queue, |queue| queue, ticket, || turn::park_until(Cause::Lock, None));
+        let _ = queue::wait(
+            &self.queue,
+            |queue| queue,
+            ticket,
+            || queue::park_until(Cause::Lock, None),
+        );
     }
 
     /// Gives up an access that the caller holds.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{LockResult, TryLockResult};
 
 use super::lock_cell::{Exclusive, LockCell, Shared, guard_traits};
-use crate::primitives::const_unless_loom;
+use crate::base::const_unless_loom;
 
 /// A lock for many readers or one writer: [`std::sync::RwLock`], but waiting suspends only the task.
 ///

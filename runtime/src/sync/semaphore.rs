@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::cancel::{self, Cancelled};
-use crate::primitives::{Lock, const_unless_loom};
-use crate::scheduler::Cause;
-use crate::wait_list::WaitList;
-use crate::{task, turn};
+use crate::base::WaitList;
+use crate::base::{Mutex, const_unless_loom};
+use crate::fiber::Cause;
+use crate::task;
+use crate::wait::queue;
+use crate::wait::{self, Cancelled};
 
 /// A number of permits, which limits how many tasks do something at once.
 ///
@@ -32,7 +33,7 @@ use crate::{task, turn};
 /// # Ok::<(), withy::Cancelled>(())
 /// ```
 pub struct Semaphore {
-    state: Lock<State>,
+    state: Mutex<State>,
 }
 
 /// No permit is free while someone waits: a returned one goes straight to the first waiter.
@@ -76,7 +77,7 @@ impl Semaphore {
         /// Makes a semaphore with that many permits.
         #[must_use]
         pub fn new(permits: usize) -> Self {
-            Self { state: Lock::new(State { free: permits, waiters: WaitList::new() }) }
+            Self { state: Mutex::new(State { free: permits, waiters: WaitList::new() }) }
         }
     }
 
@@ -101,14 +102,14 @@ impl Semaphore {
     }
 
     fn take(&self) -> Result<(), Cancelled> {
-        cancel::spend_budget()?;
+        wait::spend_budget()?;
         let mut state = self.state.lock();
         if state.take_free() {
             return Ok(());
         }
         let ticket = state.waiters.push(task::waker());
         drop(state);
-        turn::wait(&self.state, |state| &mut state.waiters, ticket, || task::park_for(Cause::Lock))
+        queue::wait(&self.state, |state| &mut state.waiters, ticket, || wait::park_for(Cause::Lock))
             .1
     }
 

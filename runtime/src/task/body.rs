@@ -5,41 +5,51 @@
 //! and the writing drops the result: `Outcome::half_done` tells each which it is.
 #![allow(unsafe_code)]
 
-use std::any::Any;
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop, MaybeUninit};
-use std::panic::{self, AssertUnwindSafe, Location};
+use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::thread;
 
-use log::error;
+use super::handle::Task;
+use super::local::drop_locals;
+use super::nursery::{Membership, Nursery};
+use super::panics::{catch, log_panic};
+use crate::base::atomic::{AtomicBool, Ordering};
+use crate::fiber::{Body, Header, Role, Runnable, TaskId};
+use crate::wake::{Latch, Reason};
 
-use super::scope::{Membership, Nursery};
-use super::{Task, drop_locals};
-use crate::primitives::atomic::{AtomicBool, Ordering};
-use crate::scheduler::{Body, Header, Latch, Reason, Role, Runnable, TaskId};
-
-/// What a new task is known by, and the scope that it is part of.
-pub(crate) struct Identity {
-    pub(crate) name: Option<Box<str>>,
+/// All about a new task but its closure.
+pub(crate) struct Options {
+    pub(crate) name: Option<String>,
     pub(crate) spawned_at: &'static Location<'static>,
+    pub(crate) stack_size: Option<usize>,
     pub(crate) role: Role,
+    pub(crate) is_pool_job: bool,
     pub(crate) scope: Option<Membership>,
 }
 
-impl Identity {
+impl Options {
     #[inline]
     #[track_caller]
-    pub(crate) fn new(name: Option<String>) -> Self {
-        let (name, spawned_at) = (name.map(String::into_boxed_str), Location::caller());
-        Self { name, spawned_at, role: Role::Free, scope: None }
+    pub(crate) fn new() -> Self {
+        let spawned_at = Location::caller();
+        Self {
+            name: None,
+            spawned_at,
+            stack_size: None,
+            role: Role::Free,
+            is_pool_job: false,
+            scope: None,
+        }
     }
 }
 
 struct Job<F, T> {
-    work: UnsafeCell<MaybeUninit<(F, Option<Membership>)>>,
+    closure: UnsafeCell<MaybeUninit<F>>,
+    membership: UnsafeCell<Option<Membership>>,
     outcome: Outcome<T>,
 }
 
@@ -65,21 +75,23 @@ unsafe impl<F, T> Sync for Job<F, T> {}
 /// The `Runnable` must be run or dropped while the borrows of `F` and `T` last. That must be on this
 /// thread unless both are `Send`.
 #[inline]
-pub(crate) unsafe fn new_task<'a, F, T>(identity: Identity, f: F) -> (Runnable, Claim<T>)
+pub(crate) unsafe fn new_task<'a, F, T>(options: Options, f: F) -> (Runnable, Claim<T>)
 where
     F: FnOnce() -> T + 'a,
     T: 'a,
 {
-    let Identity { name, spawned_at, role, scope: membership } = identity;
+    let Options { name, spawned_at, role, is_pool_job, scope: membership, .. } = options;
     let outcome = Outcome {
         result: UnsafeCell::new(MaybeUninit::uninit()),
         half_done: AtomicBool::new(false),
         joining: AtomicBool::new(false),
         scope: membership.as_ref().map(Membership::nursery),
     };
-    let body = Job { work: UnsafeCell::new(MaybeUninit::new((f, membership))), outcome };
+    let body = Job { closure: MaybeUninit::new(f).into(), membership: membership.into(), outcome };
     let (id, cancelled, finished) = (TaskId::new(), Latch::default(), Latch::default());
-    let header = Arc::new(Header { id, name, spawned_at, role, cancelled, finished, body });
+    let name = name.map(String::into_boxed_str);
+    let header =
+        Arc::new(Header { id, name, spawned_at, role, is_pool_job, cancelled, finished, body });
     let outcome = NonNull::from(&header.body.outcome);
     let header: Arc<Header<dyn Body + 'a>> = header;
     // SAFETY: only the `Runnable` and the `Claim` use what is borrowed. The caller answers for the
@@ -93,7 +105,8 @@ where
 impl<F: FnOnce() -> T, T> Body for Job<F, T> {
     unsafe fn run(&self, header: &Header) {
         // SAFETY: the caller has given up the `Runnable`, so this is the only read.
-        let (f, membership) = unsafe { self.work.get().read().assume_init() };
+        let (f, membership) =
+            unsafe { (self.closure.get().read().assume_init(), &*self.membership.get()) };
         let regions = membership.as_ref().map(Membership::enter);
         let result = catch(f);
         drop_locals(&header);
@@ -110,14 +123,17 @@ impl<F: FnOnce() -> T, T> Body for Job<F, T> {
             drop_locals(&header);
         }
         drop(regions);
+    }
+
+    unsafe fn finish(&self, header: &Header) {
         header.finished.set(Reason::Done);
-        // Last, since the scope may then end, and with it whatever was borrowed.
-        drop(membership);
+        // SAFETY: `run` has returned. This is last, since the scope may then end, and what was borrowed.
+        drop(unsafe { (*self.membership.get()).take() });
     }
 
     unsafe fn discard(&self) {
         // SAFETY: as in `run`. The closure is dropped before the membership.
-        drop(unsafe { self.work.get().read().assume_init() });
+        drop(unsafe { (self.closure.get().read().assume_init(), (*self.membership.get()).take()) });
     }
 }
 
@@ -189,22 +205,4 @@ impl<T> Drop for Claim<T> {
             outcome.abandon(unsafe { outcome.take() }, &self.task.0);
         }
     }
-}
-
-/// `catch_unwind`, which also tells the worker that the unwinding is over.
-#[inline(always)]
-pub(crate) fn catch<T>(f: impl FnOnce() -> T) -> thread::Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(f)).inspect_err(|_| {
-        crate::scheduler::Caller::with(|caller| caller.caught_panic());
-    })
-}
-
-/// Logs a panic that has nowhere else to go.
-#[cold]
-pub(crate) fn log_panic(who: std::fmt::Arguments<'_>, payload: Box<dyn Any + Send>) {
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-    error!("{who} panicked: {}", text.unwrap_or("(not a string)").escape_debug());
-    // A payload whose own drop panics is leaked, or this would never end.
-    mem::forget(catch(|| drop(payload)));
 }

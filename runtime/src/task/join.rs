@@ -2,10 +2,11 @@
 
 use std::{fmt, thread};
 
-use super::Task;
 use super::body::Claim;
-use crate::cancel::{self, Cancelled};
-use crate::scheduler::{Cause, Latch, Role, Waiting};
+use super::handle::Task;
+use crate::fiber::{Cause, Waiting};
+use crate::wait::{self, Cancelled};
+use crate::wake::Latch;
 
 /// The right to a task's result. Dropping it lets the task run on; a panic in it is then logged.
 ///
@@ -27,17 +28,15 @@ impl<T> JoinHandle<T> {
     #[inline]
     pub fn join(self) -> thread::Result<T> {
         self.0.promise_to_take();
-        if let Err(Cancelled(reason)) = cancel::wait_for_latch(self.finished(), self.waiting()) {
-            self.task().0.cancelled.set(reason);
-            cancel::wait_for_latch_regardless(self.finished(), self.waiting());
-        }
+        wait::wait_passing_on(self.finished(), self.waiting(), |reason| {
+            self.task().0.cancelled.set(reason)
+        });
         self.0.take()
     }
 
     /// Waits until the task has finished. It fails if the caller is cancelled first.
     pub fn wait(&self) -> Result<(), Cancelled> {
-        cancel::spend_budget_regardless();
-        cancel::wait_for_latch(self.finished(), self.waiting())
+        wait::wait_for_latch(self.finished(), self.waiting())
     }
 
     /// Cancels the task: see [`Task::cancel`].
@@ -64,7 +63,7 @@ impl<T> JoinHandle<T> {
     #[inline]
     fn waiting(&self) -> Waiting {
         let header = &self.task().0;
-        let cause = if header.role == Role::PoolJob { Cause::Pool } else { Cause::Task };
+        let cause = if header.is_pool_job { Cause::Pool } else { Cause::Task };
         Waiting { cause, subject: header.id.get() }
     }
 }

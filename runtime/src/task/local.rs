@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 
-use super::body::{catch, log_panic};
-use crate::scheduler::{Caller, Local};
+use super::panics::{catch, log_panic};
+use crate::fiber::{Ambient, Local};
 
 /// Declares values that each task has its own copy of, as [`thread_local!`] does for threads.
 ///
@@ -58,8 +58,8 @@ impl<T> LocalKey<T> {
 
     #[inline]
     fn find(&'static self) -> Option<Rc<T>> {
-        Caller::with(|caller| {
-            let locals = caller.context().locals.borrow();
+        Ambient::with(|ambient| {
+            let locals = ambient.locals.borrow();
             locals.iter().find(|local| local.key == self.address())?.value.clone().downcast().ok()
         })
     }
@@ -70,7 +70,7 @@ impl<T> LocalKey<T> {
         self.find().unwrap_or_else(|| {
             let value = Rc::new(value);
             let local = Local { key: self.address(), value: value.clone() };
-            Caller::with(|caller| caller.context().locals.borrow_mut().push(local));
+            Ambient::with(|ambient| ambient.locals.borrow_mut().push(local));
             value
         })
     }
@@ -149,15 +149,15 @@ impl<T> fmt::Debug for LocalKey<T> {
 }
 
 /// Drops the caller's locals, newest first. Their destructors may wait, and may make more.
-#[inline(always)]
+#[inline]
 pub(crate) fn drop_locals(owner: &dyn fmt::Display) {
-    if Caller::with(|caller| !caller.context().locals.borrow().is_empty()) {
+    if Ambient::with(|ambient| !ambient.locals.borrow().is_empty()) {
         drop_each_local(owner);
     }
 }
 
 fn drop_each_local(owner: &dyn fmt::Display) {
-    while let Some(local) = Caller::with(|caller| caller.context().locals.borrow_mut().pop()) {
+    while let Some(local) = Ambient::with(|ambient| ambient.locals.borrow_mut().pop()) {
         if let Err(payload) = catch(|| drop(local)) {
             log_panic(format_args!("dropping a task-local of {owner}"), payload);
         }

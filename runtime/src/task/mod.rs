@@ -1,66 +1,30 @@
 //! Tasks: naming them, asking about them, and the `park` and `waker` that every primitive stands on.
 
-mod body;
-pub(crate) mod join;
-mod local;
+mod handle;
+mod nursery;
+mod panics;
 pub(crate) mod park;
+mod stacks;
+
+mod local;
+
+mod body;
+
+pub(crate) mod join;
+
+mod launch;
+
 pub(crate) mod scope;
-pub(crate) mod spawn;
 
-use std::fmt;
-use std::sync::Arc;
+pub(crate) mod builder;
 
-pub(crate) use self::body::{Identity, catch, log_panic, new_task};
+pub(crate) use self::body::{Options, new_task};
+pub use self::builder::Builder;
+pub use self::handle::{Task, current};
+pub(crate) use self::launch::{Place, runtime_has_ended, spawned, start, unpatched};
 pub use self::local::LocalKey;
 pub(crate) use self::local::drop_locals;
+pub(crate) use self::panics::{catch, log_panic, resume_panic};
 pub use self::park::{park, waker};
-pub(crate) use self::park::{park_for, park_regardless};
-pub use self::spawn::Builder;
-pub use crate::scheduler::TaskId;
-use crate::scheduler::{Caller, Header, Reason};
-
-/// A reference to a task, for any thread. It keeps neither the task's closure nor its result alive.
-///
-/// It displays as logs and dumps name the task: `task 7 "db"`.
-#[derive(Clone)]
-pub struct Task(pub(crate) Arc<Header>);
-
-/// The task that is calling, or `None` on a plain thread.
-#[inline]
-pub fn current() -> Option<Task> {
-    Caller::with(|caller| match caller {
-        Caller::Task(_, task) => Some(Task(task.header().clone())),
-        Caller::Thread(_) => None,
-    })
-}
-
-impl Task {
-    /// Its id.
-    pub fn id(&self) -> TaskId {
-        self.0.id
-    }
-
-    /// The name that [`Builder::name`] gave it.
-    pub fn name(&self) -> Option<&str> {
-        self.0.name.as_deref()
-    }
-
-    /// Makes the task's waits fail from now on, except inside a [`shield`](crate::shield).
-    ///
-    /// It does not wait for the task to end. A task that has not started still runs.
-    pub fn cancel(&self) {
-        self.0.cancelled.set(Reason::Task);
-    }
-}
-
-impl fmt::Debug for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Task").field("id", &self.id()).field("name", &self.name()).finish()
-    }
-}
-
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+pub(crate) use self::stacks::{report_overflows, take_stack};
+pub use crate::fiber::TaskId;

@@ -1,21 +1,21 @@
 //! Scopes: tasks that may borrow, since they end before their caller goes on.
+#![allow(unsafe_code)]
 
-use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Instant;
-use std::{fmt, panic, thread};
+use std::{fmt, io, panic, thread};
 
-use super::Task;
-use super::body::{Identity, catch, log_panic};
+use super::body::Options;
+use super::handle::Task;
 use super::join::JoinHandle;
-use super::spawn::{Builder, spawned};
-use crate::cancel::{self, Cancelled, Entered, Inheritance};
-use crate::primitives::atomic::{AtomicUsize, Ordering};
-use crate::primitives::{Lock, without_unwinding};
-use crate::scheduler::{Caller, Cause, Latch, Reason, Region, Role, Team, with_worker};
-
-type Payload = Box<dyn Any + Send>;
+use super::launch::{Place, spawned, start};
+use super::nursery::{Membership, Nursery};
+use super::panics::{catch, log_panic, resume_panic};
+use crate::base::without_unwinding;
+use crate::fiber::Role;
+use crate::scheduler::{Shared, current};
+use crate::wait::{Cancelled, Entered, Inheritance};
+use crate::wake::Reason;
 
 /// Runs `f`, and then waits for every task that was spawned on its [`Scope`]. Those may borrow.
 ///
@@ -54,14 +54,12 @@ pub fn scope<'env, F, T>(f: F) -> T
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
-    let cancelled = Arc::<Latch>::default();
-    let inheritance = Caller::with(|caller| Inheritance::link(caller, &cancelled));
-    let (ended, panic) = Default::default();
-    let (deadline, members) = (inheritance.deadline, AtomicUsize::new(0));
+    let cancelled = Arc::default();
+    let inheritance = Inheritance::link(&cancelled);
     let scope = Scope {
-        nursery: Arc::new(Nursery { cancelled, deadline, members, ended, panic }),
+        nursery: Nursery::new(cancelled, inheritance.deadline),
         role: if inheritance.ends_with_root { Role::Free } else { Role::Bound },
-        team: with_worker(|worker| worker.map(|worker| worker.team.clone())),
+        runtime: current::shared(),
         borrows: PhantomData,
     };
     let nursery = &scope.nursery;
@@ -86,69 +84,9 @@ where
     match first_panic {
         Some(payload) => {
             drop(value);
-            panic::resume_unwind(payload)
+            resume_panic(payload)
         }
         None => value.expect("a body that panicked has failed the scope"),
-    }
-}
-
-/// What the tasks of a scope share. It may outlive the scope, and borrows nothing.
-pub(crate) struct Nursery {
-    cancelled: Arc<Latch>,
-    deadline: Option<Instant>,
-    /// The body, and the tasks that have not ended. Only a member can add one, so zero is final.
-    members: AtomicUsize,
-    ended: Latch,
-    panic: Lock<Option<Payload>>,
-}
-
-impl Nursery {
-    /// Cancels the scope for a panic, and keeps the payload. Any but the first comes back.
-    pub(super) fn fail(&self, payload: Payload) -> Option<Payload> {
-        let mut first = self.panic.lock();
-        if first.is_some() {
-            return Some(payload);
-        }
-        *first = Some(payload);
-        drop(first);
-        self.cancelled.set(Reason::ScopePanicked);
-        None
-    }
-
-    fn wait(&self) {
-        // Not every region of the caller's is inherited: see `Inheritance`.
-        if let Err(Cancelled(reason)) = cancel::wait_for_latch(&self.ended, Cause::Scope.into()) {
-            self.cancelled.set(reason);
-            cancel::wait_for_latch_regardless(&self.ended, Cause::Scope.into());
-        }
-    }
-}
-
-/// The scope does not end while this lives.
-pub(crate) struct Membership(Arc<Nursery>);
-
-impl Membership {
-    fn new(nursery: &Arc<Nursery>) -> Self {
-        nursery.members.fetch_add(1, Ordering::Relaxed);
-        Self(nursery.clone())
-    }
-
-    pub(super) fn nursery(&self) -> Arc<Nursery> {
-        self.0.clone()
-    }
-
-    /// Puts the caller inside the scope's regions.
-    pub(super) fn enter(&self) -> (Option<Entered>, Entered) {
-        let inside = Entered::latch(&self.0.cancelled);
-        (self.0.deadline.map(|deadline| Entered::new(Region::Deadline(deadline))), inside)
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        if self.0.members.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.0.ended.set(Reason::Done);
-        }
     }
 }
 
@@ -156,7 +94,7 @@ impl Drop for Membership {
 pub struct Scope<'scope, 'env: 'scope> {
     nursery: Arc<Nursery>,
     role: Role,
-    team: Option<Arc<Team>>,
+    runtime: Option<Arc<Shared>>,
     /// Invariant in both, so that neither can shrink.
     borrows: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -176,7 +114,7 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        spawned(Builder::new().spawn_scoped(self, f))
+        spawned(self.spawn_with(Options::new(), f))
     }
 
     /// Starts a task in this scope, on the caller's worker, so that it need not be `Send`.
@@ -186,7 +124,7 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + 'scope,
         T: 'scope,
     {
-        spawned(Builder::new().spawn_scoped_local(self, f))
+        spawned(self.spawn_local_with(Options::new(), f))
     }
 
     /// Cancels the scope's body and all its tasks, present and future.
@@ -194,16 +132,35 @@ impl<'scope> Scope<'scope, '_> {
         self.nursery.cancelled.set(Reason::Scope);
     }
 
-    pub(crate) fn enrol(&self, identity: Identity) -> Identity {
-        // The scope's caller hears only of the end of its own runtime.
-        let is_ours = |team: &_| self.team.as_ref().is_some_and(|ours| Arc::ptr_eq(ours, team));
-        let abroad = with_worker(|worker| worker.is_some_and(|worker| !is_ours(&worker.team)));
-        let role = if abroad { Role::Free } else { self.role };
-        Identity { role, scope: Some(Membership::new(&self.nursery)), ..identity }
+    #[track_caller]
+    pub(crate) fn spawn_with<T: Send + 'scope>(
+        &'scope self,
+        options: Options,
+        f: impl FnOnce() -> T + Send + 'scope,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>> {
+        let place = Place::AnyWorker(self.runtime.as_ref());
+        // SAFETY: it is `Send`, and the scope waits for its members before `'scope` ends.
+        unsafe { start(self.enrol(options), place, f) }.map(ScopedJoinHandle::new)
     }
 
-    pub(super) fn team(&self) -> Option<&Team> {
-        self.team.as_deref()
+    #[track_caller]
+    pub(crate) fn spawn_local_with<T: 'scope>(
+        &'scope self,
+        options: Options,
+        f: impl FnOnce() -> T + 'scope,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>> {
+        // SAFETY: it stays on this thread, and the scope waits for its members before `'scope` ends.
+        unsafe { start(self.enrol(options), Place::ThisWorker, f) }.map(ScopedJoinHandle::new)
+    }
+
+    pub(crate) fn enrol(&self, options: Options) -> Options {
+        // The scope's caller hears only of the end of its own runtime.
+        let role = if current::is_in_runtime_other_than(self.runtime.as_deref()) {
+            Role::Free
+        } else {
+            self.role
+        };
+        Options { role, scope: Some(Membership::new(&self.nursery)), ..options }
     }
 }
 
@@ -220,7 +177,7 @@ impl fmt::Debug for Scope<'_, '_> {
 pub struct ScopedJoinHandle<'scope, T>(JoinHandle<T>, PhantomData<&'scope ()>);
 
 impl<T> ScopedJoinHandle<'_, T> {
-    pub(super) fn new(handle: JoinHandle<T>) -> Self {
+    fn new(handle: JoinHandle<T>) -> Self {
         Self(handle, PhantomData)
     }
 

@@ -1,0 +1,103 @@
+//! Work that would hold up a worker, done on the blocking pool.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::Arc;
+
+use crate::base::without_unwinding;
+use crate::fiber::{Ambient, Cause, Role, Runnable, Shield};
+use crate::scheduler::{PoolJob, Shared, current};
+use crate::task::join::JoinHandle;
+use crate::task::{self, Options, spawned};
+use crate::wait;
+use crate::wake::{Latch, Reason};
+
+/// Runs `f` on a thread of the pool, while other tasks go on. It may borrow.
+///
+/// It is for whatever would hold up the worker: a long computation, a file, a blocking library. It
+/// waits for `f` even if the caller is cancelled; [`spawn_blocking`] can be abandoned. Only when
+/// the end of the root cancels the caller do withy's waits inside `f` fail too. On a plain thread it
+/// just calls `f`.
+///
+/// ```
+/// let numbers = vec![1, 2, 3];
+/// let sum: i32 = withy::run(|| withy::unblock(|| numbers.iter().sum()));
+/// assert_eq!(sum, 6);
+/// ```
+///
+/// # Panics
+///
+/// If `f` does, and if the pool has no thread and the system refuses it one.
+#[track_caller]
+pub fn unblock<T: Send>(f: impl FnOnce() -> T + Send) -> T {
+    match current::shared() {
+        Some(runtime) => unblock_in(&runtime, f),
+        None => f(),
+    }
+}
+
+#[track_caller]
+pub(crate) fn unblock_in<T: Send>(runtime: &Arc<Shared>, f: impl FnOnce() -> T + Send) -> T {
+    let options = Options { role: Role::Bound, is_pool_job: true, ..Options::new() };
+    // SAFETY: it is `Send`. `submit` drops it if it fails, and otherwise this waits for its end.
+    let (job, claim) = unsafe { task::new_task(options, f) };
+    spawned(submit(runtime, job));
+    let job = &claim.task.0;
+    let pass_on = |reason| {
+        if reason == Reason::Shutdown {
+            job.cancelled.set(reason)
+        }
+    };
+    without_unwinding(|| wait::wait_passing_on(&job.finished, Cause::Pool.into(), pass_on));
+    claim.take().unwrap_or_else(|payload| task::resume_panic(payload))
+}
+
+/// Starts `f` on a thread of the pool.
+///
+/// Unlike [`unblock`], this can be abandoned: [`wait`](JoinHandle::wait) for the handle, and drop it if
+/// that fails. Cancelling the job makes withy's waits inside it fail, as in a task, and the end of the root
+/// cancels it too. The runtime does not end before the job has.
+///
+/// While 1,024 earlier jobs wait for a thread, this waits too, unless the caller is cancelled.
+///
+/// # Panics
+///
+/// On a plain thread, and if the pool has no thread and the system refuses it one.
+#[track_caller]
+pub fn spawn_blocking<F, T>(f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    let runtime = current::shared().expect(
+        "cannot spawn a blocking job here: this thread is not running a withy runtime; spawn inside \
+         `withy::run`",
+    );
+    spawned(spawn_blocking_in(&runtime, f))
+}
+
+/// It fails if the pool has no thread and the system refuses it one.
+#[track_caller]
+pub(crate) fn spawn_blocking_in<T: Send + 'static>(
+    runtime: &Arc<Shared>,
+    f: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    // SAFETY: it borrows nothing, and is `Send`.
+    let (job, claim) =
+        unsafe { task::new_task(Options { is_pool_job: true, ..Options::new() }, f) };
+    let within_bound = submit(runtime, job)?;
+    // A job of shielded clean-up is part of that clean-up.
+    if runtime.shutdown.is_closing() && Ambient::with(|it| it.regions.view().shield == Shield::None)
+    {
+        claim.task.0.cancel_for_shutdown();
+    }
+    if let Some(within_bound) = within_bound {
+        let _ = wait::wait_for_latch(&within_bound, Cause::Pool.into());
+    }
+    Ok(JoinHandle(claim))
+}
+
+fn submit(runtime: &Arc<Shared>, job: Runnable) -> io::Result<Option<Arc<Latch>>> {
+    task::unpatched(|| runtime.pool.submit(PoolJob::new(runtime, job)))
+        .map_err(|(_job, error)| error)
+}

@@ -1,0 +1,265 @@
+//! The process's one table of descriptors: who uses each number, and which pollers have it.
+//!
+//! Whoever may wait for a descriptor holds a [`Registration`]: a `Green`, an `io::wait`, a `Selector`
+//! or a patched call. Three things happen to an entry, each under its lock:
+//!
+//! - **Arming** puts the descriptor into a worker's poller, unless the registration is closed.
+//! - **The last registration's drop** takes it out of every poller. That comes before the descriptor
+//!   is closed: epoll would go on reporting it while a duplicate is open, and could not be told to stop.
+//! - **A close in spite of waiters** (`Green::close`, or a hook's `close` or `dup2`) marks the
+//!   registrations closed, takes the descriptor out of every poller, and wakes every waiter.
+//!
+//! So a waiter either finds its registration closed, or is woken.
+//!
+//! The child of a fork shares its parent's pollers, and must leave them alone. So it has a table of its
+//! own, which an inherited registration enters when it is first used there.
+
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+use std::time::Duration;
+use std::{io, ptr};
+
+use smallvec::SmallVec;
+
+use super::remote::RemotePoller;
+use crate::base::atomic::Ordering::{Relaxed, SeqCst};
+use crate::base::atomic::{AtomicBool, AtomicU32};
+use crate::base::{Mutex, MutexGuard, Sparse, Ticket, WaitList, futex_wait, shared_static};
+use crate::sys::{self, BorrowedFd, Interest, Placeholder, Sock};
+
+shared_static! {
+    /// By the count of forks, and then by the descriptor's number.
+    static TABLES: Sparse<Box<Sparse<Entry>>> = Sparse::new();
+}
+
+fn entry(sock: Sock) -> &'static Entry {
+    TABLES.get(sys::forks()).get(sock.0)
+}
+
+#[derive(Default)]
+struct Entry {
+    registrations: AtomicU32,
+    /// How often the number has been closed in spite of them.
+    closes: AtomicU32,
+    /// The calls of [`Registration::while_open`] that are under way.
+    attempts: AtomicU32,
+    /// `Green::close` has made the number a placeholder's.
+    is_revoked: AtomicBool,
+    /// It has been locked for arming since the last registration left.
+    is_armed: AtomicBool,
+    watchers: Mutex<Watchers>,
+}
+
+#[derive(Default)]
+pub(super) struct Watchers {
+    pollers: SmallVec<[Weak<RemotePoller>; 1]>,
+    subscribers: WaitList<Waker>,
+    /// The id of the last registration to arm it.
+    last_id: u32,
+}
+
+impl Watchers {
+    pub(super) fn of(sock: Sock) -> MutexGuard<'static, Self> {
+        entry(sock).watchers.lock()
+    }
+
+    pub(super) fn has(&self, poller: &RemotePoller) -> bool {
+        self.pollers.iter().any(|it| ptr::eq(it.as_ptr(), poller))
+    }
+
+    /// Has `poller` report `sock` under `key`. Gives false if it is ready and no event would say so.
+    pub(super) fn arm(
+        &mut self,
+        poller: &Arc<RemotePoller>,
+        sock: Sock,
+        key: u64,
+        to: Interest,
+        edge: bool,
+    ) -> io::Result<bool> {
+        if self.has(poller) {
+            match poller.poller.modify(sock, key, to) {
+                // It was closed with no word to this table, and the number is another file's.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                result => return result,
+            }
+        }
+        let result = poller.poller.add(sock, key, to, edge)?;
+        self.pollers.retain(|it| it.strong_count() > 0 && !ptr::eq(it.as_ptr(), &**poller));
+        self.pollers.push(Arc::downgrade(poller));
+        Ok(result)
+    }
+
+    /// Says whether `sock` was in `poller`.
+    pub(super) fn disarm(&mut self, poller: &RemotePoller, sock: Sock) -> bool {
+        let was_there = self.has(poller);
+        self.pollers.retain(|it| !ptr::eq(it.as_ptr(), poller));
+        was_there && poller.poller.delete(sock).is_ok()
+    }
+
+    fn leave_pollers(&mut self, sock: Sock, wake_waiters: bool) {
+        for poller in self.pollers.drain(..).filter_map(|poller| poller.upgrade()) {
+            // It fails if the descriptor was closed unseen. The worker deals with what that leaves.
+            let _ = poller.poller.delete(sock);
+            if wake_waiters {
+                poller.report_closed(sock);
+            }
+        }
+    }
+
+    fn wake_all(&mut self, sock: Sock) {
+        self.leave_pollers(sock, true);
+        self.subscribers.iter().for_each(|(_, waker)| waker.wake_by_ref());
+    }
+}
+
+/// Someone's use of a descriptor. It must be dropped before the descriptor is closed, except by
+/// `revoke` or `closing`.
+#[derive(Debug)]
+pub struct Registration {
+    pub(crate) sock: Sock,
+    /// The entry's `closes` at the start. `None` for an owner, which goes on with the file that a
+    /// `dup2` puts in its place.
+    closes: Option<u32>,
+    /// The table that counts it.
+    forks: AtomicU32,
+    /// Tells it from the number's other registrations. It is 0 until it is first armed.
+    id: AtomicU32,
+}
+
+impl Registration {
+    /// For a wait that any close ends.
+    pub(crate) fn new(sock: Sock) -> Self {
+        let mut this = Self::for_owner(sock);
+        this.closes = Some(entry(sock).closes.load(SeqCst));
+        this
+    }
+
+    pub(crate) fn for_owner(sock: Sock) -> Self {
+        sys::count_forks();
+        entry(sock).registrations.fetch_add(1, SeqCst);
+        Self { sock, closes: None, forks: AtomicU32::new(sys::forks()), id: AtomicU32::new(0) }
+    }
+
+    fn entry(&self) -> &'static Entry {
+        let forks = sys::forks();
+        if self.forks.load(Relaxed) != forks && self.forks.swap(forks, Relaxed) != forks {
+            self.id.store(0, Relaxed);
+            entry(self.sock).registrations.fetch_add(1, SeqCst);
+        }
+        entry(self.sock)
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> u32 {
+        self.id.load(Relaxed)
+    }
+
+    /// Locks its entry for arming, unless it is closed.
+    pub(super) fn lock(&self) -> Option<MutexGuard<'static, Watchers>> {
+        let mut watchers = self.entry().watchers.lock();
+        self.entry().is_armed.store(true, Relaxed);
+        if self.id() == 0 {
+            watchers.last_id = watchers.last_id % u32::MAX + 1;
+            self.id.store(watchers.last_id, Relaxed);
+        }
+        (!self.is_closed()).then_some(watchers)
+    }
+
+    /// Whether the descriptor has been closed in spite of this registration.
+    pub fn is_closed(&self) -> bool {
+        let entry = self.entry();
+        entry.is_revoked.load(SeqCst)
+            || self.closes.is_some_and(|seen| seen != entry.closes.load(SeqCst))
+    }
+
+    /// Calls `attempt`, unless the descriptor is closed, and holds off a close meanwhile. So `attempt`
+    /// never meets the next file with this number. It must not wait or unwind.
+    pub fn while_open<T>(&self, attempt: impl FnOnce() -> T) -> Option<T> {
+        // This counts itself and then looks for a close; a close counts itself and then looks for this.
+        let attempts = &self.entry().attempts;
+        attempts.fetch_add(1, SeqCst);
+        let result = (!self.is_closed()).then(attempt);
+        attempts.fetch_sub(1, SeqCst);
+        result
+    }
+
+    /// Has each close wake `waker`, under the entry's lock. Gives `None` if it is closed already.
+    pub fn subscribe(&self, waker: Waker) -> Option<Subscription> {
+        let ticket = self.lock()?.subscribers.push(waker);
+        Some(Subscription { sock: self.sock, forks: sys::forks(), ticket })
+    }
+
+    /// Closes every registration of `descriptor`, which is this one's, and makes its number a
+    /// placeholder's. If there is none to be had, the registrations are closed all the same.
+    pub(crate) fn revoke(&self, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+        let placeholder = Placeholder::new();
+        self.entry().is_revoked.store(true, SeqCst);
+        self.entry().close(self.sock);
+        placeholder?.replace(descriptor)
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if self.forks.load(Relaxed) != sys::forks() {
+            return;
+        }
+        let entry = entry(self.sock);
+        if entry.registrations.fetch_sub(1, SeqCst) == 1
+            && (entry.is_armed.load(SeqCst) || entry.is_revoked.load(SeqCst))
+        {
+            let mut watchers = entry.watchers.lock();
+            // One that has come meanwhile will do this in its turn.
+            if entry.registrations.load(SeqCst) == 0 {
+                watchers.leave_pollers(self.sock, false);
+                entry.is_armed.store(false, SeqCst);
+                entry.is_revoked.store(false, SeqCst);
+            }
+        }
+    }
+}
+
+/// A waker's place among those that a close wakes. Dropping it gives that up.
+#[derive(Debug)]
+pub struct Subscription {
+    sock: Sock,
+    forks: u32,
+    ticket: Ticket,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if self.forks == sys::forks() {
+            let waker = Watchers::of(self.sock).subscribers.remove(self.ticket);
+            drop(waker);
+        }
+    }
+}
+
+impl Entry {
+    fn close(&self, sock: Sock) {
+        self.closes.fetch_add(1, SeqCst);
+        while let attempts @ 1.. = self.attempts.load(SeqCst) {
+            futex_wait(&self.attempts, attempts, Some(Duration::from_micros(20)));
+        }
+        self.watchers.lock().wake_all(sock);
+    }
+}
+
+/// Ends the waits for `sock`, and then calls `close`, which closes or replaces it. With no registration
+/// it neither locks nor allocates, so it serves in a signal handler.
+pub(crate) fn closing<T>(sock: Sock, close: impl FnOnce() -> T) -> T {
+    let is_used =
+        |entry: &&Entry| entry.registrations.load(SeqCst) > 0 && sys::is_counted_process();
+    let find = || TABLES.find(sys::forks())?.find(sock.0).filter(is_used);
+    if let Some(entry) = find() {
+        entry.close(sock);
+        entry.is_revoked.store(false, SeqCst);
+    }
+    let result = close();
+    // A wait that began during the close may have armed the old file. It must try again.
+    if let Some(entry) = find() {
+        entry.watchers.lock().wake_all(sock);
+    }
+    result
+}

@@ -1,0 +1,129 @@
+//! The switch between a worker's stack and a task's.
+//!
+//! ```text
+//!   worker                          coroutine
+//!   resume ───────────────────────▶ main(self) runs a task
+//!          ◀──── a request ──────── suspend, any number of times
+//!          ◀──── a request ──────── main returns. The next resume calls it again.
+//! ```
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::ops::{Deref, Range};
+use std::rc::Rc;
+use std::{mem, ptr};
+
+use corosensei::{CoroutineResult, Yielder};
+
+use crate::stack::Stack;
+use crate::sys::{self, FloatModes};
+
+enum Resume {
+    /// Go on. This is the address of the [`Coroutine`].
+    Run(*const ()),
+    /// Only call this, and suspend again.
+    Visit(*mut dyn FnMut()),
+}
+
+/// A stack that runs one task after another. It asks for `R`s, and derefs to the scheduler's `S`.
+#[repr(C)]
+pub(crate) struct Coroutine<S, R> {
+    inner: RefCell<corosensei::Coroutine<Resume, R, Infallible, Stack>>,
+    /// Non-null while a task is under way.
+    yielder: Cell<*const Yielder<Resume, R>>,
+    state: S,
+    pub(crate) stack: Range<usize>,
+}
+
+impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
+    /// It must not move once it has been resumed.
+    pub(crate) fn new(stack: Stack, state: S, main: fn(&Self) -> R) -> Self {
+        let run_tasks = move |yielder: &Yielder<Resume, R>, mut resume| loop {
+            let Resume::Run(this) = resume else { unreachable!("only a task is visited") };
+            // SAFETY: this code runs only while `switch_in` borrows the coroutine at that address.
+            let this = unsafe { &*this.cast::<Self>() };
+            this.yielder.set(yielder);
+            let request = main(this);
+            this.yielder.set(ptr::null());
+            resume = yielder.suspend(request);
+        };
+        let bounds = stack.bounds();
+        let inner = RefCell::new(corosensei::Coroutine::with_stack(stack, run_tasks));
+        Self { inner, yielder: Cell::new(ptr::null()), state, stack: bounds }
+    }
+
+    #[inline]
+    pub(crate) fn resume(self: &Rc<Self>) -> R {
+        self.switch_in(Resume::Run(Rc::as_ptr(self).cast()))
+    }
+
+    /// Resumes it with the thread-locals at `block`, and with floating-point modes of its own.
+    ///
+    /// It is never inlined, so that no caller's cached address of a thread-local spans the change.
+    ///
+    /// # Safety
+    ///
+    /// As for [`sys::set_thread_pointer`].
+    #[inline(never)]
+    pub(crate) unsafe fn resume_on(self: &Rc<Self>, block: usize, modes: &Cell<FloatModes>) -> R {
+        let (host, host_modes) = (sys::thread_pointer(), modes.get().install());
+        // SAFETY: the caller's promise. The switch itself uses no thread-local.
+        unsafe { sys::set_thread_pointer(block) };
+        let request = self.resume();
+        // SAFETY: this thread's own.
+        unsafe { sys::set_thread_pointer(host) };
+        modes.set(host_modes.install());
+        request
+    }
+
+    /// Calls `visitor` on the stack of the suspended task, which then waits on as before.
+    pub(crate) fn visit(&self, visitor: &mut dyn FnMut()) {
+        assert!(!self.yielder.get().is_null(), "a task runs as soon as it has a fiber");
+        // SAFETY: this only hides the lifetime, and the pointer is not used after the switch back.
+        let visitor = unsafe {
+            mem::transmute::<*mut (dyn FnMut() + '_), *mut (dyn FnMut() + 'static)>(visitor)
+        };
+        self.switch_in(Resume::Visit(visitor));
+    }
+
+    #[inline]
+    fn switch_in(&self, resume: Resume) -> R {
+        let CoroutineResult::Yield(request) = self.inner.borrow_mut().resume(resume);
+        request
+    }
+
+    /// Switches to the worker, and returns when that resumes the task.
+    ///
+    /// Inside a generator this suspends the generator's stack and the task's together. corosensei
+    /// does not promise that, and the generator tests pin it.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be running inside this coroutine.
+    #[inline]
+    pub(crate) unsafe fn suspend(&self, request: R) {
+        // SAFETY: `run_tasks` has set the yielder, which lives on this stack.
+        while let Resume::Visit(visitor) = unsafe { &*self.yielder.get() }.suspend(request) {
+            // SAFETY: `visit` is waiting for this call.
+            unsafe { (*visitor)() };
+        }
+    }
+}
+
+impl<S, R> Deref for Coroutine<S, R> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.state
+    }
+}
+
+impl<S, R> Drop for Coroutine<S, R> {
+    /// Dropping a suspended coroutine would unwind it by force.
+    fn drop(&mut self) {
+        assert!(self.yielder.get().is_null(), "a task runs to its end");
+        // SAFETY: between tasks the stack holds only the frame of `run_tasks`, which owns nothing.
+        unsafe { self.inner.get_mut().force_reset() };
+    }
+}

@@ -1,0 +1,123 @@
+//! For `withy-patch`, whose hooks stand in for libc's functions and make tasks into virtual threads.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{io, thread};
+
+use crate::fiber::{Ambient, Block, Cause, NewBlock, Role, SharedBlock};
+use crate::runtime::{Runtime, host};
+use crate::scheduler::current;
+use crate::task::{self, Options, Place};
+use crate::wait::{self, Cancelled};
+
+/// The running task's mode, which starts at zero. A generator has its own. Asking is a few loads, and
+/// is safe in a signal handler, after a fork and while a thread ends.
+///
+/// It is `None` where the caller must not be suspended: outside a task, inside the scheduler, and while
+/// a task with no thread-locals of its own unwinds.
+#[inline]
+pub fn mode() -> Option<u8> {
+    let is_unwinding = || thread::panicking() && !current::is_virtual() && wait::unwinding();
+    let can_suspend = current::is_task() && !current::is_inside_scheduler() && !is_unwinding();
+    // SAFETY: the caller's own ambient is alive.
+    unsafe { Ambient::current().as_ref() }.filter(|_| can_suspend).map(|ambient| ambient.mode.get())
+}
+
+/// Sets the running task's mode, and gives the one before. Outside a task it does nothing, and gives
+/// zero. The runtime itself sets 2 around the calls that must be libc's own.
+///
+/// # Safety
+///
+/// The mode can turn the patch on, so this asks what `withy_patch::patched` does.
+#[inline]
+pub unsafe fn replace_mode(mode: u8) -> u8 {
+    // SAFETY: the caller's own ambient is alive.
+    unsafe { Ambient::current().as_ref() }
+        .filter(|_| current::is_task())
+        .map_or(0, |it| it.mode.replace(mode))
+}
+
+/// Counts a call, and says whether the task has made too many in this turn and should [`yield_turn`].
+#[inline]
+pub fn is_budget_spent() -> bool {
+    wait::is_spent()
+}
+
+/// Lets the other tasks run, and those whose socket or timer has come.
+pub fn yield_turn() {
+    current::look_soon();
+    wait::give_way();
+}
+
+/// Fails if the caller is cancelled, for a library's call that would wait. A library that retries is
+/// slowed down more and more.
+pub fn refuse_if_cancelled() -> Result<(), Cancelled> {
+    wait::status().map(drop).map_err(wait::refuse_library)
+}
+
+/// Notes that the caller is sending on `fd`, so that virtual time waits for those bytes.
+#[inline]
+pub fn note_send(fd: crate::sys::RawFd) {
+    current::note_used(crate::sys::Sock(fd as u32));
+}
+
+/// Runs `root` with every task on a block. All workers are threads of their own. It returns when all
+/// tasks but the detached ones have ended, and the workers stay for those.
+///
+/// # Safety
+///
+/// The hooks must make libc and std take each block for a thread.
+#[track_caller]
+pub unsafe fn run_on_blocks<T: Send>(
+    runtime: Runtime,
+    new_block: NewBlock,
+    root: impl FnOnce() -> T + Send,
+) -> io::Result<T> {
+    // SAFETY: both are `Send`.
+    unsafe { host::run(runtime.plan(Some(new_block)), root) }
+}
+
+/// Starts an adopted thread: it is never cancelled, and `run` does not wait for it.
+///
+/// # Safety
+///
+/// The caller must be a virtual thread, and `block` one that no task has.
+#[track_caller]
+pub unsafe fn spawn_detached(
+    block: Arc<dyn Block>,
+    stack_size: usize,
+    f: impl FnOnce() + Send + 'static,
+) -> io::Result<()> {
+    let options = Options { stack_size: Some(stack_size), role: Role::Detached, ..Options::new() };
+    // SAFETY: it borrows nothing, and is `Send`.
+    unsafe { task::start(options, Place::OnBlock(&SharedBlock::new(block)), f) }.map(drop)
+}
+
+/// Whether the caller is a task on a block.
+#[inline]
+pub fn is_virtual() -> bool {
+    current::is_virtual()
+}
+
+/// For a virtual thread: the thread pointer of the kernel thread that it is on, until its next wait.
+pub fn host_thread_pointer() -> Option<usize> {
+    current::host_thread_pointer()
+}
+
+/// The stack that the caller runs on, if it is a task's or a generator's.
+pub fn stack_bounds() -> Option<Range<usize>> {
+    // SAFETY: the caller's own ambient is alive.
+    unsafe { Ambient::current().as_ref() }.map(|it| it.stack.clone()).filter(|it| !it.is_empty())
+}
+
+/// Parks until the caller's waker is woken or `deadline`, whatever is cancelled. It may return early.
+pub fn park_uncancellable(deadline: Option<Instant>) {
+    wait::park_regardless(Cause::Lock, deadline);
+}
+
+/// Keeps virtual time from jumping, until the result is dropped.
+pub fn hold_virtual_time() -> impl Send {
+    current::shared().map(|runtime| runtime.begin_outside_work())
+}

@@ -1,0 +1,372 @@
+//! The caller's own worker and fiber: the only way to them from outside the loop.
+//!
+//! A generator that emits may be resumed by another task, after this one and its worker have gone. So
+//! no code of a user's may run while either is borrowed. The two borrows are private `unsafe fn`s, and
+//! what this file offers instead takes and gives plain values.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::task::{RawWaker, RawWakerVTable, Waker};
+use std::time::{Duration, Instant};
+use std::{io, ptr};
+
+use super::fiber::{Fiber, RUNNING, Request, Wait};
+use super::key::Key;
+use super::message::mailbox;
+use super::placed::Unstarted;
+use super::placement;
+use super::shared::Shared;
+use super::shutdown::Hold;
+use super::worker::{Seat, Worker};
+use crate::base::{per_thread, without_unwinding};
+use crate::driver::Registration;
+use crate::fiber::{
+    Ambient, Header, Runnable, SharedBlock, TaskId, note_destroyed_locals, unwinding,
+};
+use crate::stack::Stack;
+use crate::sys::{self, Direction, SignalStack, Sock};
+
+per_thread! {
+    /// The worker that this thread runs, or null. In a virtual thread's block it is set only during
+    /// `with_worker`.
+    static WORKER: Cell<*const Worker> = Cell::new(ptr::null());
+}
+
+/// # Safety
+///
+/// `f` must not run a user's code. That includes a logger, a destructor and a trait method.
+#[inline]
+unsafe fn with_fiber<R>(f: impl FnOnce(&Fiber) -> R) -> Option<R> {
+    // SAFETY: the caller's frame is inside this fiber, and stays there since `f` cannot emit.
+    unsafe { RUNNING.get().as_ref() }.map(f)
+}
+
+/// # Safety
+///
+/// As for `with_fiber`, and `f` must not suspend.
+#[inline]
+unsafe fn with_worker<R>(f: impl FnOnce(Option<&Worker>) -> R) -> R {
+    let own = WORKER.with(Cell::get);
+    let lent = if own.is_null() { lend_worker() } else { ptr::null() };
+    // SAFETY: `run` keeps the worker until its tasks have ended, and its loop is waiting for this one.
+    let result = f(unsafe { if own.is_null() { lent } else { own }.as_ref() });
+    if !lent.is_null() {
+        WORKER.with(|worker| worker.set(ptr::null()));
+    }
+    result
+}
+
+/// Puts a virtual thread's worker into its `WORKER`, and gives it. Gives null to anyone else.
+fn lend_worker() -> *const Worker {
+    // SAFETY: it only reads a field.
+    let worker = unsafe { with_fiber(|task| task.worker.get().cast()) }.unwrap_or(ptr::null());
+    WORKER.with(|it| it.set(worker));
+    worker
+}
+
+/// Runs a worker on this thread, until the runtime is over.
+pub(crate) fn run(mut seat: Seat, root: Option<Unstarted>) {
+    sys::on_fork(leave_runtime);
+    let _signal_stack = seat.signal_stack.take().map(SignalStack::install);
+    let (worker, ambient) = (Worker::new(seat), Ambient::current());
+    root.into_iter().for_each(|root| worker.spawn_here(root));
+    assert!(WORKER.with(|it| it.replace(&worker)).is_null(), "a thread is one worker at most");
+    // The thread may be unwinding already, which is then no task's doing.
+    unwinding::note_switch(None, false);
+    without_unwinding(|| worker.run());
+    unwinding::forget_switches();
+    WORKER.with(|it| it.set(ptr::null()));
+    // SAFETY: it is this frame's own.
+    unsafe { Ambient::set_current(ambient) };
+}
+
+/// Makes the caller a plain thread, so that no other task runs on it again: in the child of a fork,
+/// and in an `exit` that is about to destroy the thread-locals that those tasks may have borrowed.
+fn leave_runtime() {
+    RUNNING.set(ptr::null());
+    WORKER.with(|worker| worker.set(ptr::null()));
+}
+
+/// Makes sure that nothing which is suspended now is resumed once this thread's thread-locals are going.
+#[inline]
+pub(crate) fn guard_thread_locals() {
+    sys::before_thread_locals_end(|| {
+        // A virtual thread that is ending destroys its own, and may still wait meanwhile.
+        if !has_own_locals() {
+            leave_runtime();
+        }
+        note_destroyed_locals();
+    });
+}
+
+// The caller's fiber.
+
+#[inline]
+pub(crate) fn is_task() -> bool {
+    !RUNNING.get().is_null()
+}
+
+#[inline]
+pub(crate) fn is_virtual() -> bool {
+    // SAFETY: it only reads a field.
+    unsafe { with_fiber(Fiber::is_virtual) == Some(true) }
+}
+
+/// Whether the caller is a virtual thread that shares its thread-locals with no other task.
+#[inline]
+pub(crate) fn has_own_locals() -> bool {
+    let is_alone = |task: &Fiber| {
+        task.is_virtual() && task.block.borrow().as_ref().is_some_and(|it| !it.has_several_tasks())
+    };
+    // SAFETY: it only reads a count.
+    unsafe { with_fiber(is_alone) == Some(true) }
+}
+
+/// Whether the caller is a virtual thread inside `with_worker`, where it must not be suspended.
+#[inline]
+pub(crate) fn is_inside_scheduler() -> bool {
+    !WORKER.with(Cell::get).is_null() && is_virtual()
+}
+
+/// The running task's header. A signal handler may ask.
+pub(crate) fn header() -> Option<Arc<Header>> {
+    // SAFETY: it only clones an `Arc`.
+    unsafe { with_fiber(|task| task.header().clone()) }
+}
+
+#[inline]
+pub(crate) fn task_id() -> Option<TaskId> {
+    // SAFETY: it only reads a field.
+    unsafe { with_fiber(|task| task.header().id) }
+}
+
+pub(crate) fn block() -> Option<Arc<SharedBlock>> {
+    // SAFETY: it only clones an `Arc`.
+    unsafe { with_fiber(|task| task.block.borrow().clone()) }?
+}
+
+/// The thread pointer of the kernel thread that a virtual thread is on.
+pub(crate) fn host_thread_pointer() -> Option<usize> {
+    // SAFETY: it only reads a field.
+    unsafe { with_fiber(|task| task.is_virtual().then(|| task.host.get())) }?
+}
+
+/// Says whether the task's waker has been woken, and sets that to `woken`.
+#[inline]
+pub(crate) fn replace_woken(woken: bool) -> Option<bool> {
+    // SAFETY: it only changes a field.
+    unsafe { with_fiber(|task| task.woken.replace(woken)) }
+}
+
+#[inline]
+pub(crate) fn waker(is_nudge: bool) -> Option<Waker> {
+    static VTABLE: RawWakerVTable =
+        RawWakerVTable::new(|key| RawWaker::new(key, &VTABLE), wake, wake, |_| ());
+    fn wake(key: *const ()) {
+        let key = Key(key.addr() as u64);
+        // SAFETY: waking and posting run none of a user's code.
+        unsafe {
+            with_worker(|worker| match worker {
+                Some(worker) if worker.remote.mailbox.address == key.address() => {
+                    worker.wake_key(key)
+                }
+                _ => mailbox(key.address()).post_wake(key.0),
+            });
+        }
+    }
+    // SAFETY: it only reads a field. The waker's data is a plain number, good on any thread at any time.
+    unsafe {
+        with_fiber(|task| {
+            Waker::new(
+                ptr::without_provenance(task.key.get().with_nudge(is_nudge).0 as usize),
+                &VTABLE,
+            )
+        })
+    }
+}
+
+/// Notes the sockets of the coming `Request::Any`.
+pub(crate) fn set_socks(socks: Vec<(Sock, Direction)>) {
+    // SAFETY: it only changes a field.
+    unsafe { with_fiber(|task| task.socks.replace(socks)) };
+}
+
+/// Has the worker run no other task during the coming wait, for `time` at most.
+pub(crate) fn keep_worker(time: Duration) {
+    // SAFETY: it only changes fields.
+    unsafe { with_fiber(|task| (task.is_exclusive.set(true), task.exclusive_for.set(time))) };
+}
+
+/// Suspends the running task, if there is one. `wait` is `None` for a yield.
+#[inline]
+pub(crate) fn suspend(request: Request, wait: Option<Wait>) {
+    let switch = |task: &Fiber| {
+        if !has_own_locals() {
+            guard_thread_locals();
+        }
+        if let Some(Wait { waiting, deadline }) = wait {
+            task.status.set_waiting(waiting);
+            task.deadline.set(deadline);
+            task.stack_pointer.set((&raw const request).addr());
+        }
+        // SAFETY: it is the running fiber.
+        unsafe { task.switch(request) };
+    };
+    // SAFETY: other tasks run during the switch, but not on this stack.
+    unsafe { with_fiber(switch) };
+}
+
+// The caller's worker.
+
+pub(crate) fn shared() -> Option<Arc<Shared>> {
+    // SAFETY: it only clones an `Arc`.
+    unsafe { with_worker(|worker| Some(worker?.shared.clone())) }
+}
+
+pub(crate) fn is_in_runtime_other_than(shared: Option<&Shared>) -> bool {
+    let differs = |worker: &Worker| shared.is_none_or(|shared| !ptr::eq(shared, &*worker.shared));
+    // SAFETY: it only compares addresses.
+    unsafe { with_worker(|worker| worker.is_some_and(differs)) }
+}
+
+pub(crate) fn stack_size() -> Option<usize> {
+    // SAFETY: it only reads a field.
+    unsafe { with_worker(|worker| Some(worker?.shared.stack_size)) }
+}
+
+/// The worker's count of switches.
+pub(crate) fn turn() -> Option<u64> {
+    // SAFETY: it only reads a field.
+    unsafe { with_worker(|worker| worker.map(Worker::turn)) }
+}
+
+#[inline]
+pub(crate) fn now() -> Instant {
+    // SAFETY: it only reads a clock.
+    unsafe { with_worker(|worker| worker.map_or_else(Instant::now, |worker| worker.shared.now())) }
+}
+
+/// See `Driver::arm`. With no worker it gives false.
+#[inline]
+pub(crate) fn arm(
+    registration: &Registration,
+    direction: Direction,
+    edge_ok: bool,
+) -> io::Result<bool> {
+    note_used(registration.sock);
+    // SAFETY: the driver runs none of a user's code.
+    unsafe {
+        with_worker(|worker| {
+            worker.map_or(Ok(false), |it| it.driver.arm(registration, direction, edge_ok))
+        })
+    }
+}
+
+/// Notes that a read has just left nothing in `sock`, with no switch since.
+#[inline]
+pub(crate) fn note_empty(sock: Sock) {
+    // SAFETY: as in `arm`.
+    unsafe { with_worker(|worker| worker.map(|worker| worker.driver.note_empty(sock))) };
+}
+
+/// Notes that bytes may be in flight from or to `sock`, which virtual time must wait for.
+#[inline]
+pub(crate) fn note_used(sock: Sock) {
+    let note = |worker: &Worker| {
+        worker.shared.virtual_now.is_some().then(|| worker.driver.note_used(sock))
+    };
+    // SAFETY: as in `arm`.
+    unsafe { with_worker(|worker| worker.map(note)) };
+}
+
+/// See `Pace::look_soon`.
+pub(crate) fn look_soon() {
+    // SAFETY: it only changes a field.
+    unsafe { with_worker(|worker| worker.map(|worker| worker.pace.look_soon())) };
+}
+
+/// Brings the worker's counts up to date.
+pub(crate) fn publish() {
+    // SAFETY: it only changes fields.
+    unsafe { with_worker(|worker| worker.map(Worker::publish)) };
+}
+
+/// Cancels the tasks of the caller's worker, before any of them runs again.
+pub(crate) fn begin_closing() {
+    // SAFETY: cancelling only wakes.
+    unsafe { with_worker(|worker| worker.map(|worker| worker.chores().begin_closing())) };
+}
+
+/// A stack from the worker's cache: in reserve for a task, or else for a generator to run on.
+pub(crate) fn take_stack(size: usize, is_for_task: bool) -> io::Result<Stack> {
+    let take = |worker: Option<&Worker>| match worker {
+        Some(worker) if is_for_task => worker.fibers.reserve_stack(size),
+        Some(worker) => worker.fibers.take_stack(size),
+        None => Stack::new(size).map(|stack| if is_for_task { stack } else { stack.warmed() }),
+    };
+    // SAFETY: stacks run none of a user's code.
+    unsafe { with_worker(take) }
+}
+
+pub(crate) fn recycle_stack(stack: Stack) {
+    // SAFETY: as in `take_stack`.
+    unsafe { with_worker(|worker| worker.map(|worker| worker.fibers.recycle_stack(stack))) };
+}
+
+/// Empties the worker's cache of stacks, and gives its index.
+pub(crate) fn free_stacks() -> Option<usize> {
+    // SAFETY: as in `take_stack`.
+    unsafe { with_worker(|worker| worker.map(|it| (it.fibers.free_stacks(), it.remote.index).1)) }
+}
+
+/// The usual spawn: by a plain task, in a runtime that is not closing. Otherwise `task` comes back.
+#[inline]
+pub(crate) fn try_spawn(
+    task: Runnable,
+    stack_size: Option<usize>,
+    is_local: bool,
+) -> Result<(), Runnable> {
+    let spawn = |worker: Option<&Worker>| {
+        let is_usual = |it: &&Worker| {
+            it.shared.new_block.is_none()
+                && !it.shared.shutdown.is_closing()
+                && log::max_level() < log::Level::Trace
+        };
+        let Some(worker) = worker.filter(is_usual) else { return Err(task) };
+        let Ok(stack) = worker.fibers.reserve_stack(stack_size.unwrap_or(worker.shared.stack_size))
+        else {
+            return Err(task);
+        };
+        enqueue_on(worker, Unstarted { task, stack, hold: Hold::ByWorker, block: None }, is_local);
+        Ok(())
+    };
+    // SAFETY: the task is queued or given back, and not dropped.
+    unsafe { with_worker(spawn) }
+}
+
+/// Queues `task` in the caller's runtime, which is `shared`.
+pub(crate) fn enqueue(shared: &Shared, task: Unstarted, is_local: bool) {
+    let enqueue = |worker: Option<&Worker>| match worker {
+        Some(worker) => enqueue_on(worker, task, is_local),
+        None => _ = placement::place(shared, task, 0),
+    };
+    // SAFETY: the task is queued, and not dropped.
+    unsafe { with_worker(enqueue) }
+}
+
+#[inline]
+fn enqueue_on(worker: &Worker, mut task: Unstarted, is_local: bool) {
+    let Worker { shared, remote, .. } = worker;
+    if is_local || shared.workers.len() == 1 {
+        return worker.spawn_here(task);
+    }
+    if task.hold == Hold::ByWorker {
+        shared.shutdown.hold_early(1);
+        task.hold = Hold::Early;
+    }
+    // It takes its place in the deque now, to keep its order with `spawn_local`.
+    if placement::place(shared, task, remote.index) == remote.index {
+        worker.ready.push_placed(&remote.placed);
+    }
+}

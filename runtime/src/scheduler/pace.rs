@@ -1,0 +1,53 @@
+//! How often a worker that is never idle looks at its poller and its timers.
+//!
+//! A look costs a system call, and a switch a few nanoseconds. So the worker looks after a *stride* of
+//! switches, which grows while tasks are quick and drops to nothing when they compute.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use crate::sys;
+
+const MAX_STRIDE: usize = 128;
+/// Looks that are further apart than this mean that tasks compute.
+const SLOW: Duration = Duration::from_micros(200);
+
+#[derive(Default)]
+pub(super) struct Pace {
+    stride: Cell<usize>,
+    switches_left: Cell<usize>,
+    last_look: Cell<Option<Instant>>,
+    /// The kernel's coarse clock at the last look. It ends a long stride of tasks that have turned slow.
+    last_tick: Cell<u64>,
+}
+
+impl Pace {
+    /// Counts a round of `switches`, and says whether to look now. The clock is read only if a look
+    /// could wake somebody.
+    #[inline]
+    pub(super) fn is_due(&self, switches: usize, has_waiters: bool) -> bool {
+        let Some(left) = self.switches_left.get().checked_sub(switches) else { return true };
+        self.switches_left.set(left);
+        has_waiters && self.last_tick.get() != sys::coarse_clock()
+    }
+
+    pub(super) fn note_look(&self) {
+        let now = Instant::now();
+        let slow = self.last_look.replace(Some(now)).is_some_and(|last| now > last + SLOW);
+        self.stride.set(if slow { 0 } else { (self.stride.get() * 2 + 1).min(MAX_STRIDE) });
+        self.switches_left.set(self.stride.get());
+        self.last_tick.set(sys::coarse_clock());
+    }
+
+    /// A sleep is a look too, and says nothing of how quick the tasks are.
+    pub(super) fn note_sleep(&self) {
+        self.last_look.set(None);
+        self.switches_left.set(self.stride.get());
+        self.last_tick.set(sys::coarse_clock());
+    }
+
+    /// Makes a look due at the end of this round, for a task that has used its whole turn.
+    pub(super) fn look_soon(&self) {
+        self.switches_left.set(0);
+    }
+}

@@ -1,0 +1,115 @@
+//! A worker's ready deque: first in, first out.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::fiber::Fiber;
+use super::placed::{Placed, Unstarted};
+use super::shutdown::Hold;
+use crate::fiber::Header;
+use crate::sys;
+
+/// One place in the deque. A task that has not started is kept elsewhere, so that a place is small.
+pub(super) enum Ready {
+    Started(Rc<Fiber>),
+    /// The first of `ReadyDeque::local`.
+    Local,
+    /// The task with this number in the worker's `Placed`, unless another worker has stolen it.
+    Placed(u64),
+}
+
+#[derive(Default)]
+pub(super) struct ReadyDeque {
+    deque: RefCell<VecDeque<Ready>>,
+    /// The new tasks that must start here.
+    local: RefCell<VecDeque<Unstarted>>,
+    /// The number of the first placed task that has no place in the deque yet.
+    next_placed: Cell<u64>,
+}
+
+impl ReadyDeque {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.deque.borrow().len()
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub(super) fn push_back(&self, task: Rc<Fiber>) {
+        self.deque.borrow_mut().push_back(Ready::Started(task));
+    }
+
+    #[inline]
+    pub(super) fn push_local(&self, task: Unstarted) {
+        self.local.borrow_mut().push_back(task);
+        self.deque.borrow_mut().push_back(Ready::Local);
+    }
+
+    /// A stolen task goes first: it has waited long enough, and nobody could steal it from here.
+    pub(super) fn push_stolen(&self, task: Unstarted) {
+        self.local.borrow_mut().push_front(task);
+        self.deque.borrow_mut().push_front(Ready::Local);
+    }
+
+    /// Gives a place to each of the worker's placed tasks that has none.
+    pub(super) fn push_placed(&self, placed: &Placed) {
+        let numbers = placed.numbers();
+        let new = self.next_placed.replace(numbers.end).max(numbers.start)..numbers.end;
+        self.deque.borrow_mut().extend(new.map(Ready::Placed));
+    }
+
+    #[inline]
+    pub(super) fn pop_front(&self) -> Option<Ready> {
+        self.deque.borrow_mut().pop_front()
+    }
+
+    #[inline]
+    pub(super) fn pop_local(&self) -> Option<Unstarted> {
+        self.local.borrow_mut().pop_front()
+    }
+
+    pub(super) fn starts_with_placed(&self) -> bool {
+        matches!(self.deque.borrow().front(), Some(Ready::Placed(_)))
+    }
+
+    /// Makes `task` the next to run, if it is ready, and says whether it is.
+    pub(super) fn move_to_front(&self, task: &Rc<Fiber>) -> bool {
+        let mut deque = self.deque.borrow_mut();
+        let place =
+            deque.iter().position(|it| matches!(it, Ready::Started(it) if Rc::ptr_eq(it, task)));
+        place.and_then(|place| deque.remove(place)).map(|task| deque.push_front(task)).is_some()
+    }
+
+    /// With hundreds of connections, a task's stack has left the cache by its next request. This starts
+    /// to load that of the task after the next, and the fiber of the one after that.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        let deque = self.deque.borrow();
+        if let Some(Ready::Started(task)) = deque.get(2) {
+            sys::prefetch(Rc::as_ptr(task).addr(), 3);
+        }
+        if let Some(Ready::Started(task)) = deque.get(1) {
+            sys::prefetch(task.stack_pointer.get().wrapping_sub(128), 14);
+        }
+    }
+
+    /// The tasks that must start here.
+    pub(super) fn local_headers(&self) -> Vec<Arc<Header>> {
+        self.local.borrow().iter().map(|new| new.task.header().clone()).collect()
+    }
+
+    pub(super) fn for_each_local_hold(&self, f: impl FnMut(&mut Hold)) {
+        self.local.borrow_mut().iter_mut().map(|new| &mut new.hold).for_each(f);
+    }
+
+    pub(super) fn shrink(&self) {
+        self.deque.borrow_mut().shrink_to_fit();
+        self.local.borrow_mut().shrink_to_fit();
+    }
+}

@@ -1,0 +1,180 @@
+//! What the threads of one runtime share.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::clock::Clock;
+use super::message::Lease;
+use super::placed::Placed;
+use super::roster::Roster;
+use super::shutdown::{Hold, Shutdown};
+use crate::base::atomic::Ordering::SeqCst;
+use crate::base::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::base::{Count, Mutex};
+use crate::fiber::{Ambient, Header, NewBlock, Runnable};
+use crate::threads::{Job, LogQueue, Pool};
+
+/// One worker, as other threads see it.
+#[repr(align(128))]
+pub(crate) struct Remote {
+    pub(crate) index: usize,
+    pub(crate) mailbox: Lease,
+    pub(crate) roster: Arc<Roster>,
+    pub(crate) placed: Placed,
+    /// It has nothing to run, so it can be asked to steal. See `placement`.
+    pub(super) is_idle: AtomicBool,
+    /// One more than its count of switches when it was last robbed. Until it switches, it is stuck.
+    pub(super) robbed_at: AtomicU64,
+    pub(crate) counts: Counts,
+}
+
+/// Only the worker writes these.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct Counts {
+    /// Its tasks, apart from those in `placed`.
+    pub(crate) alive: Count,
+    pub(crate) switches: Count,
+    pub(crate) polls: Count,
+    pub(crate) steals: Count,
+    pub(crate) stack_bytes: Count,
+    // These four are as of its last look or sleep.
+    pub(crate) ready: Count,
+    pub(crate) recv_wait: Count,
+    pub(crate) send_wait: Count,
+    pub(crate) timers: Count,
+}
+
+/// What a runtime is made from.
+pub(crate) struct Settings {
+    pub(crate) workers: usize,
+    pub(crate) stack_size: usize,
+    pub(crate) blocking_threads: (usize, usize),
+    pub(crate) virtual_time: bool,
+    pub(crate) new_block: Option<NewBlock>,
+}
+
+pub(crate) struct Shared {
+    pub(crate) workers: Box<[Arc<Remote>]>,
+    pub(crate) stack_size: usize,
+    /// There if every task is a virtual thread.
+    pub(crate) new_block: Option<NewBlock>,
+    pub(super) virtual_now: Option<Mutex<Instant>>,
+    /// The pool's jobs, and other work off the workers that will wake a task. Virtual time waits for it.
+    outside_work: AtomicUsize,
+    /// An idle worker has a timer for stealing. See `placement`.
+    pub(super) has_sentry: AtomicBool,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) clock: Clock,
+    pub(crate) pool: Arc<Pool<PoolJob>>,
+    pub(crate) log: LogQueue,
+}
+
+impl Shared {
+    pub(crate) fn new(settings: Settings) -> io::Result<Arc<Self>> {
+        let remote = |index| {
+            let (roster, placed, is_idle, robbed_at, counts) = Default::default();
+            Ok(Arc::new(Remote {
+                index,
+                mailbox: Lease::new()?,
+                roster,
+                placed,
+                is_idle,
+                robbed_at,
+                counts,
+            }))
+        };
+        Ok(Arc::new(Self {
+            workers: (0..settings.workers).map(remote).collect::<io::Result<_>>()?,
+            stack_size: settings.stack_size,
+            new_block: settings.new_block,
+            virtual_now: settings.virtual_time.then(|| Mutex::new(Instant::now())),
+            outside_work: AtomicUsize::new(0),
+            has_sentry: AtomicBool::new(false),
+            shutdown: Shutdown::new(),
+            clock: Clock::new(),
+            pool: Pool::new(settings.blocking_threads.0, settings.blocking_threads.1),
+            log: LogQueue::default(),
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Instant {
+        self.virtual_now.as_ref().map_or_else(Instant::now, |now| *now.lock())
+    }
+
+    /// Cancels the pool's jobs, and tells every worker to cancel its tasks.
+    pub(crate) fn close(&self) {
+        self.shutdown.close();
+        self.pool.headers().iter().for_each(|job| job.cancel_for_shutdown());
+        self.ring_all();
+    }
+
+    #[inline]
+    pub(crate) fn release(&self, hold: Hold) {
+        if hold != Hold::ByWorker && self.shutdown.release(hold) {
+            self.ring_all();
+        }
+    }
+
+    fn ring_all(&self) {
+        self.workers.iter().for_each(|worker| _ = worker.mailbox.ring());
+    }
+
+    pub(crate) fn outside_work(&self) -> usize {
+        self.outside_work.load(SeqCst)
+    }
+
+    pub(crate) fn begin_outside_work(self: &Arc<Self>) -> OutsideWork {
+        self.outside_work.fetch_add(1, SeqCst);
+        OutsideWork(self.clone())
+    }
+}
+
+/// Counts in [`Shared::outside_work`] until it is dropped.
+pub(crate) struct OutsideWork(Arc<Shared>);
+
+impl Drop for OutsideWork {
+    fn drop(&mut self) {
+        if self.0.outside_work.fetch_sub(1, SeqCst) == 1 && self.0.virtual_now.is_some() {
+            self.0.ring_all();
+        }
+    }
+}
+
+/// A job that is queued or running on the pool.
+pub(crate) struct PoolJob {
+    task: Option<Runnable>,
+    hold: Hold,
+    work: OutsideWork,
+}
+
+impl PoolJob {
+    /// For a task of `shared`'s, whose own hold makes sure of another.
+    pub(crate) fn new(shared: &Arc<Shared>, task: Runnable) -> Self {
+        let hold = shared.shutdown.hold(false).expect("the runtime of a live task is not over");
+        Self { task: Some(task), hold, work: shared.begin_outside_work() }
+    }
+}
+
+impl Job for PoolJob {
+    fn header(&self) -> &Arc<Header> {
+        self.task.as_ref().expect("only `run` takes it").header()
+    }
+
+    #[allow(unsafe_code)]
+    fn run(mut self) {
+        let header = self.task.take().expect("only `run` takes it").into_header();
+        // SAFETY: that was the job's `Runnable`.
+        Ambient::run_task(&header, 0..0, || unsafe { header.body.run(&header) });
+        // SAFETY: it has run.
+        unsafe { header.body.finish(&header) };
+    }
+}
+
+impl Drop for PoolJob {
+    fn drop(&mut self) {
+        self.work.0.release(self.hold);
+    }
+}

@@ -1,0 +1,14 @@
+//! Linux, macOS and FreeBSD.
+
+pub(super) mod descriptor;
+#[cfg(all(target_os = "linux", not(any(withy_portable, polling_test_poll_backend))))]
+pub(super) mod epoll;
+#[cfg(target_os = "linux")]
+pub(super) mod futex;
+mod limits;
+pub(super) mod memory;
+pub(super) mod process;
+pub(super) mod tcp;
+pub(super) mod teardown;
+
+pub(super) mod fault;
