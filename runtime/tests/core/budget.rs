@@ -1,6 +1,9 @@
 //! Nobody starves: the budget, checkpoints, and a busy worker's looks at sockets and timers.
 
+use std::cell::Cell;
 use std::io::{Read, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
@@ -8,7 +11,9 @@ use withy::io::{Wait, wait};
 use withy::{CancelToken, Cancelled, Handle, JoinHandle, Runtime};
 use withy::{checkpoint, sleep, spawn_local, task, with_timeout, yield_now};
 use withy_harness::probes::*;
-use withy_harness::{alone, capture_logs, everywhere, on, on_each_runtime, on_workers};
+use withy_harness::{
+    alone, capture_logs, everywhere, in_virtual_time, on, on_each_runtime, on_workers, within_limit,
+};
 
 /// The calls that a task may make in a row without waiting.
 const BUDGET: usize = 128;
@@ -214,5 +219,102 @@ fn a_timeout_ends_a_loop_of_checkpoints() {
     everywhere(|| {
         let counted = with_timeout(2 * MS, || (0_u64..).try_for_each(|_| checkpoint()));
         assert_eq!(counted.unwrap_err().to_string(), why::DEADLINE);
+    });
+}
+
+#[test]
+fn a_loop_of_joins_that_need_not_wait_spends_budget() {
+    on_workers(1, || {
+        let mut done: Vec<_> = (0..=10 * BUDGET).map(|_| spawn_local(|| ())).collect();
+        yield_now();
+        assert!(calls_in_a_turn(|| done.pop().unwrap().join().unwrap()) <= BUDGET);
+        withy::scope(|scope| {
+            let mut done: Vec<_> = (0..=10 * BUDGET).map(|_| scope.spawn(|| ())).collect();
+            yield_now();
+            assert!(calls_in_a_turn(|| done.pop().unwrap().join().unwrap()) <= BUDGET);
+        });
+    });
+}
+
+#[test]
+fn a_loop_of_empty_scopes_quick_jobs_or_ready_futures_spends_budget() {
+    on_each_runtime(|| {
+        assert!(calls_in_a_turn(|| withy::scope(|_| ())) <= BUDGET);
+        assert!(calls_in_a_turn(|| withy::unblock(|| ())) <= BUDGET);
+        assert!(calls_in_a_turn(|| withy::block_on(async {}).unwrap()) <= BUDGET);
+        assert!(calls_in_a_turn(|| sleep(Duration::ZERO).unwrap()) <= BUDGET);
+    });
+}
+
+/// How many slow turns a task gets before `wait` ends, on a worker that has been switching quickly.
+///
+/// The first of those turns makes the socket ready, and outlasts a millisecond's sleep.
+fn slow_turns_during(runtime: Runtime, wait: fn(&dyn Fn())) -> usize {
+    on(runtime, move || {
+        let ((near, far), turns, done) = (socket_pair(), Cell::new(0), Cell::new(false));
+        (0..10_000).for_each(|_| yield_now());
+        sleep(MS).unwrap();
+        withy::scope(|scope| {
+            scope.spawn_local(|| {
+                far.get_ref().write_all(b"!").unwrap();
+                while !done.get() {
+                    turns.set(turns.get() + 1);
+                    thread::sleep(10 * MS);
+                    yield_now();
+                }
+            });
+            wait(&|| (&near).read_exact(&mut [0]).unwrap());
+            done.set(true);
+        });
+        turns.get()
+    })
+}
+
+#[test]
+fn timers_and_sockets_are_prompt_once_tasks_turn_slow_with_or_without_the_stall_warning() {
+    for runtime in [Runtime::new(), Runtime::new().stall_warning(None)] {
+        let timer = slow_turns_during(runtime.clone(), |_| sleep(MS).unwrap());
+        let socket = slow_turns_during(runtime.clone(), |read| read());
+        assert!(timer.max(socket) <= 32, "{timer} and {socket} turns late in {runtime:?}");
+    }
+}
+
+#[test]
+fn a_task_that_ignores_a_cancel_is_slowed_down_after_a_thousand_failed_waits() {
+    let waits: [fn() -> bool; 3] = [
+        || sleep(HOUR).is_err(),
+        || checkpoint().is_err(),
+        || socket_pair().0.read(&mut [0]).is_err(),
+    ];
+    for fails in waits {
+        // Virtual time passes only while the task sleeps.
+        in_virtual_time(move || {
+            with_timeout(Duration::ZERO, || {
+                let began = withy::time::now();
+                assert!((0..999).all(|_| fails()));
+                assert_eq!(withy::time::now(), began);
+                assert!((0..100).all(|_| fails()));
+                assert!(withy::time::now() - began >= 10 * MS);
+            });
+        });
+    }
+}
+
+#[test]
+fn a_plain_thread_that_ignores_a_cancel_is_slowed_down_too() {
+    within_limit(|| {
+        let (failures, stop) = (Arc::new(AtomicUsize::new(0)), Flag::default());
+        let (counted, stopped) = (failures.clone(), stop.clone());
+        let stopping = on_drop(|| stop.raise());
+        let join = start_waiting(move || {
+            with_timeout(Duration::ZERO, || {
+                while !stopped.is_raised() && sleep(HOUR).is_err() {
+                    counted.fetch_add(1, SeqCst);
+                }
+            });
+        });
+        block_until(|| failures.load(SeqCst) > 1000);
+        drop(stopping);
+        join();
     });
 }

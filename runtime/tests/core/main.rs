@@ -1,9 +1,13 @@
 //! The core of the runtime, through the public API.
 
 mod budget;
+mod callbacks;
 mod cancelling;
 mod dumps;
+mod exiting;
 mod generators;
+mod growth;
+mod hooks;
 mod joining;
 mod locals;
 mod metrics;
@@ -14,7 +18,9 @@ mod placement;
 mod pool;
 mod running;
 mod scopes;
+mod shortages;
 mod shutdown;
+mod spans;
 mod spawning;
 mod stacks;
 mod stealing;

@@ -90,7 +90,7 @@ fn the_worker_does_not_poll_inside_a_round() {
 fn the_trace_log_has_each_spawn_wait_wake_and_end() {
     alone(|| {
         capture_logs(LevelFilter::Trace);
-        withy::run(|| {
+        let (task, fd, line) = withy::run(|| {
             let (near, far) = socket_pair();
             let fd = near.as_raw_fd();
             let body = move || {
@@ -103,21 +103,22 @@ fn the_trace_log_has_each_spawn_wait_wake_and_end() {
             (0..2).for_each(|_| yield_now());
             (&far).write_all(b"!").unwrap();
             while logs_with(&format!("{task} waits for a timer")).is_empty() {
-                yield_now();
+                withy::sleep(MS).unwrap();
             }
             handle.cancel();
             handle.join().unwrap();
-
-            let prefix = format!("TRACE {task} ");
-            let logs = logs();
-            let events: Vec<_> = logs.iter().filter_map(|it| it.strip_prefix(&prefix)).collect();
-            assert_says(events[0], &[&format!("is spawned at {}:{line}:", file!())]);
-            let recv = format!("waits for Recv(fd {fd})");
-            let waits = ["yields", &recv, "wakes", "waits for a timer", "wakes"];
-            assert_eq!(events[1..6], waits);
-            assert_eq!(events[6..], ["yields", "ends"]);
-            assert_eq!(logs_with(&format!("\"root\" waits for task {}", task.id())).len(), 1);
+            (task, fd, line)
         });
+
+        let prefix = format!("TRACE {task} ");
+        let logs = logs();
+        let events: Vec<_> = logs.iter().filter_map(|it| it.strip_prefix(&prefix)).collect();
+        assert_says(events[0], &[&format!("is spawned at {}:{line}:", file!())]);
+        let recv = format!("waits for Recv(fd {fd})");
+        let waits = ["yields", &recv, "wakes", "waits for a timer", "wakes"];
+        assert_eq!(events[1..6], waits);
+        assert_eq!(events[6..], ["yields", "ends"]);
+        assert_eq!(logs_with(&format!("\"root\" waits for task {}", task.id())).len(), 1);
         assert_eq!(logs_with("\"root\" is spawned at").len(), 1);
         assert_eq!(logs_with("\"root\" ends").len(), 1);
     });

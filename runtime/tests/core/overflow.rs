@@ -4,6 +4,7 @@
 use std::hint::black_box;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Output;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{mem, ptr, thread};
 
 use libc::{SIGABRT, SIGBUS, SIGSEGV, c_int, c_void, siginfo_t};
@@ -73,15 +74,26 @@ fn the_overflow_of_a_plain_thread_is_still_reported_by_std() {
 
 /// The end of a child that has set `handler` for `signal`, and then raises that in a task.
 fn after_fault(signal: c_int, handler: usize, flags: c_int) -> Option<(Option<i32>, Option<i32>)> {
+    // SAFETY: each of the handlers ends the process.
+    after(signal, handler, flags, move || assert_eq!(unsafe { libc::raise(signal) }, 0))
+}
+
+/// The same for any `fault`. The handler's mask has SIGUSR1.
+fn after(
+    signal: c_int,
+    handler: usize,
+    flags: c_int,
+    fault: impl FnOnce() + Send + 'static,
+) -> Option<(Option<i32>, Option<i32>)> {
     let output = in_child(move || {
         // SAFETY: all zeros is a valid `sigaction`, and each caller's handler fits its flags.
         unsafe {
-            let action =
+            let mut action =
                 libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..mem::zeroed() };
+            libc::sigaddset(&mut action.sa_mask, libc::SIGUSR1);
             libc::sigaction(signal, &action, ptr::null_mut());
         }
-        // SAFETY: each of the handlers ends the process.
-        withy::run(|| unsafe { libc::raise(signal) });
+        withy::run(fault);
     });
     output.map(|Output { status, .. }| (status.code(), status.signal()))
 }
@@ -112,6 +124,56 @@ fn another_fault_reaches_the_siginfo_handler_that_was_there() {
     let handler = handler as *const () as usize;
     let Some(end) = after_fault(SIGSEGV, handler, libc::SA_SIGINFO) else { return };
     assert_eq!(end, (Some(SIGSEGV), None));
+}
+
+fn touch_a_forbidden_page() {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
+    // SAFETY: the page is ours, and the fault ends the process.
+    unsafe {
+        libc::mmap(ptr::null_mut(), 1, libc::PROT_NONE, flags, -1, 0).cast::<u8>().write_volatile(1)
+    };
+}
+
+#[test]
+fn a_handler_that_was_there_for_one_fault_is_called_once_and_the_next_kills() {
+    extern "C" fn handler(_: c_int) {
+        static CALLED: AtomicBool = AtomicBool::new(false);
+        if CALLED.swap(true, SeqCst) {
+            exit_with(2);
+        }
+    }
+    let handler = handler as *const () as usize;
+    let Some(end) = after(SIGSEGV, handler, libc::SA_RESETHAND, touch_a_forbidden_page) else {
+        return;
+    };
+    assert_eq!(end, (None, Some(SIGSEGV)));
+}
+
+const OWN_SIGNAL_IS_BLOCKED: c_int = 16;
+const MASK_IS_BLOCKED: c_int = 32;
+
+extern "C" fn exit_with_what_is_blocked(signal: c_int) {
+    // SAFETY: all zeros is a valid `sigset_t`, and the calls may be made in a signal handler.
+    let [own, masked] = unsafe {
+        let mut blocked = mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut blocked);
+        [signal, libc::SIGUSR1].map(|signal| libc::sigismember(&blocked, signal))
+    };
+    exit_with(own * OWN_SIGNAL_IS_BLOCKED + masked * MASK_IS_BLOCKED);
+}
+
+#[test]
+fn the_handler_that_was_there_runs_under_its_own_mask() {
+    let handler = exit_with_what_is_blocked as *const () as usize;
+    let Some(end) = after(SIGSEGV, handler, 0, touch_a_forbidden_page) else { return };
+    assert_eq!(end, (Some(OWN_SIGNAL_IS_BLOCKED + MASK_IS_BLOCKED), None));
+}
+
+#[test]
+fn a_handler_that_was_there_with_nodefer_runs_with_its_signal_unblocked() {
+    let handler = exit_with_what_is_blocked as *const () as usize;
+    let Some(end) = after_fault(SIGBUS, handler, libc::SA_NODEFER) else { return };
+    assert_eq!(end, (Some(MASK_IS_BLOCKED), None));
 }
 
 /// The start, the size and the flags of this thread's stack for signal handlers.

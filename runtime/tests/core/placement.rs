@@ -303,3 +303,27 @@ fn the_tasks_of_a_scope_run_on_all_workers_at_once() {
         assert_eq!(leaders.iter().sum::<usize>(), 1);
     });
 }
+
+#[test]
+fn a_task_that_was_stolen_by_a_worker_which_then_gets_stuck_is_stolen_again() {
+    on_workers(2, || {
+        let (started, placed, journal) = (Flag::default(), Flag::default(), Journal::default());
+        let (has_started, is_placed, noted) = (started.clone(), placed.clone(), journal.clone());
+        let thief = spawn_elsewhere(move || {
+            crowd_this_worker();
+            let steals = metrics().steals;
+            noted.note("crowded");
+            is_placed.block();
+            while metrics().steals == steals {
+                yield_now();
+            }
+            noted.note("stolen");
+            has_started.block();
+        });
+        block_until(|| journal.events().len() == 1);
+        spawn(move || started.raise());
+        placed.raise();
+        block_until(|| journal.events().len() == 2);
+        thief.join().unwrap();
+    });
+}

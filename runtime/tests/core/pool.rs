@@ -126,3 +126,14 @@ fn a_refused_thread_makes_jobs_wait_their_turn_or_is_a_clear_error_if_there_is_n
         });
     });
 }
+
+#[test]
+fn the_pool_shrinks_after_a_burst_though_jobs_trickle_in() {
+    on(Runtime::new(), || {
+        let all_running = std::sync::Barrier::new(32);
+        withy::scope(|scope| {
+            (0..32).for_each(|_| drop(scope.spawn(|| unblock(|| all_running.wait()))));
+        });
+        wait_until("the pool shrinks", || unblock(|| true) && size().0 <= 4);
+    });
+}

@@ -9,6 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use withy::{Handle, Metrics, Runtime, spawn, task};
 use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
+use withy_harness::system::{drop_privileges, exit_at_once, is_emulated};
 use withy_harness::*;
 
 #[test]
@@ -180,4 +181,19 @@ fn a_runtime_works_in_a_destructor_during_a_panic() {
     };
     assert_eq!(panic_in(within_limit(|| panic::catch_unwind(body))), "outside");
     assert_eq!(journal.events(), ["true"]);
+}
+
+#[test]
+fn run_works_after_dropping_privileges_on_a_kernel_without_pr_get_auxv() {
+    skip_if!(is_emulated(), "an emulator keeps seccomp from its guest");
+    alone(|| {
+        old_kernel::without_pr_get_auxv();
+        drop_privileges();
+        on_each_runtime(|| {
+            time_out_on_a_socket();
+            assert_eq!(spawn(|| withy::unblock(|| 7)).join().unwrap(), 7);
+            assert_eq!(withy::Generator::new(|out| out.emit(7)).next(), Some(7));
+        });
+        exit_at_once(0);
+    });
 }

@@ -1,13 +1,15 @@
 //! What happens to the other tasks when the root ends.
 
 use std::io::{Read, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
 use log::LevelFilter;
 use withy::{CancelToken, Handle, Runtime, is_cancelled, scope, shield, sleep, spawn, spawn_local};
+use withy::{spawn_blocking, unblock};
 use withy_harness::probes::*;
-use withy_harness::system::{block_until_asleep, this_thread};
-use withy_harness::{alone, capture_logs, logs, on_workers, wait_until, within_limit};
+use withy_harness::system::{block_until_asleep, block_until_other_threads_sleep, this_thread};
+use withy_harness::{alone, capture_logs, logs, on, on_workers, wait_until, within_limit};
 
 /// Runs `root` on one worker and on three, and checks what is in its journal afterwards.
 fn assert_leaves(expected: &[&str], root: fn(Journal)) {
@@ -198,5 +200,97 @@ fn the_first_tasks_that_linger_are_named_and_the_rest_are_counted() {
         assert_says(&logs[21], &["WARN the blocking pool has 1 job"]);
         assert!(began.elapsed() >= SECOND);
         assert!(logs.len() == 22 || began.elapsed() >= 2 * SECOND, "{logs:#?}");
+    });
+}
+
+#[test]
+fn tasks_that_are_spawned_meanwhile_use_every_idle_worker() {
+    alone(|| {
+        static RUNNING: AtomicUsize = AtomicUsize::new(0);
+        let meet = || {
+            RUNNING.fetch_add(1, SeqCst);
+            block_until(|| RUNNING.load(SeqCst) == 3);
+        };
+        let clean_up = move || {
+            until_cancelled();
+            block_until_other_threads_sleep();
+            let helpers = [spawn(meet), spawn(meet)];
+            meet();
+            helpers.into_iter().for_each(|helper| helper.join().unwrap());
+        };
+        on_workers(3, move || spawn_elsewhere(clean_up)).join().unwrap();
+    });
+}
+
+/// Has `linger` leave a task or a job behind, which an outside thread then overlaps with a task of its own.
+fn assert_outsiders_are_refused_after(
+    linger: fn(Box<dyn FnOnce() + Send>) -> withy::JoinHandle<()>,
+) {
+    for workers in [1, 3] {
+        let outsider = on_workers(workers, move || {
+            let (handle, witness) = (Handle::current().unwrap(), spawn(until_cancelled));
+            let [early_may_end, late_may_end] = [(); 2].map(|()| Flag::default());
+            let (early, late) = (early_may_end.clone(), late_may_end.clone());
+            let early = linger(Box::new(move || early.wait()));
+            thread::spawn(move || {
+                let _release = on_drop(|| (early_may_end.raise(), late_may_end.raise()).1);
+                assert_eq!(witness.join().unwrap(), why::SHUTDOWN);
+                let late =
+                    handle.spawn(move || (late.wait(), spawn(|| 7).join().unwrap()).1).unwrap();
+                early_may_end.raise();
+                early.join().unwrap();
+                wait_until("outsiders are refused", || handle.spawn(|| ()).is_err());
+                late
+            })
+        });
+        assert_eq!(outsider.join().unwrap().join().unwrap(), 7, "a late task can still spawn");
+    }
+}
+
+#[test]
+fn an_outside_thread_can_spawn_only_while_a_task_from_before_the_end_remains() {
+    assert_outsiders_are_refused_after(spawn);
+}
+
+#[test]
+fn an_outside_thread_can_spawn_only_while_a_job_from_before_the_end_remains() {
+    assert_outsiders_are_refused_after(spawn_blocking);
+}
+
+#[test]
+fn running_queued_and_later_jobs_are_cancelled_when_the_root_returns() {
+    let (running, queued, later) = on(Runtime::new().blocking_threads(0, 1), || {
+        let (job, until_it_waits) = watched(until_cancelled);
+        let running = spawn_blocking(job);
+        until_it_waits();
+        let later = spawn(|| (until_cancelled(), spawn_blocking(until_cancelled)).1);
+        (running, spawn_blocking(until_cancelled), later)
+    });
+    let jobs = [running, queued, later.join().unwrap()];
+    assert_eq!(jobs.map(|job| job.join().unwrap()), [why::SHUTDOWN; 3]);
+}
+
+#[test]
+fn the_end_of_the_root_reaches_the_unblock_of_a_task_that_it_cancels() {
+    assert_leaves(&[why::SHUTDOWN; 2], |journal| {
+        let (job, until_it_waits) = watched(until_cancelled);
+        spawn(move || {
+            journal.note(unblock(job));
+            journal.note(unblock(until_cancelled));
+        });
+        until_it_waits();
+    });
+}
+
+#[test]
+fn the_end_of_the_root_spares_the_unblock_of_a_shielded_caller() {
+    assert_leaves(&["Ok(())"; 2], |journal| {
+        let witness = spawn(until_cancelled);
+        let (job, until_it_waits) = watched(move || witness.wait().and_then(|()| sleep(MS)));
+        spawn(move || {
+            journal.note(format!("{:?}", shield(|| unblock(job))));
+            journal.note(format!("{:?}", shield(|| unblock(|| sleep(MS)))));
+        });
+        until_it_waits();
     });
 }

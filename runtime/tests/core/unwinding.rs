@@ -219,3 +219,38 @@ fn a_task_that_has_caught_its_panic_does_not_starve_one_that_still_unwinds() {
         });
     });
 }
+
+#[test]
+fn a_task_that_has_caught_its_panic_with_std_is_not_cancelled_by_anothers_unwinding() {
+    on_workers(1, || {
+        for first_to_end in [0, 1] {
+            let tasks = [(); 2].map(|()| {
+                let release = CancelToken::new();
+                let released = release.clone();
+                let task = waiting(move || {
+                    unwind_through(|| released.cancelled().unwrap());
+                    let lock = withy::sync::Mutex::new(());
+                    drop(lock.lock());
+                    (is_cancelled(), withy::checkpoint(), sleep(MS), lock.is_poisoned())
+                });
+                (release, task)
+            });
+            let mut tasks = Vec::from(tasks);
+            tasks.swap(0, first_to_end);
+            let ends =
+                tasks.into_iter().map(|(release, task)| (release.cancel(), task.join().unwrap()).1);
+            assert_eq!(ends.collect::<Vec<_>>(), [const { (false, Ok(()), Ok(()), false) }; 2]);
+        }
+    });
+}
+
+#[test]
+fn a_task_that_has_caught_its_panic_is_not_cancelled_by_an_unwinding_that_begins_later() {
+    on_workers(1, || {
+        unwind_through(|| sleep(MS).unwrap());
+        let (release, task) = suspended_in_unwind(|| ());
+        assert_eq!((is_cancelled(), sleep(MS)), (false, Ok(())));
+        release.cancel();
+        task.join().unwrap();
+    });
+}

@@ -2,6 +2,8 @@
 
 mod closing;
 mod descriptors;
+mod forks;
 mod inference;
+mod quirks;
 mod retrying;
 mod selector;

@@ -8,7 +8,8 @@ use withy::io::{Interest, Key, Selector};
 use withy::net::unix::UnixStream;
 use withy::with_timeout;
 use withy_harness::probes::*;
-use withy_harness::{assert_idle, everywhere, in_virtual_time, on_each_runtime};
+use withy_harness::system::allow_many_descriptors;
+use withy_harness::{alone, assert_idle, everywhere, in_virtual_time, on_each_runtime};
 
 /// A selector that watches one stream for reading, and that stream's peer.
 fn watching() -> (Selector<UnixStream, u32>, Key, UnixStream) {
@@ -127,5 +128,26 @@ fn a_loop_that_always_has_events_starves_nobody() {
         withy::sleep(SHORT).unwrap();
         task.cancel();
         task.join().unwrap();
+    });
+}
+
+#[test]
+fn six_hundred_selectors_wait_for_one_descriptor() {
+    alone(|| {
+        allow_many_descriptors();
+        withy::run(|| {
+            let (socket, mut peer) = UnixStream::pair().unwrap();
+            let watch = || {
+                let mut selector = Selector::new().unwrap();
+                let key = selector.register(&socket, Interest::READ, ()).unwrap();
+                assert_eq!(woken(|| select(&mut selector, None)), [(key, true, false)]);
+            };
+            withy::scope(|scope| {
+                (0..600).for_each(|_| drop(scope.spawn(watch)));
+                withy::yield_now();
+                assert_eq!(metrics().tasks_alive, 601);
+                peer.write_all(b"x").unwrap();
+            });
+        });
     });
 }
