@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use libc::{SIGINT, SIGTERM, pid_t};
 use withy_runtime::CancelToken;
+use withy_runtime::internal::unpatched;
 
 use crate::handler::{self, Delivery, this_process};
 use crate::signals;
@@ -58,7 +59,7 @@ pub fn termination() -> io::Result<CancelToken> {
         return Ok(token.clone());
     }
     let token = CancelToken::new();
-    cancel_on_signal(token.clone()).map_err(|error| {
+    unpatched(|| cancel_on_signal(token.clone())).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot watch for SIGINT and SIGTERM: {error}"))
     })?;
     OWNER.store(this_process(), SeqCst);

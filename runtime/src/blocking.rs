@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::base::without_unwinding;
-use crate::fiber::{Ambient, Cause, Role, Runnable, Shield};
+use crate::fiber::{Ambient, Cause, Role, Runnable, Shield, unpatched};
 use crate::scheduler::{PoolJob, Shared, current};
 use crate::task::join::JoinHandle;
 use crate::task::{self, Options, spawned};
@@ -98,6 +98,5 @@ pub(crate) fn spawn_blocking_in<T: Send + 'static>(
 }
 
 fn submit(runtime: &Arc<Shared>, job: Runnable) -> io::Result<Option<Arc<Latch>>> {
-    task::unpatched(|| runtime.pool.submit(PoolJob::new(runtime, job)))
-        .map_err(|(_job, error)| error)
+    unpatched(|| runtime.pool.submit(PoolJob::new(runtime, job))).map_err(|(_job, error)| error)
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::process::{Child, ExitStatus};
 use std::thread;
 
-use withy_runtime::internal::{pidfd, spend_budget, wait_for_child};
+use withy_runtime::internal::{pidfd, spend_budget, unpatched, wait_for_child};
 
 const REAPER_STACK: usize = 64 * 1024;
 
@@ -46,8 +46,9 @@ impl Drop for Process {
         let Some(mut child) = self.0.take() else { return };
         if let Ok(None) = child.try_wait() {
             let id = child.id();
-            let reaper = thread::Builder::new().name("withy-reaper".to_owned());
-            if let Err(error) = reaper.stack_size(REAPER_STACK).spawn(move || child.wait()) {
+            let reaper =
+                thread::Builder::new().name("withy-reaper".to_owned()).stack_size(REAPER_STACK);
+            if let Err(error) = unpatched(|| reaper.spawn(move || child.wait())) {
                 log::warn!("process {id} will become a zombie: no thread to wait for it: {error}");
             }
         }

@@ -68,9 +68,6 @@ std::thread_local! {
 }
 
 impl Ambient {
-    /// The `mode` in which no hook applies.
-    pub(crate) const UNPATCHED: u8 = 2;
-
     /// Calls `f` with the caller's. `f` may wait, and may run a user's code.
     #[inline]
     pub(crate) fn with<R>(f: impl FnOnce(&Ambient) -> R) -> R {
@@ -160,4 +157,16 @@ impl Ambient {
         self.spent.set(0);
         self.slice.set(Slice::Unused);
     }
+}
+
+/// Runs withy's own `f` with libc's own calls: it may hold a lock, or start a thread that must be real.
+pub fn unpatched<T>(f: impl FnOnce() -> T) -> T {
+    /// The `mode` in which no hook applies.
+    const UNPATCHED: u8 = 2;
+    Ambient::with(|ambient| {
+        let mode = ambient.mode.replace(UNPATCHED);
+        let result = f();
+        ambient.mode.set(mode);
+        result
+    })
 }

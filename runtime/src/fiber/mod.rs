@@ -10,6 +10,7 @@ mod ambient;
 mod status;
 pub(crate) mod unwinding;
 
+pub use self::ambient::unpatched;
 pub(crate) use self::ambient::{Ambient, Local, Slice};
 pub use self::block::{Block, NewBlock};
 pub(crate) use self::block::{SharedBlock, destroyed_locals, note_destroyed_locals};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{io, thread};
 
-use crate::fiber::{Ambient, Block, Cause, NewBlock, Role, SharedBlock};
+use crate::fiber::{Ambient, Block, Cause, NewBlock, Role};
 use crate::runtime::{Runtime, host};
 use crate::scheduler::current;
 use crate::task::{self, Options, Place};
@@ -92,13 +92,18 @@ pub unsafe fn spawn_detached(
 ) -> io::Result<()> {
     let options = Options { stack_size: Some(stack_size), role: Role::Detached, ..Options::new() };
     // SAFETY: it borrows nothing, and is `Send`.
-    unsafe { task::start(options, Place::OnBlock(&SharedBlock::new(block)), f) }.map(drop)
+    unsafe { task::start(options, Place::OnBlock(&block), f) }.map(drop)
 }
 
 /// Whether the caller is a task on a block.
 #[inline]
 pub fn is_virtual() -> bool {
     current::is_virtual()
+}
+
+/// Tells the runtime that a virtual thread is in `exit`, which will now destroy its thread-locals.
+pub fn note_exit() {
+    current::before_thread_locals_end();
 }
 
 /// For a virtual thread: the thread pointer of the kernel thread that it is on, until its next wait.

@@ -16,7 +16,7 @@ pub use self::interpose::*;
 pub use self::lookup::look_up;
 pub use crate::base::Backoff;
 pub use crate::driver::{Registration, Subscription};
-pub use crate::fiber::{Block, NewBlock};
+pub use crate::fiber::{Block, NewBlock, unpatched};
 pub use crate::sys::{Direction, pidfd};
 use crate::task::{Builder, Options};
 use crate::{Cancelled, Scope, ScopedJoinHandle};

@@ -89,15 +89,20 @@ fn leave_runtime() {
 }
 
 /// Makes sure that nothing which is suspended now is resumed once this thread's thread-locals are going.
+/// A block's destructors are not glibc's to run: `SharedBlock::end_task` and the hook on `exit` see to it.
 #[inline]
 pub(crate) fn guard_thread_locals() {
-    sys::before_thread_locals_end(|| {
-        // A virtual thread that is ending destroys its own, and may still wait meanwhile.
-        if !has_own_locals() {
-            leave_runtime();
-        }
-        note_destroyed_locals();
-    });
+    if !is_virtual() {
+        sys::before_thread_locals_end(before_thread_locals_end);
+    }
+}
+
+pub(crate) fn before_thread_locals_end() {
+    // A virtual thread that is alone on its block destroys nobody else's, and may still wait meanwhile.
+    if !has_own_locals() {
+        leave_runtime();
+    }
+    note_destroyed_locals();
 }
 
 // The caller's fiber.
@@ -202,9 +207,7 @@ pub(crate) fn keep_worker(time: Duration) {
 #[inline]
 pub(crate) fn suspend(request: Request, wait: Option<Wait>) {
     let switch = |task: &Fiber| {
-        if !has_own_locals() {
-            guard_thread_locals();
-        }
+        guard_thread_locals();
         if let Some(Wait { waiting, deadline }) = wait {
             task.status.set_waiting(waiting);
             task.deadline.set(deadline);

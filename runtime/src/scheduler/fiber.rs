@@ -122,7 +122,8 @@ impl Fiber {
             }
             block.as_ref().inspect(|block| block.end_task());
         });
-        if RUNNING.get().is_null() {
+        // A block outlives its tasks, and the hooks still ask about whoever cleans it up.
+        if RUNNING.replace(ptr::null()).is_null() {
             // This is the child of a fork, which ends with its only thread. The worker is its parent's.
             sys::exit_now();
         }

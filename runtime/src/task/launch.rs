@@ -9,7 +9,7 @@ use log::Level;
 use super::body::{Options, new_task};
 use super::join::JoinHandle;
 use super::stacks::take_stack;
-use crate::fiber::{Ambient, Header, Role, Runnable, SharedBlock};
+use crate::fiber::{Block, Header, Role, Runnable, SharedBlock, unpatched};
 use crate::scheduler::{self, Shared, Unstarted, current};
 
 /// Where a new task may run.
@@ -19,7 +19,7 @@ pub(crate) enum Place<'a> {
     /// On any worker of the caller's runtime, or of this one if the caller is a plain thread.
     AnyWorker(Option<&'a Arc<Shared>>),
     /// The same, with these thread-locals.
-    OnBlock(&'a Arc<SharedBlock>),
+    OnBlock(&'a Arc<dyn Block>),
     /// On any worker of this runtime.
     Runtime(&'a Arc<Shared>),
 }
@@ -61,7 +61,7 @@ fn launch(task: Runnable, stack_size: Option<usize>, place: Place<'_>) -> io::Re
         );
     };
     let block = match (place, &runtime.new_block) {
-        (Place::OnBlock(block), _) => Some(block.clone()),
+        (Place::OnBlock(block), _) => Some(SharedBlock::new(block.clone())),
         (_, None) => None,
         (Place::ThisWorker, Some(_)) => current::block(),
         (_, Some(new_block)) => Some(SharedBlock::new(new_block()?)),
@@ -74,9 +74,7 @@ fn launch(task: Runnable, stack_size: Option<usize>, place: Place<'_>) -> io::Re
         .hold(task.header().role == Role::Detached)
         .ok_or_else(runtime_has_ended)?;
     let header = task.header();
-    unpatched(|| {
-        runtime.log.log(Level::Trace, format_args!("{header} is spawned at {}", header.spawned_at))
-    });
+    runtime.log.log(Level::Trace, format_args!("{header} is spawned at {}", header.spawned_at));
     let task = Unstarted { task, stack, hold, block };
     match place {
         Place::Runtime(_) => _ = scheduler::place(runtime, task, 0),
@@ -101,14 +99,4 @@ pub(crate) fn spawned<H>(handle: io::Result<H>) -> H {
         Ok(handle) => handle,
         Err(error) => panic!("{error}"),
     }
-}
-
-/// Runs withy's own `f` with libc's own calls: it may hold a lock, or start a thread that must be real.
-pub(crate) fn unpatched<T>(f: impl FnOnce() -> T) -> T {
-    Ambient::with(|ambient| {
-        let mode = ambient.mode.replace(Ambient::UNPATCHED);
-        let result = f();
-        ambient.mode.set(mode);
-        result
-    })
 }

@@ -21,7 +21,7 @@ pub(crate) mod builder;
 pub(crate) use self::body::{Options, new_task};
 pub use self::builder::Builder;
 pub use self::handle::{Task, current};
-pub(crate) use self::launch::{Place, runtime_has_ended, spawned, start, unpatched};
+pub(crate) use self::launch::{Place, runtime_has_ended, spawned, start};
 pub use self::local::LocalKey;
 pub(crate) use self::local::drop_locals;
 pub(crate) use self::panics::{catch, log_panic, resume_panic};

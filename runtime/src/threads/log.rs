@@ -7,6 +7,7 @@ use std::{fmt, mem, thread};
 use log::Level;
 
 use crate::base::Mutex;
+use crate::fiber::unpatched;
 use crate::wake::Parker;
 
 /// While this many lines wait for the logger, further ones are only counted.
@@ -45,7 +46,7 @@ impl LogQueue {
                 }
             };
             // If the system refuses it, the lines wait for a later try or for `close`.
-            state.thread = builder.name("withy-log".to_owned()).spawn(serve).ok();
+            state.thread = unpatched(|| builder.name("withy-log".to_owned()).spawn(serve)).ok();
         }
         self.0.1.nudge();
     }
