@@ -4,117 +4,33 @@
 //! While a hook works, its task is unpatched. So the code behind it calls `libc::recv` and the
 //! like by name, comes through here again, and reaches the real function.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::time::Duration;
-use std::{io, mem, ptr};
 
 use libc::{addrinfo, clockid_t, fd_set, id_t, idtype_t, iovec, loff_t, msghdr, nfds_t, off_t};
 use libc::{off64_t, pid_t, pollfd, siginfo_t, sigset_t, sockaddr, socklen_t, timespec, timeval};
 
 use crate::calls::{child, connection, file, lookup, poll, receive, send, sleep, splice};
 use crate::descriptor::replaces;
+use crate::interpose::{hooks, report};
 use crate::{mode, watch};
 
-/// The function that a hook hides.
-struct Real {
-    name: &'static CStr,
-    address: AtomicPtr<c_void>,
-}
-
-impl Real {
-    #[inline]
-    fn address(&self) -> *mut c_void {
-        let address = self.address.load(Relaxed);
-        if address.is_null() { self.resolve() } else { address }
+/// `exit` destroys the caller's thread-locals. Unless those are its own, as a virtual thread's are,
+/// no destructor may let another task run.
+fn exiting<T>(exit: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if crate::threads::before_exit() {
+        return exit();
     }
-
-    #[cold]
-    fn resolve(&self) -> *mut c_void {
-        // SAFETY: the name is a C string.
-        let address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
-        self.address.store(address, Relaxed);
-        address
-    }
-
-    /// Whether a shared library that asks for this name is given something other than libc's.
-    fn is_hidden(&self) -> bool {
-        // SAFETY: the name is a C string.
-        unsafe { libc::dlsym(libc::RTLD_DEFAULT, self.name.as_ptr()) != self.address() }
-    }
+    mode::unpatched(exit)
 }
 
-/// `dlsym` is not safe in a signal handler or after a fork, so every name is resolved before
-/// `main`. Only the constructors of shared libraries can call a hook earlier than this.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static RESOLVE_AT_START: extern "C" fn() = {
-    extern "C" fn resolve_all() {
-        for real in HIDDEN {
-            real.resolve();
-        }
-    }
-    resolve_all
-};
-
-/// The name of a hook that calls do not reach, if there is one.
-pub(crate) fn first_dead() -> Option<&'static CStr> {
-    HIDDEN.iter().find(|real| !real.is_hidden()).map(|real| real.name)
-}
-
-/// Runs the patched form of a call, and reports as C does. `errno` belongs to the thread, which
-/// other tasks use during a wait, so a call that succeeds puts back what it found.
-#[inline(never)]
-fn report<T>(failure: T, call: impl FnOnce() -> io::Result<T>) -> T {
-    // SAFETY: this has no precondition.
-    let errno = unsafe { libc::__errno_location() };
-    // SAFETY: the pointer is this thread's own, and a task never changes thread.
-    let before = unsafe { errno.read() };
-    let (value, code) = match mode::unpatched(call) {
-        Ok(value) => (value, before),
-        Err(error) => (failure, error.raw_os_error().unwrap_or(libc::EIO)),
-    };
-    // SAFETY: as above.
-    unsafe { errno.write(code) };
-    value
-}
-
-/// Defines a hook for each row of the table, and `HIDDEN`.
-macro_rules! hooks {
-    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty { $($body:tt)* })*) => {
-        #[allow(non_upper_case_globals)]
-        mod real {
-            use super::{AtomicPtr, CStr, Real, ptr};
-            $(pub(super) static $name: Real = Real {
-                name: match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
-                    Ok(name) => name,
-                    Err(_) => unreachable!(),
-                },
-                address: AtomicPtr::new(ptr::null_mut()),
-            };)*
-        }
-
-        static HIDDEN: &[&Real] = &[$(&real::$name),*];
-
-        $(#[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($arg: $type),*) -> $result {
-            // `pthread_cancel` unwinds out of the real function.
-            type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
-            let real = move || {
-                // SAFETY: the row has the signature of libc's function, and its caller's arguments.
-                unsafe { mem::transmute::<*mut c_void, Function>(real::$name.address())($($arg),*) }
-            };
-            body!(real, $result, $($body)*)
-        })*
-    };
-}
-
-/// The three kinds of row. `unpatched` runs the real function with the patch off. `closes` ends the
-/// waits on a descriptor, whoever calls it. Any other row is what a patched task runs instead of the
-/// real function, `if` its arguments allow; when that fails the hook returns -1, or what follows `=>`.
+/// The three kinds of row. `exits` ends the process. `closes` ends the waits on a descriptor, whoever
+/// calls it. Any other row is what a patched task runs instead of the real function, `if` its
+/// arguments allow; when that fails the hook returns -1, or what follows `=>`.
 macro_rules! body {
-    ($real:ident, $result:ty, unpatched) => {
-        mode::unpatched($real)
+    ($real:ident, $result:ty, exits) => {
+        exiting($real)
     };
     ($real:ident, $result:ty, closes $fd:ident if $allowed:expr) => {
         if mode::is_armed() && $allowed { watch::closing($fd, $real) } else { $real() }
@@ -217,8 +133,7 @@ hooks! {
     fn dup2(old: c_int, new: c_int) -> c_int { closes new if replaces(old, new, 0) }
     fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int { closes new if replaces(old, new, flags) }
 
-    // It destroys the worker's thread-locals, so no destructor may let another task run.
-    fn exit(status: c_int) -> ! { unpatched }
+    fn exit(status: c_int) -> ! { exits }
 
     // C that was built with `_FORTIFY_SOURCE` calls these. The real ones abort on an overflow.
     fn __read_chk(fd: c_int, buf: *mut c_void, len: usize, room: usize) -> isize {

@@ -2,17 +2,14 @@
 
 use std::sync::Once;
 
-use crate::{hooks, mode, watch};
+use crate::{hooks, interpose, mode, watch};
 
 /// Panics if calls do not reach the hooks. It succeeds only once, so the child of a task stays unarmed.
 pub(crate) fn arm() {
     static FIRST_USE: Once = Once::new();
     FIRST_USE.call_once_force(|_| {
-        if let Some(name) = hooks::first_dead() {
-            panic!(
-                "cannot patch {name:?}: calls to it go straight to libc; withy-patch works only in \
-                 an executable that exports its hooks, not in a shared library"
-            );
+        if let Err(why) = interpose::check(hooks::HIDDEN) {
+            panic!("{why}");
         }
         // SAFETY: the handler only reads and writes words, which is allowed after a fork.
         let code = unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };

@@ -24,6 +24,9 @@
 //! Thread locks, regular files and code that bypasses libc still block the worker. The manual's page
 //! on the patch, `docs/patch.md`, lists what is patched and the way round the rest.
 //!
+//! [`VirtualThreads`] goes further. It gives each task thread-locals of its own, so that thread locks
+//! and libraries with an event loop inside yield too.
+//!
 //! The crate needs 64-bit Linux and a dynamically linked glibc.
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64")))]
@@ -45,13 +48,22 @@ mod hooks;
 #[allow(unsafe_code)]
 mod install;
 #[allow(unsafe_code)]
+mod interpose;
+#[allow(unsafe_code)]
 mod mode;
 mod pause;
 mod retry;
 #[allow(unsafe_code)]
 mod set;
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod threads;
+#[allow(unsafe_code)]
+mod virtual_threads;
 #[allow(unsafe_code)]
 mod watch;
+
+pub use virtual_threads::VirtualThreads;
 
 /// Runs `f` so that its blocking libc calls suspend the task, and not the worker.
 ///

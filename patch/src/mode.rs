@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, compiler_fence};
 
 use withy_runtime::internal;
 
-/// The values of a task's mode. It starts at zero, which follows `ALL`.
+/// The values of a task's mode. It starts at zero, which is on in a virtual thread and after `patch_all`.
 const ON: u8 = 1;
 const OFF: u8 = 2;
 
@@ -26,8 +26,9 @@ pub(crate) fn set_armed(armed: bool) {
 
 #[inline(always)]
 pub(crate) fn is_patched() -> bool {
+    let is_on_by_default = || ALL.load(Relaxed) || internal::is_virtual();
     is_armed()
-        && internal::mode().is_some_and(|mode| mode == ON || (mode != OFF && ALL.load(Relaxed)))
+        && internal::mode().is_some_and(|mode| mode == ON || (mode != OFF && is_on_by_default()))
 }
 
 pub(crate) fn patch_all() {

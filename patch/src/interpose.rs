@@ -1,0 +1,135 @@
+//! How a hook takes the place of a function of libc's, finds the original, and reports as C does.
+
+use std::ffi::{CStr, c_long, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::{io, ptr, thread};
+
+use crate::mode;
+
+/// The function that a hook hides.
+pub(crate) struct Real {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Real {
+    /// `name` ends with a zero byte.
+    pub(crate) const fn new(name: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { unreachable!() };
+        Self { name, address: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> *mut c_void {
+        let address = self.address.load(Relaxed);
+        if address.is_null() { self.resolve() } else { address }
+    }
+
+    #[cold]
+    pub(crate) fn resolve(&self) -> *mut c_void {
+        let found = self.look_up(libc::RTLD_NEXT);
+        let address = if found.is_null() { not_in_this_glibc as *mut c_void } else { found };
+        self.address.store(address, Relaxed);
+        address
+    }
+
+    /// Whether a shared library that asks for this name is given libc's function.
+    fn is_exposed(&self) -> bool {
+        self.look_up(libc::RTLD_DEFAULT) == self.address()
+    }
+
+    fn look_up(&self, scope: *mut c_void) -> *mut c_void {
+        // SAFETY: the name is a C string. A failure leaves no message for the program's `dlerror`.
+        unsafe {
+            let address = libc::dlsym(scope, self.name.as_ptr());
+            if address.is_null() {
+                libc::dlerror();
+            }
+            address
+        }
+    }
+}
+
+extern "C" fn not_in_this_glibc() -> c_long {
+    set_errno(libc::ENOSYS);
+    -1
+}
+
+/// Fails if calls do not reach one of these hooks.
+pub(crate) fn check(hidden: &[&Real]) -> Result<(), String> {
+    match hidden.iter().find(|real| real.is_exposed()) {
+        None => Ok(()),
+        Some(Real { name, .. }) => Err(format!(
+            "cannot patch {name:?}: calls to it go straight to libc; withy-patch works only in an \
+             executable that exports its hooks, not in a shared library"
+        )),
+    }
+}
+
+pub(crate) fn errno() -> i32 {
+    // SAFETY: the pointer is to the caller's own `errno`.
+    unsafe { libc::__errno_location().read() }
+}
+
+pub(crate) fn set_errno(code: i32) {
+    // SAFETY: as above.
+    unsafe { libc::__errno_location().write(code) }
+}
+
+/// Runs the patched form of a call, and reports as C does. Other tasks may use the same `errno`
+/// during a wait, so a call that succeeds puts back what it found.
+#[inline(never)]
+pub(crate) fn report<T>(failure: T, call: impl FnOnce() -> io::Result<T>) -> T {
+    let before = errno();
+    // withy's waits fail in a task that unwinds, but a thread's destructors may block.
+    let is_unwinding = thread::panicking() && withy_runtime::internal::is_virtual();
+    let call = || if is_unwinding { withy_runtime::shield(call) } else { call() };
+    let (value, code) = match mode::unpatched(call) {
+        Ok(value) => (value, before),
+        Err(error) => (failure, error.raw_os_error().unwrap_or(libc::EIO)),
+    };
+    set_errno(code);
+    value
+}
+
+/// Defines a hook for each row of a table, and `HIDDEN`, which lists the functions that they hide.
+///
+/// The caller supplies a macro `body!`. It is given a closure that calls the real function, the
+/// row's result type, and the row's body.
+macro_rules! hooks {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty { $($body:tt)* })*) => {
+        #[allow(non_upper_case_globals)]
+        mod real {
+            use crate::interpose::Real;
+            $(pub(super) static $name: Real = Real::new(concat!(stringify!($name), "\0"));)*
+        }
+
+        pub(crate) static HIDDEN: &[&crate::interpose::Real] = &[$(&real::$name),*];
+
+        /// `dlsym` is not safe in a signal handler or after a fork, so every name is resolved before
+        /// `main`. Only the constructors of shared libraries can call a hook earlier than this.
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static RESOLVE_AT_START: extern "C" fn() = {
+            extern "C" fn resolve_all() {
+                for real in HIDDEN {
+                    real.resolve();
+                }
+            }
+            resolve_all
+        };
+
+        $(#[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($arg: $type),*) -> $result {
+            // `pthread_cancel` unwinds out of the real function.
+            type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+            let real = move || {
+                let address = real::$name.address();
+                // SAFETY: the row has the signature of libc's function, and its caller's arguments.
+                unsafe { std::mem::transmute::<*mut std::ffi::c_void, Function>(address)($($arg),*) }
+            };
+            body!(real, $result, $($body)*)
+        })*
+    };
+}
+pub(crate) use hooks;

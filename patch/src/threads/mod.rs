@@ -1,0 +1,101 @@
+//! Virtual threads: tasks that libraries take for threads.
+//!
+//! To a library, a thread is a *block*: glibc's thread control block, with every module's
+//! thread-locals below it. The *thread pointer*, which is the base of the FS segment, says which block
+//! is in use. The runtime sets it around each turn of a task. This folder supplies the blocks, and
+//! hooks the calls that would block the worker, or mistake it for the virtual thread.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `cpu`, `glibc`, `lock`, `slots` | The thread pointer, what is known of glibc, a lock, memory. |
+//! | `table`, `process` | Who waits on which futex, and the state that the whole process shares. |
+//! | `destructors`, `images` | Ending a block's thread-locals, and making them fresh. |
+//! | `ghost`, `pool` | Making and freeing blocks, and keeping some ready. |
+//! | `join`, `thread`, `adopt` | A block in use, with `pthread_join` and `pthread_create`. |
+//! | `futex`, `epoll`, `credentials`, `hooks` | The other calls, and the table of all the hooks. |
+//! | `self_test` | Checks the assumptions about glibc, before any of this is turned on. |
+
+mod adopt;
+mod cpu;
+mod credentials;
+mod destructors;
+mod epoll;
+mod futex;
+mod ghost;
+mod glibc;
+mod hooks;
+mod images;
+mod join;
+mod lock;
+mod pool;
+mod process;
+mod self_test;
+mod slots;
+mod table;
+mod thread;
+
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use withy_runtime::{Runtime, internal};
+
+use self::pool::Pool;
+use self::process::Process;
+use self::thread::VirtualThread;
+use crate::{install, mode};
+
+/// # Safety
+///
+/// As for [`VirtualThreads::run`](crate::VirtualThreads::run).
+#[track_caller]
+pub(crate) unsafe fn run<T: Send>(
+    runtime: Runtime,
+    adopts_threads: bool,
+    root: impl FnOnce() -> T + Send,
+) -> io::Result<T> {
+    let pool = mode::unpatched(|| Pool::start(prepare_process()?)).map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot run virtual threads: {error}"))
+    })?;
+    let new_block = move || Ok(VirtualThread::new(Arc::clone(&pool), adopts_threads)? as _);
+    // SAFETY: the caller's promise.
+    unsafe { internal::run_on_blocks(runtime, Box::new(new_block), root) }
+}
+
+/// Turns the hooks on, once the self-test has passed.
+fn prepare_process() -> io::Result<&'static Process> {
+    static FIRST_USE: Mutex<()> = Mutex::new(());
+    if let Some(process) = Process::get() {
+        return Ok(process);
+    }
+    let _alone = FIRST_USE.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(process) = Process::get() {
+        return Ok(process);
+    }
+    let process = self_test::run()?;
+    install::arm();
+    credentials::wrap_signal_handler()?;
+    process.publish()
+}
+
+/// If the caller is a virtual thread, this runs the destructors that `exit` would run for a thread,
+/// and gives true.
+pub(crate) fn before_exit() -> bool {
+    let is_virtual = Process::get().is_some() && internal::is_virtual();
+    if is_virtual {
+        internal::note_exit();
+    }
+    // The child of a fork is a real thread, but glibc still knows nothing of its block's destructors.
+    let run = destructors::run_registered;
+    if is_virtual {
+        run()
+    } else {
+        mode::unpatched(run)
+    }
+    is_virtual
+}
+
+/// Whether the caller is a virtual thread that may be suspended here.
+#[inline]
+fn may_suspend() -> bool {
+    Process::get().is_some() && internal::is_virtual() && mode::is_patched()
+}

@@ -1,0 +1,47 @@
+//! What all the virtual threads of a process share.
+//!
+//! Until it is published, the hooks in this folder pass every call on. The child of a fork goes back to
+//! that state, since the locks here may be held by threads that it does not have.
+
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{io, ptr};
+
+use super::glibc::{self, Layout};
+use super::images;
+use super::lock::Lock;
+use super::slots::Slots;
+use super::table::Table;
+
+static PUBLISHED: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
+
+pub(super) struct Process {
+    pub(super) layout: Layout,
+    pub(super) futexes: Table,
+    /// The lock is held for as long as any ghost has a kernel thread, and during `setuid` and its like.
+    /// Those signal each thread and wait for its answer, which one that is vanishing never gives.
+    pub(super) slots: Lock<Slots>,
+}
+
+impl Process {
+    pub(super) fn new(layout: Layout) -> Self {
+        let slots = Lock::new(Slots::new(images::total_size()));
+        Self { layout, futexes: Table::new(4096), slots }
+    }
+
+    #[inline]
+    pub(super) fn get() -> Option<&'static Self> {
+        // SAFETY: only `publish` stores a pointer, and it is never freed.
+        unsafe { PUBLISHED.load(Ordering::Acquire).as_ref() }
+    }
+
+    pub(super) fn publish(self) -> io::Result<&'static Self> {
+        extern "C" fn after_fork() {
+            PUBLISHED.store(ptr::null_mut(), Ordering::Relaxed);
+        }
+        // SAFETY: the handler only writes a word.
+        glibc::check(unsafe { libc::pthread_atfork(None, None, Some(after_fork)) })?;
+        let process: &'static Self = Box::leak(Box::new(self));
+        PUBLISHED.store(ptr::from_ref(process).cast_mut(), Ordering::SeqCst);
+        Ok(process)
+    }
+}

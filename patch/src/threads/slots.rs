@@ -1,0 +1,70 @@
+//! The memory of blocks. It comes in slabs, since a mapping for each would run into
+//! `vm.max_map_count`. A free slot keeps its addresses and gives back its pages.
+
+use std::{io, ptr};
+
+const PAGE: usize = 4096;
+const SLOTS_IN_A_SLAB: usize = 64;
+
+/// Room for the control block, glibc's reserve for libraries that are loaded later, and a stack on
+/// which only glibc runs. Little of it is ever touched.
+const ROOM: usize = 64 << 10;
+
+pub(super) struct Slot {
+    pub(super) start: usize,
+    pub(super) len: usize,
+    /// No other slot has this number.
+    pub(super) number: u32,
+}
+
+pub(super) struct Slots {
+    len: usize,
+    made: u32,
+    free: Vec<Slot>,
+}
+
+impl Slots {
+    /// Slots for blocks that have this many bytes of thread-locals.
+    pub(super) fn new(thread_locals: usize) -> Self {
+        Self { len: (thread_locals + ROOM).next_multiple_of(PAGE), made: 0, free: Vec::new() }
+    }
+
+    pub(super) fn take(&mut self) -> io::Result<Slot> {
+        if self.free.is_empty() {
+            self.map_slab()?;
+        }
+        Ok(self.free.pop().expect("a slab has slots"))
+    }
+
+    /// # Safety
+    ///
+    /// Nothing uses the slot's memory any more.
+    pub(super) unsafe fn give_back(&mut self, slot: Slot) {
+        let start = ptr::with_exposed_provenance_mut(slot.start);
+        // SAFETY: the caller's promise. glibc needs zeros, and locked pages cannot be dropped.
+        unsafe {
+            if libc::madvise(start, slot.len, libc::MADV_DONTNEED) != 0 {
+                start.write_bytes(0, slot.len);
+            }
+        }
+        self.free.push(slot);
+    }
+
+    fn map_slab(&mut self) -> io::Result<()> {
+        let (len, total) = (self.len, self.len * SLOTS_IN_A_SLAB);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: this makes a new mapping.
+        let slab = unsafe { libc::mmap(ptr::null_mut(), total, access, flags, -1, 0) };
+        if slab == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: this is only advice. A huge page would make the untouched parts resident.
+        unsafe { libc::madvise(slab, total, libc::MADV_NOHUGEPAGE) };
+        for start in (slab.expose_provenance()..).step_by(len).take(SLOTS_IN_A_SLAB) {
+            self.free.push(Slot { start, len, number: self.made });
+            self.made += 1;
+        }
+        Ok(())
+    }
+}

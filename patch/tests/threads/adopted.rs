@@ -1,0 +1,165 @@
+//! `thread::spawn` and `pthread_create`, where they start virtual threads.
+
+use std::ffi::{CStr, c_void};
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::thread::JoinHandleExt;
+use std::sync::mpsc;
+use std::{mem, ptr, thread};
+
+use withy_harness::probes::{assert_says, panic_in, unwind};
+use withy_harness::{in_child, within_limit};
+use withy_patch::unpatched;
+
+use crate::identity::{at_end, stack_of};
+use crate::stage::*;
+
+fn spawns_a_task() -> bool {
+    thread::spawn(is_task).join().unwrap()
+}
+
+#[test]
+fn only_a_patched_virtual_thread_adopts_and_only_when_asked() {
+    assert!(!virtually(spawns_a_task));
+    adopting(1, || {
+        assert!(spawns_a_task());
+        assert!(thread::spawn(spawns_a_task).join().unwrap());
+        assert!(withy::spawn(spawns_a_task).join().unwrap());
+        assert!(!unpatched(spawns_a_task));
+        assert!(!withy::unblock(is_task));
+        assert!(!withy::unblock(spawns_a_task));
+    });
+}
+
+#[test]
+fn a_join_gives_the_result_or_the_panic_after_the_destructors() {
+    both_ways(|| {
+        let (sender, receiver) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            at_end(move || sender.send("destroyed").unwrap());
+            5
+        });
+        assert_eq!((thread.join().unwrap(), receiver.try_recv()), (5, Ok("destroyed")));
+        assert_eq!(panic_in(thread::spawn(|| unwind("on purpose")).join()), "on purpose");
+    });
+}
+
+#[test]
+fn a_thread_has_the_name_and_the_stack_that_it_was_built_with() {
+    both_ways(|| {
+        let (sender, receiver) = mpsc::channel();
+        let builder = thread::Builder::new().name("a-rather-long-name".to_owned());
+        let thread = builder.stack_size(24 << 20).spawn(move || {
+            let mut name = [0; 16];
+            // SAFETY: the buffer has this length.
+            unsafe { libc::pthread_getname_np(own_id(), name.as_mut_ptr().cast(), 16) };
+            assert_eq!(CStr::from_bytes_until_nul(&name).unwrap(), c"a-rather-long-n");
+            assert_eq!(thread::current().name(), Some("a-rather-long-name"));
+            std::hint::black_box(&mem::MaybeUninit::<[u8; 10 << 20]>::uninit());
+            assert_eq!(receiver.recv().unwrap(), (own_id(), stack_of(own_id())));
+        });
+        let thread = thread.unwrap();
+        let stack = stack_of(thread.as_pthread_t());
+        assert!(stack.len() >= 23 << 20);
+        sender.send((thread.as_pthread_t(), stack)).unwrap();
+        thread.join().unwrap();
+    });
+}
+
+#[test]
+fn an_adopted_thread_goes_on_after_run_has_returned_and_is_not_cancelled() {
+    let (mut reader, mut writer) = io::pipe().unwrap();
+    let thread = adopting(2, || {
+        thread::spawn(move || {
+            let text = io::read_to_string(&mut reader).unwrap();
+            (text, withy::is_cancelled(), spawns_a_task())
+        })
+    });
+    writer.write_all(b"late").unwrap();
+    drop(writer);
+    assert_eq!(within_limit(|| thread.join().unwrap()), ("late".to_owned(), false, true));
+}
+
+#[test]
+fn a_thread_for_each_connection_takes_no_kernel_thread() {
+    adopting_alone(|| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        thread::spawn(move || {
+            for stream in listener.incoming().take(CROWD).flatten() {
+                thread::spawn(move || io::copy(&mut &stream, &mut &stream));
+            }
+        });
+        let echo = |mut stream: &TcpStream| {
+            let mut reply = [0; 2];
+            stream.write_all(b"hi").and_then(|()| stream.read_exact(&mut reply)).unwrap();
+            assert_eq!(&reply, b"hi");
+        };
+        let connect = |_| TcpStream::connect(address).unwrap();
+        let clients: Vec<_> = (0..CROWD).map(connect).inspect(echo).collect();
+        assert_few_kernel_threads();
+        clients.iter().for_each(echo);
+    });
+}
+
+/// Waits for a byte from the descriptor that is its argument, and gives whether it was a task.
+extern "C" fn await_byte(fd: *mut c_void) -> *mut c_void {
+    // SAFETY: there is room for the byte.
+    unsafe { libc::read(fd.addr() as _, [0_u8].as_mut_ptr().cast(), 1) };
+    ptr::without_provenance_mut(100 + usize::from(is_task()))
+}
+
+#[test]
+fn the_ways_to_join_give_glibcs_answers() {
+    // SAFETY: the thread is joined once, and each pointer is to a local.
+    both_ways(|| unsafe {
+        let (reader, writer) = io::pipe().unwrap();
+        let fd = ptr::without_provenance_mut(std::os::fd::AsRawFd::as_raw_fd(&reader) as usize);
+        let (mut thread, mut result) = (0, ptr::null_mut());
+        assert_eq!(libc::pthread_create(&mut thread, ptr::null(), await_byte, fd), 0);
+        assert_eq!(libc::pthread_tryjoin_np(thread, &mut result), libc::EBUSY);
+        let past = libc::timespec { tv_sec: 1, tv_nsec: 0 };
+        assert_eq!(libc::pthread_timedjoin_np(thread, &mut result, &past), libc::ETIMEDOUT);
+        assert_eq!(libc::pthread_join(own_id(), &mut result), libc::EDEADLK);
+        assert_eq!(libc::pthread_kill(thread, 0), 0);
+        drop(writer);
+        assert_eq!(libc::pthread_join(thread, &mut result), 0);
+        assert_eq!(result.addr(), 100 + usize::from(is_task()));
+    });
+}
+
+#[test]
+fn a_thread_that_brings_its_own_stack_stays_real() {
+    // SAFETY: the stack outlives the thread, and each pointer is to a local.
+    adopting(1, || unsafe {
+        let mut stack = vec![0_u128; 1 << 16];
+        let (mut attributes, mut thread, mut result) = (mem::zeroed(), 0, ptr::null_mut());
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstack(&mut attributes, stack.as_mut_ptr().cast(), 1 << 20);
+        let no_descriptor = ptr::without_provenance_mut(usize::MAX);
+        assert_eq!(libc::pthread_create(&mut thread, &attributes, await_byte, no_descriptor), 0);
+        assert_eq!((libc::pthread_join(thread, &mut result), result.addr()), (0, 100));
+    });
+}
+
+#[test]
+fn what_cannot_be_faked_fails_and_says_so() {
+    // SAFETY: the thread is alive, and the attributes are a local.
+    let refused = || unsafe {
+        let waiter = thread::spawn(thread::park);
+        assert_eq!(libc::pthread_kill(waiter.as_pthread_t(), libc::SIGUSR1), libc::ENOTSUP);
+        assert_eq!(libc::pthread_cancel(waiter.as_pthread_t()), libc::ENOTSUP);
+        let inherit =
+            libc::pthread_mutexattr_setprotocol(&mut mem::zeroed(), libc::PTHREAD_PRIO_INHERIT);
+        assert_eq!(inherit, libc::ENOTSUP);
+        libc::pthread_exit(ptr::null_mut())
+    };
+    if let Some(output) = in_child(move || adopting(1, refused)) {
+        assert_eq!(
+            std::os::unix::process::ExitStatusExt::signal(&output.status),
+            Some(libc::SIGABRT)
+        );
+        let calls = ["pthread_kill does", "pthread_cancel does", "priority", "pthread_exit does"];
+        assert_says(String::from_utf8_lossy(&output.stderr), &calls);
+    }
+}

@@ -1,0 +1,14 @@
+//! Virtual threads, with std and libc alone. `patch/ecosystem` has the tests with published crates.
+#![cfg(target_arch = "x86_64")]
+#![allow(unsafe_code)]
+
+mod adopted;
+mod c_library;
+mod epoll;
+mod futexes;
+mod identity;
+mod locks;
+mod pool;
+mod process;
+mod stage;
+mod tasks;

@@ -1,0 +1,48 @@
+//! Blocks are made in bursts, and given back.
+
+use std::collections::HashSet;
+use std::sync::{Barrier, Mutex};
+use std::{ptr, thread};
+
+use withy_harness::{alone, threads, wait_until};
+
+use crate::stage::*;
+
+fn is_resident(block: libc::pthread_t) -> bool {
+    let (page, mut state) = (ptr::without_provenance_mut(block as usize & !4095), 0);
+    // SAFETY: the call writes one byte for the one page.
+    assert_eq!(unsafe { libc::mincore(page, 1, &mut state) }, 0);
+    state & 1 == 1
+}
+
+#[test]
+fn the_memory_of_a_burst_goes_back_and_its_addresses_serve_again() {
+    const BURST: usize = 1000;
+    adopting_alone(|| {
+        let burst = || {
+            let (all_there, blocks) = (Barrier::new(BURST), Mutex::new(HashSet::new()));
+            let arrive = || {
+                blocks.lock().unwrap().insert(own_id());
+                all_there.wait();
+            };
+            thread::scope(|scope| (0..BURST).for_each(|_| drop(scope.spawn(arrive))));
+            blocks.into_inner().unwrap()
+        };
+        let first = burst();
+        assert_eq!(first.len(), BURST);
+        let resident = || first.iter().filter(|&&block| is_resident(block)).count();
+        wait_until("the memory has gone back", || resident() < BURST / 10);
+        assert!(burst().intersection(&first).count() > BURST * 8 / 10);
+    });
+}
+
+#[test]
+fn a_run_whose_threads_have_ended_leaves_no_kernel_thread_behind() {
+    alone(|| {
+        let before = threads();
+        for _ in 0..3 {
+            assert_eq!(adopting(2, || thread::spawn(|| 1).join().unwrap()), 1);
+        }
+        wait_until("its threads have ended", || threads() <= before);
+    });
+}
