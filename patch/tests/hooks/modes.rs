@@ -99,7 +99,7 @@ fn printing_logging_and_panics_work_from_patched_tasks() {
     // Each line overfills the pipe, so a write that yielded would let a second task at std's lock.
     let line = |name: &str| name.repeat(100_000 / name.len());
     let Some(output) = in_child(move || {
-        env_logger::Builder::new().filter_level(log::LevelFilter::Trace).init();
+        env_logger::Builder::new().filter_level(log::LevelFilter::Debug).init();
         patch_all();
         on_workers(1, move || {
             let speak = move || {

@@ -30,8 +30,11 @@ pub(crate) fn take_stack(
         while Arc::strong_count(&pending) > 1 && began.elapsed() < COLLECT_TIME {
             thread::yield_now();
         }
-        stack::unmap_unused();
-        current::take_stack(size, is_for_task)
+        // A free stack of this size must be taken before it is unmapped: a new mapping may be refused.
+        current::take_stack(size, is_for_task).or_else(|_| {
+            stack::unmap_unused();
+            current::take_stack(size, is_for_task)
+        })
     })
 }
 

@@ -84,7 +84,12 @@ fn exit_among_neighbours(prepare: fn()) {
             exit_at_once(2);
         }
     }
-    let waits: [fn(); 2] = [yield_now, || sleep(MS).unwrap()];
+    // The first stops yielding in the end, so that the worker can be seen to sleep.
+    let yield_often = || {
+        (0..100).for_each(|_| (yield_now(), assert_borrow_is_alive()).0);
+        sleep(MS).unwrap();
+    };
+    let waits: [fn(); 2] = [yield_often, || sleep(MS).unwrap()];
     for wait in waits {
         waiting::<()>(move || {
             BORROWED.with(|_| {
