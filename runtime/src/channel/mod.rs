@@ -3,7 +3,8 @@
 //! Messages arrive in the order in which they were sent, each at one receiver, and waiters are
 //! served in the order of their arrival. A cancel or a timeout never loses a message: a call either
 //! takes effect and succeeds, or fails and has done nothing. The ends work in any task of any
-//! runtime, and on plain threads. [`Select`] waits on several at once.
+//! runtime, and on plain threads. [`Select`] waits on several at once, and on descriptors and tokens. In a [`broadcast`] or a
+//! [`watch`] channel, each message is for every receiver.
 //!
 //! A channel closes when all its senders, or all its receivers, are dropped. Receivers still get
 //! what was sent before; with no receiver left, those messages are dropped.
@@ -29,8 +30,16 @@
 //! ```
 
 mod choice;
-mod end;
+mod conditions;
 mod error;
+
+mod end;
+mod ring;
+
+mod arm;
+pub mod broadcast;
+pub mod watch;
+
 mod select;
 
 use std::fmt;

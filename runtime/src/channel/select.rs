@@ -1,19 +1,19 @@
-//! Waiting on several channels at once.
+//! Waiting on several channels, descriptors and tokens at once.
 
-use std::borrow::BorrowMut;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
+use std::{fmt, io};
 
+use super::arm::{Arm, Subscription, Transfer, Until};
 use super::choice::{Choice, Claim};
-use super::end::{End, Registration};
-use super::{Receiver, RecvError, SendError, Sender};
+use super::conditions::{Condition, Conditions, Outcome};
+use super::{Receiver, RecvError, SendError, Sender, broadcast, watch};
 use crate::base::{Mutex, thread_local};
-use crate::fiber::Cause;
+use crate::sys::{AsFd, Direction, Sock};
 use crate::time;
-use crate::wait::{self, Cancelled, checkpoint, with_deadline};
+use crate::wait::{self, CancelToken, Cancelled, checkpoint, with_deadline};
 
 thread_local! {
     /// Shuffles the arms. The seed is fixed so that a test in virtual time repeats itself.
@@ -21,7 +21,7 @@ thread_local! {
     static ORDER: RefCell<fastrand::Rng> = RefCell::new(fastrand::Rng::with_seed(0));
 }
 
-/// Waits on several sends and receives, of which exactly one takes effect.
+/// Waits on several sends, receives, descriptors and tokens, of which exactly one takes effect.
 ///
 /// Each arm has a closure. [`wait`](Self::wait) calls that of the winner, and returns its result.
 /// Among the arms that are ready, one is picked at random, so none starves. An arm on a closed
@@ -100,9 +100,82 @@ impl<'a, T> Select<'a, T> {
         self
     }
 
+    /// Adds an arm that receives from a broadcast channel. `then` can get `Lagged` and `Closed`.
+    pub fn recv_broadcast<M: Clone>(
+        mut self,
+        receiver: &'a mut broadcast::Receiver<M>,
+        then: impl FnOnce(Result<M, broadcast::RecvError>) -> T + 'a,
+    ) -> Self {
+        let then = |reader: &mut _| then(broadcast::take_ready(reader));
+        self.arms.push(Box::new(Subscription { reader: &mut receiver.0, ticket: None, then }));
+        self
+    }
+
+    /// Adds an arm that wins when a watch channel has a value that `receiver` has not seen. The only
+    /// error that `then` can get is `Closed`.
+    pub fn changed<M: Clone>(
+        mut self,
+        receiver: &'a mut watch::Receiver<M>,
+        then: impl FnOnce(Result<M, RecvError>) -> T + 'a,
+    ) -> Self {
+        let then = |reader: &mut _| then(watch::take_ready(reader));
+        self.arms.push(Box::new(Subscription { reader: &mut receiver.0, ticket: None, then }));
+        self
+    }
+
+    /// Adds an arm that wins when a read, a receive or an accept on `source` would not block. So one
+    /// task can serve both a connection that cannot be split, such as a TLS stream, and its mailbox.
+    ///
+    /// Ready means what it does for [`io::wait`](crate::io::wait). Bytes that are already in a buffer
+    /// above the descriptor do not count, so use those up first. `then` gets an error only if the
+    /// system refuses the wait.
+    ///
+    /// ```
+    /// use std::io::Write;
+    /// use withy::channel::{self, Select};
+    ///
+    /// let (reader, mut writer) = std::io::pipe()?;
+    /// let (_post, mailbox) = channel::unbounded::<String>();
+    /// let event = withy::run(|| {
+    ///     withy::spawn(move || writer.write_all(b"hi"));
+    ///     Select::new()
+    ///         .readable(&reader, |ready| ready.map(|()| "input"))
+    ///         .recv(&mailbox, |_| Ok("mail"))
+    ///         .wait()?
+    /// })?;
+    /// assert_eq!(event, "input");
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn readable(
+        self,
+        source: &'a impl AsFd,
+        then: impl FnOnce(io::Result<()>) -> T + 'a,
+    ) -> Self {
+        self.until(Condition::Ready(Sock::of(source.as_fd()), Direction::Recv), then)
+    }
+
+    /// As [`readable`](Self::readable), for room to write or the end of a connect.
+    pub fn writable(
+        self,
+        source: &'a impl AsFd,
+        then: impl FnOnce(io::Result<()>) -> T + 'a,
+    ) -> Self {
+        self.until(Condition::Ready(Sock::of(source.as_fd()), Direction::Send), then)
+    }
+
+    /// Adds an arm that wins once `token` is cancelled, even if the caller runs inside that token.
+    pub fn cancelled(self, token: &CancelToken, then: impl FnOnce() -> T + 'a) -> Self {
+        self.until(Condition::Cancelled(token.clone()), |_| then())
+    }
+
+    fn until(mut self, condition: Condition, then: impl FnOnce(io::Result<()>) -> T + 'a) -> Self {
+        self.arms.push(Box::new(Until { condition: Some(condition), then }));
+        self
+    }
+
     /// Adds an arm that wins if no other is ready by `deadline`. Of several, the earliest counts.
     ///
-    /// A channel that is ready wins even after the deadline, so a deadline of now polls.
+    /// An arm that is ready wins even after the deadline, so a deadline of now polls.
     pub fn deadline(mut self, deadline: Instant, then: impl FnOnce() -> T + 'a) -> Self {
         if self.deadline.as_ref().is_none_or(|(earliest, _)| deadline < *earliest) {
             self.deadline = Some((deadline, Box::new(then)));
@@ -119,25 +192,12 @@ impl<'a, T> Select<'a, T> {
     pub fn wait(mut self) -> Result<T, Cancelled> {
         wait::spend_budget()?;
         // In the destructor of a thread-local `ORDER` may be gone, and any order will do.
-        let _ = ORDER.try_with(|order| RefCell::borrow_mut(order).shuffle(&mut self.arms));
-
-        let choice = Arc::new(Mutex::new(Choice::Open));
-        // A further arm in the same wait list could never win before the first, and each arm in the
-        // other direction would have to skip it, which is quadratic. So it is left out.
-        let mut lists = BTreeSet::new();
-        let ready = self.arms.iter_mut().enumerate().position(|(index, arm)| {
-            lists.insert(arm.list_id())
-                && arm.start(Claim::Arm { choice: Arc::clone(&choice), index })
-        });
-        let winner = match (ready, &self.deadline) {
-            (Some(index), _) => Ok(index),
-            (None, Some((deadline, _))) => with_deadline(*deadline, || wait_for_winner(&choice)),
-            (None, None) => wait_for_winner(&choice),
-        };
+        let _ = ORDER.try_with(|order| order.borrow_mut().shuffle(&mut self.arms));
+        let outcome = self.decide();
         self.arms.iter_mut().for_each(|arm| arm.unregister());
 
-        match (winner, self.deadline) {
-            (Ok(index), _) => Ok(self.arms.swap_remove(index).finish()),
+        match (outcome, self.deadline) {
+            (Ok((index, waited)), _) => Ok(self.arms.swap_remove(index).finish(waited)),
             // The caller's own regions come before the deadline arm.
             (Err(_), Some((deadline, then))) if time::now() >= deadline => {
                 checkpoint().map(|()| then())
@@ -145,58 +205,54 @@ impl<'a, T> Select<'a, T> {
             (Err(cancelled), _) => Err(cancelled),
         }
     }
+
+    /// Gives the first arm that is ready now, or else waits for one. It leaves the arms registered.
+    fn decide(&mut self) -> Result<Outcome, Cancelled> {
+        let mut conditions = Conditions::default();
+        for (index, arm) in self.arms.iter_mut().enumerate() {
+            arm.take_condition().into_iter().for_each(|it| conditions.add(index, it));
+        }
+        let met = conditions.first_met();
+        let before_met = met.as_ref().map_or(self.arms.len(), |(index, _)| *index);
+
+        let choice = Arc::new(Mutex::new(Choice::Open));
+        // A further arm in the same wait list could never win before the first, and each arm in the
+        // other direction would have to skip it, which is quadratic. So it is left out.
+        let mut lists = BTreeSet::new();
+        let ready = self.arms[..before_met].iter_mut().enumerate().position(|(index, arm)| {
+            arm.list_id().is_none_or(|list| lists.insert(list))
+                && arm.start(Claim::Arm { choice: Arc::clone(&choice), index })
+        });
+        let wait = || wait_for_winner(&choice, conditions, met);
+        match (ready, &self.deadline) {
+            (Some(index), _) => Ok((index, Ok(()))),
+            (None, Some((deadline, _))) => with_deadline(*deadline, wait),
+            (None, None) => wait(),
+        }
+    }
 }
 
-fn wait_for_winner(choice: &Mutex<Choice>) -> Result<usize, Cancelled> {
+/// An arm that a peer has committed has taken effect, so it comes before a condition that is `met`.
+fn wait_for_winner(
+    choice: &Mutex<Choice>,
+    mut conditions: Conditions,
+    mut met: Option<Outcome>,
+) -> Result<Outcome, Cancelled> {
     loop {
-        let parked = wait::park_for(Cause::Channel);
+        let waited = if met.is_some() { Ok(()) } else { conditions.wait() };
+        met = met.or_else(|| conditions.first_met());
         let mut choice = choice.lock();
         if let Choice::Won(index) = *choice {
-            return Ok(index);
+            return Ok((index, Ok(())));
         }
-        if let Err(cancelled) = parked {
+        if let Some(outcome) = met {
+            *choice = Choice::Won(outcome.0);
+            return Ok(outcome);
+        }
+        if let Err(cancelled) = waited {
             *choice = Choice::Abandoned;
             return Err(cancelled);
         }
-    }
-}
-
-/// A [`Transfer`], with the type of its message erased.
-trait Arm<T> {
-    fn list_id(&self) -> (usize, bool);
-    /// Says whether the arm has won at once. If not, it is a waiter until `unregister`.
-    fn start(&mut self, claim: Claim) -> bool;
-    fn unregister(&mut self);
-    /// Calls the closure of the arm that has won.
-    fn finish(self: Box<Self>) -> T;
-}
-
-struct Transfer<'a, M, S, F> {
-    end: &'a End<M>,
-    /// An `Option<M>`, which a receive arm owns and a send arm borrows from the caller.
-    message: S,
-    registration: Option<Registration>,
-    then: F,
-}
-
-impl<M, T, S: BorrowMut<Option<M>>, F: FnOnce(Option<M>) -> T> Arm<T> for Transfer<'_, M, S, F> {
-    fn list_id(&self) -> (usize, bool) {
-        self.end.list_id()
-    }
-
-    fn start(&mut self, claim: Claim) -> bool {
-        self.registration = self.end.start(self.message.borrow_mut(), claim);
-        self.registration.is_none()
-    }
-
-    fn unregister(&mut self) {
-        if let Some(registration) = self.registration.take() {
-            *self.message.borrow_mut() = self.end.unregister(registration);
-        }
-    }
-
-    fn finish(mut self: Box<Self>) -> T {
-        (self.then)(self.message.borrow_mut().take())
     }
 }
 

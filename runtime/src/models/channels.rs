@@ -1,7 +1,8 @@
 //! Models of handing over a message, of closing, and of `Select`.
 
 use super::{check, spawn, spawn_cancellable};
-use crate::channel::{Receiver, Select, Sender, bounded};
+use crate::CancelToken;
+use crate::channel::{Receiver, Select, Sender, bounded, broadcast};
 
 #[test]
 fn messages_arrive_in_order_and_then_the_close_does() {
@@ -78,4 +79,31 @@ fn two_selects_agree_on_one_rendezvous() {
             assert_eq!(trade(2, &to_b, &a), other.join().unwrap().0);
         });
     }
+}
+
+#[test]
+fn a_broadcast_that_races_with_a_message_for_a_select_is_not_lost() {
+    check(3, || {
+        let ((news, mut latest), (sender, receiver)) = (broadcast::channel(1), bounded(1));
+        let senders = (news.clone(), sender.clone());
+        let broadcaster = spawn(move || senders.0.send(1).unwrap());
+        let other = spawn(move || senders.1.send(2).unwrap());
+        let select = Select::new().recv_broadcast(&mut latest, Result::unwrap);
+        let won = select.recv(&receiver, Result::unwrap).wait().unwrap();
+        [broadcaster, other].into_iter().for_each(|sender| sender.join().unwrap());
+        assert_eq!(latest.try_recv().ok().xor(receiver.try_recv().ok()), Some(3 - won));
+    });
+}
+
+#[test]
+fn a_message_that_races_with_a_token_for_a_select_is_not_lost() {
+    check(3, || {
+        let (token, (sender, receiver)) = (CancelToken::new(), bounded(1));
+        let (stop, post) = (token.clone(), sender.clone());
+        let others = [spawn(move || stop.cancel()), spawn(move || post.send(1).unwrap())];
+        let select = Select::new().cancelled(&token, || None).recv(&receiver, Result::ok);
+        let won = select.wait().unwrap();
+        others.into_iter().for_each(|other| other.join().unwrap());
+        assert_eq!(won.xor(receiver.try_recv().ok()), Some(1));
+    });
 }

@@ -94,6 +94,10 @@ impl CancelToken {
         let _inside = Entered::latch(&self.0);
         f()
     }
+
+    pub(crate) fn latch(&self) -> &Latch {
+        &self.0
+    }
 }
 
 impl fmt::Debug for CancelToken {

@@ -1,11 +1,13 @@
 //! Locks, channels, futures and `try_map`, through the public API.
 
+mod broadcast;
 mod cancelling;
 mod channels;
 mod futures;
 mod locks;
 mod properties;
 mod select;
+mod select_conditions;
 mod try_map;
 mod twins;
 mod virtual_time;

@@ -1,0 +1,222 @@
+//! Channels in which every receiver gets every message.
+//!
+//! A channel keeps at most `capacity` messages. A receiver that falls further behind than that
+//! holds nobody up: it loses the oldest, and is told how many. The ends work in any task and on
+//! plain threads, and [`Select::recv_broadcast`](super::Select::recv_broadcast) waits for a
+//! receiver among other things.
+//!
+//! # Examples
+//!
+//! ```
+//! use withy::channel::broadcast::{self, RecvError};
+//!
+//! let (sender, mut early) = broadcast::channel(2);
+//! sender.send(1).unwrap();
+//! let mut late = sender.subscribe();
+//! sender.send(2).unwrap();
+//! sender.send(3).unwrap();
+//! assert_eq!([late.recv(), late.recv()], [Ok(2), Ok(3)]);
+//! assert_eq!([early.recv(), early.recv()], [Err(RecvError::Lagged(1)), Ok(2)]);
+//! ```
+
+use std::error::Error;
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::error::{self, SendError};
+use super::ring::{Next, Reader, Writer};
+use crate::wait::Cancelled;
+
+/// Makes a channel that keeps `capacity` messages, and takes memory only for those that are unread.
+///
+/// # Panics
+///
+/// If `capacity` is 0.
+#[must_use]
+#[track_caller]
+pub fn channel<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
+    assert!(capacity > 0, "a broadcast channel needs a capacity of at least 1");
+    let sender = Sender(Writer::new(capacity, None));
+    let receiver = sender.subscribe();
+    (sender, receiver)
+}
+
+/// The sending end of a broadcast channel. Clone it for more senders.
+pub struct Sender<T>(Writer<T>);
+
+/// The receiving end of a broadcast channel. A clone goes on from the same message.
+pub struct Receiver<T>(pub(super) Reader<T>);
+
+impl<T> Sender<T> {
+    /// Sends a message to all the present receivers. If the channel is full, the oldest is lost.
+    ///
+    /// It never waits for a receiver, but now and then lets other tasks run.
+    ///
+    /// # Errors
+    ///
+    /// If there is no receiver now, or the caller is cancelled when it should let others run. The
+    /// error holds the message.
+    pub fn send(&self, message: T) -> Result<(), SendError<T>> {
+        self.0.send(message, Duration::ZERO)
+    }
+
+    /// As [`send`](Self::send), but a full channel first gives its slowest receiver `grace` to make
+    /// room. So a burst costs a receiver nothing for as long as it keeps reading.
+    ///
+    /// A receiver that has stopped delays the senders once: having lagged, it is not waited for until
+    /// it reads again.
+    pub fn send_with_grace(&self, message: T, grace: Duration) -> Result<(), SendError<T>> {
+        self.0.send(message, grace)
+    }
+
+    /// Makes a receiver for the messages that are sent from now on.
+    pub fn subscribe(&self) -> Receiver<T> {
+        Receiver(self.0.subscribe())
+    }
+
+    /// How many receivers there are.
+    pub fn receiver_count(&self) -> usize {
+        self.0.receivers()
+    }
+}
+
+impl<T> Receiver<T> {
+    /// How many messages it has yet to receive. If that is over the capacity, it has lagged.
+    pub fn len(&self) -> usize {
+        self.0.behind() as usize
+    }
+
+    /// Whether it has received all that was sent.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl<T: Clone> Receiver<T> {
+    /// Waits for the next message.
+    ///
+    /// # Errors
+    ///
+    /// If messages were lost, if none is left and every sender is gone, or if the caller is cancelled
+    /// first. After `Lagged`, the next call gives the oldest message that is left.
+    pub fn recv(&mut self) -> Result<T, RecvError> {
+        self.0.wait().map_err(RecvError::Cancelled)?;
+        take_ready(&mut self.0)
+    }
+
+    /// Takes the next message if it is there. It never lets other tasks run.
+    ///
+    /// # Errors
+    ///
+    /// If there is none, or messages were lost.
+    pub fn try_recv(&mut self) -> Result<T, TryRecvError> {
+        match self.0.try_next().ok_or(TryRecvError::Empty)? {
+            Next::Message(message) => Ok(message),
+            Next::Lagged(missed) => Err(TryRecvError::Lagged(missed)),
+            Next::Closed => Err(TryRecvError::Closed),
+        }
+    }
+}
+
+pub(super) fn take_ready<T: Clone>(reader: &mut Reader<T>) -> Result<T, RecvError> {
+    match reader.try_next().expect("a reader stays ready until it reads") {
+        Next::Message(message) => Ok(message),
+        Next::Lagged(missed) => Err(RecvError::Lagged(missed)),
+        Next::Closed => Err(RecvError::Closed),
+    }
+}
+
+/// Why [`Receiver::recv`] failed.
+///
+/// As an [`io::Error`] it is `Other`, `UnexpectedEof`, or what its [`Cancelled`] becomes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RecvError {
+    /// The receiver was too slow, and has missed that many messages.
+    Lagged(u64),
+    /// No message is left, and every sender is gone.
+    Closed,
+    /// The caller was cancelled.
+    Cancelled(Cancelled),
+}
+
+/// Why [`Receiver::try_recv`] failed.
+///
+/// As an [`io::Error`] it is `WouldBlock`, `Other` or `UnexpectedEof`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TryRecvError {
+    /// There is no message now, but one may come.
+    Empty,
+    /// The receiver was too slow, and has missed that many messages.
+    Lagged(u64),
+    /// No message is left, and every sender is gone.
+    Closed,
+}
+
+impl fmt::Display for RecvError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lagged(missed) => {
+                write!(f, "the receiver is too slow: messages missed: {missed}")
+            }
+            Self::Closed => error::RecvError::Closed.fmt(f),
+            Self::Cancelled(why) => error::RecvError::Cancelled(why.clone()).fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for TryRecvError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Empty => error::TryRecvError::Empty.fmt(f),
+            Self::Lagged(missed) => RecvError::Lagged(missed).fmt(f),
+            Self::Closed => RecvError::Closed.fmt(f),
+        }
+    }
+}
+
+impl Error for RecvError {}
+impl Error for TryRecvError {}
+
+impl From<RecvError> for io::Error {
+    fn from(error: RecvError) -> Self {
+        match error {
+            RecvError::Lagged(_) => Self::other(error),
+            RecvError::Closed => Self::new(io::ErrorKind::UnexpectedEof, error),
+            RecvError::Cancelled(cancelled) => cancelled.into(),
+        }
+    }
+}
+
+impl From<TryRecvError> for io::Error {
+    fn from(error: TryRecvError) -> Self {
+        match error {
+            TryRecvError::Empty => Self::new(io::ErrorKind::WouldBlock, error),
+            TryRecvError::Lagged(_) => Self::other(error),
+            TryRecvError::Closed => Self::new(io::ErrorKind::UnexpectedEof, error),
+        }
+    }
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Clone for Receiver<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").field("receivers", &self.receiver_count()).finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Receiver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
