@@ -77,3 +77,67 @@ fn a_permit_that_races_with_a_cancel_reaches_the_next_waiter() {
         assert_eq!(format!("{semaphore:?}"), "Semaphore { free: 1, waiting: 0 }");
     });
 }
+
+#[test]
+fn a_mutex_that_races_with_a_cancel_reaches_the_next_waiter() {
+    check(2, || {
+        let mutex = Arc::new(Mutex::<Data>::default());
+        let guard = mutex.lock().unwrap();
+        let share = Arc::clone(&mutex);
+        let (token, first) = spawn_cancellable(move || {
+            share.lock_cancellable().map(|it| add_one(&it.unwrap())).is_ok()
+        });
+        let next = spawn_with(&mutex, |mutex| add_one(&mutex.lock().unwrap()));
+        add_one(&guard);
+        token.cancel();
+        drop(guard);
+        next.join().unwrap();
+        let expected = 2 + u8::from(first.join().unwrap());
+        assert_eq!(mutex.try_lock().unwrap().get(), expected);
+    });
+}
+
+#[test]
+fn a_writer_that_is_cancelled_lets_in_the_reader_behind_it() {
+    for unlock_first in [false, true] {
+        check(2, move || {
+            let lock = Arc::new(RwLock::<Data>::default());
+            let mut guard = lock.read().ok();
+            let share = Arc::clone(&lock);
+            let (token, writer) = spawn_cancellable(move || {
+                share.write_cancellable().map(|it| add_one(&it.unwrap())).is_ok()
+            });
+            let reader = spawn_with(&lock, |lock| lock.read().unwrap().get());
+            token.cancel();
+            drop(guard.take_if(|_| unlock_first));
+            assert!(reader.join().unwrap() <= 1);
+            let written = u8::from(writer.join().unwrap());
+            drop(guard);
+            assert_eq!(lock.try_write().unwrap().get(), written);
+        });
+    }
+}
+
+#[test]
+fn a_notification_that_races_with_a_cancel_reaches_one_of_two_waiters() {
+    check(2, || {
+        let shared = Arc::new((Mutex::new(false), Condvar::new()));
+        let share = Arc::clone(&shared);
+        let (token, first) = spawn_cancellable(move || {
+            // A waiter that gets the notification passes it on, so that the model can end.
+            if share.1.wait_while_cancellable(share.0.lock().unwrap(), |set| !*set).is_ok() {
+                share.1.notify_one();
+            }
+        });
+        let second = spawn_with(&shared, |(flag, changed)| {
+            *changed.wait_while(flag.lock().unwrap(), |set| !*set).unwrap()
+        });
+        let mut flag = shared.0.lock().unwrap();
+        *flag = true;
+        token.cancel();
+        shared.1.notify_one();
+        drop(flag);
+        first.join().unwrap();
+        assert!(second.join().unwrap());
+    });
+}

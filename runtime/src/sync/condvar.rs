@@ -5,18 +5,18 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{fmt, iter};
 
-use super::MutexGuard;
+use super::mutex::{Mutex, MutexGuard};
 use crate::base::WaitList;
 use crate::base::{Mutex as Lock, const_unless_loom};
 use crate::fiber::Cause;
-use crate::wait::queue;
+use crate::wait::{self, Cancelled, queue};
 use crate::{task, time};
 
 /// A condition variable: [`std::sync::Condvar`], but waiting suspends only the task.
 ///
-/// Waiters are notified in the order of their arrival, and wait on even if they are cancelled. Each
-/// wait locks the mutex again before it returns, and fails if that is poisoned; the error holds
-/// what the call would have returned.
+/// Waiters are notified in the order of their arrival. std's waits go on even if the caller is
+/// cancelled. Each locks the mutex again before it returns, and fails if that is poisoned; the error
+/// holds what the call would have returned.
 ///
 /// # Examples
 ///
@@ -78,6 +78,40 @@ impl Condvar {
             guard = self.wait(guard)?;
         }
         Ok(guard)
+    }
+
+    /// As [`wait`](Self::wait), but it ends if the caller is cancelled.
+    ///
+    /// # Errors
+    ///
+    /// If the caller is cancelled before it has the mutex again. The mutex is then not held, and a
+    /// notification that the caller had got goes to the next waiter. The inner result is that of `wait`.
+    pub fn wait_cancellable<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+    ) -> Result<LockResult<MutexGuard<'a, T>>, Cancelled> {
+        let (mutex, notified) = self.unlock_and_wait(guard, || wait::park_for(Cause::Lock));
+        notified?;
+        mutex.lock_cancellable().inspect_err(|_| self.notify_one())
+    }
+
+    /// As [`wait_while`](Self::wait_while), but it ends as [`wait_cancellable`](Self::wait_cancellable)
+    /// does.
+    pub fn wait_while_cancellable<'a, T, F>(
+        &self,
+        mut guard: MutexGuard<'a, T>,
+        mut condition: F,
+    ) -> Result<LockResult<MutexGuard<'a, T>>, Cancelled>
+    where
+        F: FnMut(&mut T) -> bool,
+    {
+        while condition(&mut guard) {
+            match self.wait_cancellable(guard)? {
+                Ok(locked) => guard = locked,
+                poisoned => return Ok(poisoned),
+            }
+        }
+        Ok(Ok(guard))
     }
 
     /// As [`wait`](Self::wait), for at most `timeout`.
@@ -142,12 +176,21 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         deadline: Option<Instant>,
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
+        let (mutex, notified) =
+            self.unlock_and_wait(guard, || queue::park_until(Cause::Lock, deadline));
+        map_result(mutex.lock(), |guard| (guard, WaitTimeoutResult(notified.is_err())))
+    }
+
+    /// Joins the waiters before it unlocks, so that no notification falls between the two.
+    fn unlock_and_wait<'a, T, E>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        park: impl FnMut() -> Result<(), E>,
+    ) -> (&'a Mutex<T>, Result<(), E>) {
         let waker = task::waker();
         let ticket = self.waiters.lock().push(waker);
         let mutex = MutexGuard::unlock(guard);
-        let park = || queue::park_until(Cause::Lock, deadline);
-        let notified = queue::wait(&self.waiters, |waiters| waiters, ticket, park).1;
-        map_result(mutex.lock(), |guard| (guard, WaitTimeoutResult(notified.is_err())))
+        (mutex, queue::wait(&self.waiters, |waiters| waiters, ticket, park).1)
     }
 }
 

@@ -17,7 +17,7 @@ use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 use super::Mutex;
 use super::raw_lock::{Access, RawLock};
 use crate::base::const_unless_loom;
-use crate::wait;
+use crate::wait::{self, Cancelled};
 
 pub(super) struct LockCell<T: ?Sized> {
     raw: RawLock,
@@ -56,6 +56,10 @@ impl<T: ?Sized> LockCell<T> {
         Exclusive::new(self)
     }
 
+    pub(super) fn exclusive_cancellable(&self) -> Result<Exclusive<'_, T>, Cancelled> {
+        self.raw.lock_cancellable(Access::Exclusive).map(|()| Exclusive::new(self))
+    }
+
     pub(super) fn try_exclusive(&self) -> Option<Exclusive<'_, T>> {
         self.raw.try_lock(Access::Exclusive).then(|| Exclusive::new(self))
     }
@@ -64,6 +68,10 @@ impl<T: ?Sized> LockCell<T> {
     pub(super) fn shared(&self) -> Shared<'_, T> {
         self.raw.lock(Access::Shared);
         Shared::new(self)
+    }
+
+    pub(super) fn shared_cancellable(&self) -> Result<Shared<'_, T>, Cancelled> {
+        self.raw.lock_cancellable(Access::Shared).map(|()| Shared::new(self))
     }
 
     pub(super) fn try_shared(&self) -> Option<Shared<'_, T>> {

@@ -5,6 +5,7 @@ use std::sync::{LockResult, TryLockResult};
 
 use super::lock_cell::{Exclusive, LockCell, guard_traits};
 use crate::base::const_unless_loom;
+use crate::wait::Cancelled;
 
 /// A lock for one holder at a time: [`std::sync::Mutex`], but waiting suspends only the task.
 ///
@@ -93,6 +94,25 @@ impl<T: ?Sized> Mutex<T> {
     #[inline]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
         self.cell.result(MutexGuard { held: self.cell.exclusive(), mutex: self })
+    }
+
+    /// As [`lock`](Self::lock), but it gives up its place in the queue if the caller is cancelled.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let mutex = withy::sync::Mutex::new(0);
+    /// let _held = mutex.lock_cancellable()?.unwrap();
+    /// let again = withy::with_timeout(Duration::from_millis(1), || mutex.lock_cancellable());
+    /// assert!(again.unwrap_err().is_timeout());
+    /// # Ok::<(), withy::Cancelled>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the caller is cancelled before it gets the lock. The inner result is that of `lock`.
+    pub fn lock_cancellable(&self) -> Result<LockResult<MutexGuard<'_, T>>, Cancelled> {
+        Ok(self.cell.result(MutexGuard { held: self.cell.exclusive_cancellable()?, mutex: self }))
     }
 
     /// Takes the lock if it is free.

@@ -2,19 +2,20 @@
 //!
 //! One word holds the state: `WRITER` or a count of `READER`s, and `QUEUED` exactly while someone
 //! waits. `QUEUED` changes only under the queue's lock. While it is set, every newcomer queues, and
-//! the last holder to unlock hands the lock to the waiters at the front, and then wakes them.
+//! only `admit_waiters` adds a holder: it makes the waiters at the front holders, and then wakes
+//! them. It is called by whoever may have made room for them: the last holder to unlock, a writer
+//! that downgrades, and a waiter that gives up.
 
 use std::task::Waker;
 
 use smallvec::SmallVec;
 
-use crate::base::WaitList;
 use crate::base::atomic::AtomicUsize;
-use crate::base::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::base::{Mutex, const_unless_loom};
+use crate::base::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::base::{Mutex, WaitList, const_unless_loom};
 use crate::fiber::Cause;
 use crate::task;
-use crate::wait::{self, queue};
+use crate::wait::{self, Cancelled, queue};
 
 const QUEUED: usize = 1;
 const WRITER: usize = 2;
@@ -65,61 +66,74 @@ impl RawLock {
         // A loop that polls a flag under this lock must let the task that sets the flag run.
         wait::spend_budget_regardless();
         if !self.try_lock(access) {
-            self.lock_contended(access);
+            // With no deadline, the wait ends only when the lock has been handed over.
+            let _ = self.lock_contended(access, || queue::park_until(Cause::Lock, None));
         }
     }
 
+    #[inline]
+    pub(super) fn lock_cancellable(&self, access: Access) -> Result<(), Cancelled> {
+        wait::spend_budget()?;
+        if self.try_lock(access) {
+            return Ok(());
+        }
+        self.lock_contended(access, || wait::park_for(Cause::Lock))
+    }
+
     #[cold]
-    fn lock_contended(&self, access: Access) {
+    fn lock_contended<E>(
+        &self,
+        access: Access,
+        park: impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
         let waker = task::waker();
         let mut queue = self.queue.lock();
         let enter_or_queue = |state| access.admit(state).or(Some(state | QUEUED));
         let (Ok(before) | Err(before)) = self.state.fetch_update(Acquire, Relaxed, enter_or_queue);
         if access.admit(before).is_some() {
-            return;
+            return Ok(());
         }
         let ticket = queue.push((access, waker));
         drop(queue);
-        // With no deadline, the wait ends only when the lock has been handed over.
-        let _ = queue::wait(
-            &self.queue,
-            |queue| queue,
-            ticket,
-            || queue::park_until(Cause::Lock, None),
-        );
+        let waited = queue::wait(&self.queue, |queue| queue, ticket, park).1;
+        waited.inspect_err(|_| self.admit_waiters())
     }
 
     /// Gives up an access that the caller holds.
     #[inline]
     pub(super) fn unlock(&self, access: Access) {
-        let must_hand_over = match access {
-            Access::Exclusive => self.state.compare_exchange(WRITER, 0, Release, Relaxed).is_err(),
-            // Acquire, so that the last reader passes the other readers' releases on to the writer.
-            Access::Shared => self.state.fetch_sub(READER, AcqRel) == READER | QUEUED,
+        let holder = match access {
+            Access::Exclusive => WRITER,
+            Access::Shared => READER,
         };
-        if must_hand_over {
-            self.hand_over(0);
+        if self.state.fetch_sub(holder, Release) == holder | QUEUED {
+            self.admit_waiters();
         }
     }
 
     /// Turns the caller's exclusive access into a shared one.
     pub(super) fn downgrade(&self) {
-        if self.state.compare_exchange(WRITER, READER, Release, Relaxed).is_err() {
-            self.hand_over(READER);
+        if self.state.fetch_add(READER - WRITER, Release) & QUEUED != 0 {
+            self.admit_waiters();
         }
     }
 
-    /// Admits as many from the front of the queue as fit beside `holders`. `QUEUED` is set and no
-    /// other holder is left, so nobody else changes the state meanwhile.
+    /// Admits as many from the front of the queue as fit beside the holders, which may be none.
     #[cold]
-    fn hand_over(&self, mut holders: usize) {
+    fn admit_waiters(&self) {
         let mut admitted = SmallVec::<[Waker; 1]>::new();
         let mut queue = self.queue.lock();
-        while let Some(more) = queue.front().and_then(|(access, _)| access.admit(holders)) {
-            holders = more;
+        while let Some((access, _)) = queue.front() {
+            // This acquires for the waiter, which takes the queue's lock before it goes on.
+            let enter = |state| Some(access.admit(state & !QUEUED)? | QUEUED);
+            if self.state.fetch_update(Acquire, Relaxed, enter).is_err() {
+                break;
+            }
             admitted.extend(queue.pop().map(|(_, waker)| waker));
         }
-        self.state.store(if queue.is_empty() { holders } else { holders | QUEUED }, Release);
+        if queue.is_empty() {
+            self.state.fetch_and(!QUEUED, Relaxed);
+        }
         drop(queue);
         admitted.into_iter().for_each(Waker::wake);
     }

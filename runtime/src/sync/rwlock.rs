@@ -5,6 +5,7 @@ use std::sync::{LockResult, TryLockResult};
 
 use super::lock_cell::{Exclusive, LockCell, Shared, guard_traits};
 use crate::base::const_unless_loom;
+use crate::wait::Cancelled;
 
 /// A lock for many readers or one writer: [`std::sync::RwLock`], but waiting suspends only the task.
 ///
@@ -89,6 +90,15 @@ impl<T: ?Sized> RwLock<T> {
         self.cell.result(RwLockReadGuard { held: self.cell.shared() })
     }
 
+    /// As [`read`](Self::read), but it gives up its place in the queue if the caller is cancelled.
+    ///
+    /// # Errors
+    ///
+    /// If the caller is cancelled before it gets the lock. The inner result is that of `read`.
+    pub fn read_cancellable(&self) -> Result<LockResult<RwLockReadGuard<'_, T>>, Cancelled> {
+        Ok(self.cell.result(RwLockReadGuard { held: self.cell.shared_cancellable()? }))
+    }
+
     /// Takes shared access if no writer holds the lock or waits for it.
     ///
     /// # Errors
@@ -106,6 +116,15 @@ impl<T: ?Sized> RwLock<T> {
     #[inline]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
         self.cell.result(RwLockWriteGuard { held: self.cell.exclusive() })
+    }
+
+    /// As [`write`](Self::write), but it gives up its place in the queue if the caller is cancelled.
+    ///
+    /// # Errors
+    ///
+    /// If the caller is cancelled before it gets the lock. The inner result is that of `write`.
+    pub fn write_cancellable(&self) -> Result<LockResult<RwLockWriteGuard<'_, T>>, Cancelled> {
+        Ok(self.cell.result(RwLockWriteGuard { held: self.cell.exclusive_cancellable()? }))
     }
 
     /// Takes exclusive access if the lock is free.

@@ -13,8 +13,7 @@ use crate::wait::{self, Cancelled};
 
 /// A number of permits, which limits how many tasks do something at once.
 ///
-/// Permits go to waiters in the order of their arrival. With one permit, this is a lock whose wait
-/// can be cancelled.
+/// Permits go to waiters in the order of their arrival.
 ///
 /// # Examples
 ///

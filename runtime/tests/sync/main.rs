@@ -1,6 +1,7 @@
 //! Locks, channels, futures and `try_map`, through the public API.
 
 mod broadcast;
+mod cancellable_locks;
 mod cancelling;
 mod channels;
 mod futures;
