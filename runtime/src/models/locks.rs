@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Data, check, spawn_cancellable, spawn_with};
-use crate::sync::{Condvar, Mutex, RwLock, RwLockWriteGuard, Semaphore};
+use crate::sync::{Condvar, Mutex, Once, RwLock, RwLockWriteGuard, Semaphore};
 
 fn add_one(data: &Data) {
     data.set(data.get() + 1);
@@ -139,5 +139,16 @@ fn a_notification_that_races_with_a_cancel_reaches_one_of_two_waiters() {
         drop(flag);
         first.join().unwrap();
         assert!(second.join().unwrap());
+    });
+}
+
+#[test]
+fn a_once_runs_one_initialiser_and_shows_its_work_to_all() {
+    check(2, || {
+        let shared = Arc::new((Once::new(), Data::default()));
+        let call = |(once, data): &(Once, Data)| (once.call_once(|| add_one(data)), data.get()).1;
+        let waiter = spawn_with(&shared, |(once, data)| (once.wait(), data.get()).1);
+        let rival = spawn_with(&shared, call);
+        assert_eq!([call(&shared), rival.join().unwrap(), waiter.join().unwrap()], [1; 3]);
     });
 }

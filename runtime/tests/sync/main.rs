@@ -6,6 +6,7 @@ mod cancelling;
 mod channels;
 mod futures;
 mod locks;
+mod once;
 mod properties;
 mod select;
 mod select_conditions;
