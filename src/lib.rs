@@ -31,8 +31,10 @@
 //! | Use sockets | [`net`], a twin of `std::net` |
 //! | Write a server | [`net::Server`], [`net::framed`] |
 //! | Wait for any other descriptor | [`io::Green`], [`io::wait`], [`io::Selector`] |
-//! | Share data | [`sync`], a twin of `std::sync`; [`channel`]; [`task_local!`] |
-//! | Compute, read files, call what blocks | [`unblock`], [`spawn_blocking`] |
+//! | Share data | [`sync`], a twin of `std::sync`; [`task_local!`] |
+//! | Pass messages | [`channel`], [`channel::broadcast`], [`channel::watch`] |
+//! | Wait for the first of several things | [`channel::Select`] |
+//! | Compute, or call what blocks | [`unblock`], [`unblock_cancellable`], [`spawn_blocking`] |
 //! | Wait for a future, or write an iterator as a loop | [`block_on`], [`Generator`] |
 //! | Handle signals, run children, become a daemon | [`os`] |
 //! | Build a primitive of your own | [`task::park`], [`task::waker`] |
@@ -40,10 +42,10 @@
 //!
 //! # Rules to know
 //!
-//! - **Scheduling is cooperative.** A long computation, a file read or [`std::thread::sleep`] holds up
+//! - **Scheduling is cooperative.** A long computation, a call of `std::fs` or [`std::thread::sleep`] holds up
 //!   every task on that worker. Put it in [`unblock`].
 //! - **A started task never changes thread,** and shares that thread's thread-locals with the other tasks
-//!   there. So hold none of these across a wait: a guard of std's or `parking_lot`'s, the stdout lock, a
+//!   there. So hold none of these across a wait: a guard of std's or `parking_lot`'s, std's stdout lock or
 //!   `OnceLock` initialiser, a borrowed thread-local, a `tracing` span guard, a `scoped-tls` value. The
 //!   last is unsound with any stackful coroutine.
 //! - **Cancelling is an error, never an unwind.** Waits in a cancelled region fail with [`Cancelled`].
@@ -57,10 +59,11 @@ pub use withy_net as net;
 pub use withy_os as os;
 pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};
 pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, Yielder};
-pub use withy_runtime::{block_on, run, sleep, spawn_blocking, unblock, yield_now};
+pub use withy_runtime::{block_on, run, sleep, yield_now};
 pub use withy_runtime::{channel, io, sync, task, task_local, time};
 pub use withy_runtime::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
 pub use withy_runtime::{scope, spawn, spawn_local, try_map};
+pub use withy_runtime::{spawn_blocking, unblock, unblock_cancellable};
 
 /// Makes a test of every Rust block in these pages. `withy-patch` does so for its own.
 macro_rules! test_pages {

@@ -9,15 +9,15 @@ use crate::fiber::{Ambient, Cause, Role, Runnable, Shield, unpatched};
 use crate::scheduler::{PoolJob, Shared, current};
 use crate::task::join::JoinHandle;
 use crate::task::{self, Options, spawned};
-use crate::wait;
+use crate::wait::{self, Cancelled, Entered};
 use crate::wake::{Latch, Reason};
 
 /// Runs `f` on a thread of the pool, while other tasks go on. It may borrow.
 ///
 /// It is for whatever would hold up the worker: a long computation, a file, a blocking library. It
 /// waits for `f` even if the caller is cancelled; [`spawn_blocking`] can be abandoned. Only when
-/// the end of the root cancels the caller do withy's waits inside `f` fail too. On a plain thread it
-/// just calls `f`.
+/// the end of the root cancels the caller do withy's waits inside `f` fail too; with
+/// [`unblock_cancellable`] any cancel reaches them. On a plain thread it just calls `f`.
 ///
 /// ```
 /// let numbers = vec![1, 2, 3];
@@ -30,26 +30,55 @@ use crate::wake::{Latch, Reason};
 /// If `f` does, and if the pool has no thread and the system refuses it one.
 #[track_caller]
 pub fn unblock<T: Send>(f: impl FnOnce() -> T + Send) -> T {
-    match current::shared() {
-        Some(runtime) => unblock_in(&runtime, f),
-        None => f(),
-    }
+    spawned(try_unblock(|reason| reason == Reason::Shutdown, f))
 }
 
+/// As [`unblock`], but `f` runs inside the caller's regions, so it can stop early.
+///
+/// Once the caller is cancelled, [`is_cancelled`](crate::is_cancelled) says so in `f`, and withy's waits
+/// and [`checkpoint`](crate::checkpoint) fail there. [`time::deadline`](crate::time::deadline) gives
+/// a limit to pass to a library. This still waits for `f` to return.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let numbers = vec![1, 2, 3];
+/// let job = || numbers.iter().cycle().try_for_each(|_| withy::checkpoint());
+/// let limit = Duration::from_millis(5);
+/// let ended = withy::run(|| withy::with_timeout(limit, || withy::unblock_cancellable(job)));
+/// assert!(ended.unwrap_err().is_timeout());
+/// ```
+///
+/// # Panics
+///
+/// As [`unblock`].
 #[track_caller]
-pub(crate) fn unblock_in<T: Send>(runtime: &Arc<Shared>, f: impl FnOnce() -> T + Send) -> T {
+pub fn unblock_cancellable<T: Send>(f: impl FnOnce() -> T + Send) -> T {
+    let deadline = current::shared().and_then(|it| it.on_real_clock(wait::nearest_deadline()?));
+    let job = move || {
+        let _inside = deadline.map(Entered::deadline);
+        f()
+    };
+    spawned(try_unblock(|_| true, job))
+}
+
+/// Runs `f` on the pool, and cancels it when the caller is cancelled for a reason that `passes`. It
+/// fails if the pool has no thread and the system refuses it one.
+#[track_caller]
+fn try_unblock<T: Send>(passes: fn(Reason) -> bool, f: impl FnOnce() -> T + Send) -> io::Result<T> {
+    let Some(runtime) = current::shared() else { return Ok(f()) };
     let options = Options { role: Role::Bound, is_pool_job: true, ..Options::new() };
     // SAFETY: it is `Send`. `submit` drops it if it fails, and otherwise this waits for its end.
     let (job, claim) = unsafe { task::new_task(options, f) };
-    spawned(submit(runtime, job));
-    let job = &claim.task.0;
-    let pass_on = |reason| {
-        if reason == Reason::Shutdown {
-            job.cancelled.set(reason)
-        }
-    };
-    without_unwinding(|| wait::wait_passing_on(&job.finished, Cause::Pool.into(), pass_on));
-    claim.take().unwrap_or_else(|payload| task::resume_panic(payload))
+    let header = &claim.task.0;
+    let pass_on = |reason| _ = passes(reason).then(|| header.cancelled.set(reason));
+    // The job must not start as if a caller that is cancelled already were not.
+    if let Err(Cancelled(reason)) = wait::status() {
+        pass_on(reason);
+    }
+    submit(&runtime, job)?;
+    without_unwinding(|| wait::wait_passing_on(&header.finished, Cause::Pool.into(), pass_on));
+    Ok(claim.take().unwrap_or_else(|payload| task::resume_panic(payload)))
 }
 
 /// Starts `f` on a thread of the pool.

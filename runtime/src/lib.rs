@@ -26,11 +26,12 @@ pub mod time;
 mod blocking;
 mod future;
 mod generator;
-pub mod io;
 
 pub mod channel;
 
 pub mod sync;
+
+pub mod io;
 
 mod diagnostics;
 mod try_map;
@@ -43,7 +44,7 @@ pub mod internal;
 #[cfg(all(test, withy_loom))]
 mod models;
 
-pub use blocking::{spawn_blocking, unblock};
+pub use blocking::{spawn_blocking, unblock, unblock_cancellable};
 pub use diagnostics::{Dump, Metrics};
 pub use future::block_on;
 pub use generator::{Generator, Yielder};

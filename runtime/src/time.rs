@@ -14,6 +14,15 @@ pub fn now() -> Instant {
     current::now()
 }
 
+/// When the caller's waits will time out: the nearest deadline of the [`with_timeout`](crate::with_timeout)
+/// and [`with_deadline`](crate::with_deadline) around it, back to a [`shield`](crate::shield). It may
+/// have passed.
+///
+/// Pass it on to whatever withy cannot cancel, such as a database's statement timeout.
+pub fn deadline() -> Option<Instant> {
+    wait::nearest_deadline()
+}
+
 /// Waits until `deadline`. It fails if the caller is cancelled first.
 pub fn sleep_until(deadline: Instant) -> Result<(), Cancelled> {
     if deadline <= now() {

@@ -104,6 +104,12 @@ impl Shared {
         self.virtual_now.as_ref().map_or_else(Instant::now, |now| *now.lock())
     }
 
+    /// The time on the real clock that is as far off as `time` is on the runtime's.
+    pub(crate) fn on_real_clock(&self, time: Instant) -> Option<Instant> {
+        let Some(now) = &self.virtual_now else { return Some(time) };
+        Instant::now().checked_add(time.saturating_duration_since(*now.lock()))
+    }
+
     /// Cancels the pool's jobs, and tells every worker to cancel its tasks.
     pub(crate) fn close(&self) {
         self.shutdown.close();

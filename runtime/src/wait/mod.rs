@@ -18,7 +18,9 @@ pub use self::budget::checkpoint;
 pub(crate) use self::budget::{admit_or_refuse, refuse, refuse_library};
 pub(crate) use self::budget::{is_spent, spend_budget, spend_budget_regardless};
 pub use self::cancel::{Cancelled, is_cancelled, shield, with_deadline, with_timeout};
-pub(crate) use self::cancel::{Entered, Inheritance, admit, status, status_at, unwinding};
+pub(crate) use self::cancel::{
+    Entered, Inheritance, admit, nearest_deadline, status, status_at, unwinding,
+};
 pub use self::latch::CancelToken;
 pub(crate) use self::latch::{wait_for_latch, wait_for_latch_regardless, wait_passing_on};
 pub(crate) use self::park::{park_for, park_regardless};

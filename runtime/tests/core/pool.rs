@@ -2,7 +2,8 @@
 
 use std::thread;
 
-use withy::{JoinHandle, Runtime, spawn, spawn_blocking, unblock, with_timeout, yield_now};
+use withy::{JoinHandle, Runtime, spawn, spawn_blocking, unblock, unblock_cancellable};
+use withy::{with_timeout, yield_now};
 use withy_harness::probes::*;
 use withy_harness::system::{is_emulated, with_address_space};
 use withy_harness::{alone, on, on_each_runtime, skip_if, wait_until, within_limit};
@@ -136,4 +137,45 @@ fn the_pool_shrinks_after_a_burst_though_jobs_trickle_in() {
         });
         wait_until("the pool shrinks", || unblock(|| true) && size().0 <= 4);
     });
+}
+
+#[test]
+fn a_cancellable_job_sees_its_callers_deadline_but_not_through_a_shield() {
+    withy_harness::everywhere(|| {
+        let (deadline, seen) = (withy::time::now() + HOUR, withy::time::deadline);
+        assert_eq!(unblock_cancellable(seen), None);
+        withy::with_deadline(deadline, || {
+            assert_eq!(withy::with_timeout(2 * HOUR, || unblock_cancellable(seen)), Some(deadline));
+            assert_eq!(withy::shield(|| unblock_cancellable(seen)), None);
+            assert_eq!(unblock_cancellable(|| withy::shield(seen)), None);
+            let mut inner = withy::Generator::new(move |out| {
+                out.emit(seen()).and_then(|()| out.emit(withy::shield(seen)))
+            });
+            assert_eq!([inner.next(), inner.next()], [Some(Some(deadline)), Some(None)]);
+            assert_eq!(inner.next(), None);
+        });
+    });
+}
+
+#[test]
+fn a_cancellable_job_hears_of_a_cancel_that_comes_before_it_or_while_it_runs() {
+    withy_harness::everywhere(|| {
+        let token = withy::CancelToken::new();
+        let job = || {
+            assert!(!withy::is_cancelled());
+            token.cancel();
+            until_cancelled()
+        };
+        assert_eq!(token.run(|| unblock_cancellable(job)), why::TOKEN);
+        assert!((0..100).all(|_| token.run(|| unblock_cancellable(withy::is_cancelled))));
+    });
+}
+
+#[test]
+fn a_cancellable_job_times_out_on_the_real_clock_even_under_virtual_time() {
+    fn check() {
+        assert_eq!(withy::with_timeout(MS, || unblock_cancellable(until_cancelled)), why::DEADLINE);
+    }
+    withy_harness::everywhere(check);
+    withy_harness::in_virtual_time(|| withy::sleep(HOUR).map(|()| check())).unwrap();
 }

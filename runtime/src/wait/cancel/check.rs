@@ -28,6 +28,18 @@ pub(crate) fn admit() -> Result<Option<Instant>, Cancelled> {
     check(Some(nudger), None)
 }
 
+/// The nearest deadline of the caller's regions, even if it has passed or the caller is cancelled.
+#[allow(unsafe_code)]
+pub(crate) fn nearest_deadline() -> Option<Instant> {
+    let is_exposed = |ambient: &Ambient| ambient.regions.view().shield == Shield::None;
+    Ambient::with(|own| {
+        // SAFETY: nothing here runs a user's code.
+        iter::successors(Some(own), |it| unsafe { it.resumer() }.filter(|_| is_exposed(it)))
+            .filter_map(|ambient| ambient.regions.view().deadline)
+            .min()
+    })
+}
+
 /// Whether the caller is unwinding. `thread::panicking` may be speaking of another task.
 #[inline]
 pub(crate) fn unwinding() -> bool {

@@ -12,7 +12,7 @@ mod region;
 
 mod inherit;
 
-pub(crate) use self::check::{admit, status, status_at, unwinding};
+pub(crate) use self::check::{admit, nearest_deadline, status, status_at, unwinding};
 pub use self::error::Cancelled;
 pub(crate) use self::inherit::Inheritance;
 pub(crate) use self::region::Entered;
