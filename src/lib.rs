@@ -30,6 +30,7 @@
 //! | Bound or stop a wait | [`with_timeout`], [`CancelToken`], [`shield`], [`Cancelled`] |
 //! | Use sockets | [`net`], a twin of `std::net` |
 //! | Write a server | [`net::Server`], [`net::framed`] |
+//! | Use files and the standard streams | [`fs`], a twin of `std::fs`; [`io::stdin`], [`io::stdout`] |
 //! | Wait for any other descriptor | [`io::Green`], [`io::wait`], [`io::Selector`] |
 //! | Share data | [`sync`], a twin of `std::sync`; [`task_local!`] |
 //! | Pass messages | [`channel`], [`channel::broadcast`], [`channel::watch`] |
@@ -60,7 +61,7 @@ pub use withy_os as os;
 pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};
 pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, Yielder};
 pub use withy_runtime::{block_on, run, sleep, yield_now};
-pub use withy_runtime::{channel, io, sync, task, task_local, time};
+pub use withy_runtime::{channel, fs, io, sync, task, task_local, time};
 pub use withy_runtime::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
 pub use withy_runtime::{scope, spawn, spawn_local, try_map};
 pub use withy_runtime::{spawn_blocking, unblock, unblock_cancellable};

@@ -81,6 +81,26 @@ fn try_unblock<T: Send>(passes: fn(Reason) -> bool, f: impl FnOnce() -> T + Send
     Ok(claim.take().unwrap_or_else(|payload| task::resume_panic(payload)))
 }
 
+/// Makes a call on the pool that waits only for storage. It counts as one that need not wait, so it
+/// fails for a cancel only when the caller's budget is spent, and has then done nothing.
+pub(crate) fn file_call<T: Send>(call: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    wait::spend_budget()?;
+    finish_file_call(call)
+}
+
+/// The rest of such a call, for a caller that has spent the budget already.
+pub(crate) fn finish_file_call<T: Send>(
+    call: impl FnOnce() -> io::Result<T> + Send,
+) -> io::Result<T> {
+    let spent = Ambient::with(|ambient| ambient.spent.get());
+    let result = try_unblock(|_| false, call);
+    // The wait has renewed the budget, and a cancelled loop of such calls would never run out of it.
+    if wait::is_cancelled() {
+        Ambient::with(|ambient| ambient.spent.set(spent));
+    }
+    result?
+}
+
 /// Starts `f` on a thread of the pool.
 ///
 /// Unlike [`unblock`], this can be abandoned: [`wait`](JoinHandle::wait) for the handle, and drop it if

@@ -33,6 +33,8 @@ pub mod sync;
 
 pub mod io;
 
+pub mod fs;
+
 mod diagnostics;
 mod try_map;
 

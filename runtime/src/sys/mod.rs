@@ -31,9 +31,17 @@ pub(crate) use self::unix::descriptor::{
 #[cfg(all(target_os = "linux", not(any(withy_portable, polling_test_poll_backend))))]
 pub(crate) use self::unix::epoll::{Events, Poller};
 pub(crate) use self::unix::fault::{SignalStack, abort_with, handle_faults};
+pub(crate) use self::unix::file::{
+    FileKind, Opened, is_bad_descriptor, is_stream, open_file, read_file, read_stream,
+    transfer_would_wait, write_stream,
+};
 #[cfg(target_os = "linux")]
 pub(crate) use self::unix::futex::{futex_wait, futex_wake};
 pub(crate) use self::unix::memory::{Mapping, page_size, release, trim_heap};
+pub(crate) use self::unix::page_cache::{
+    CachedFile, examine_mount, fifo_has_met_writer, metadata_cached, open_cached, try_read_stream,
+    try_write_stream,
+};
 pub use self::unix::process::pidfd;
 pub(crate) use self::unix::process::{
     coarse_clock, count_forks, exit_now, forks, is_counted_process, on_fork,

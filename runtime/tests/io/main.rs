@@ -2,6 +2,7 @@
 
 mod closing;
 mod descriptors;
+mod files;
 mod forks;
 mod inference;
 mod quirks;

@@ -11,4 +11,8 @@ pub(super) mod process;
 pub(super) mod tcp;
 pub(super) mod teardown;
 
+#[cfg_attr(any(not(target_os = "linux"), withy_portable), path = "no_page_cache.rs")]
+pub(super) mod page_cache;
+
 pub(super) mod fault;
+pub(super) mod file;

@@ -1,0 +1,53 @@
+//! Reading and writing a descriptor whose mode must stay as it is, since other processes share it:
+//! a standard stream, or a FIFO or a terminal that was opened as a file.
+//!
+//! A transfer is first tried with a flag against blocking, where the system has one. Otherwise the
+//! caller waits for readiness, which can be cancelled, and only then makes the ordinary call. That
+//! runs on the pool, since it still blocks on a disk, or if another process has used up the readiness.
+
+use std::io;
+
+use super::wait::{Wait, wait};
+use crate::blocking::file_call;
+use crate::sys::{self, AsFd, BorrowedFd, Direction};
+use crate::wait::spend_budget;
+
+pub(crate) fn read(stream: &impl AsFd, buf: &mut [u8]) -> io::Result<usize> {
+    let stream = stream.as_fd();
+    let is_empty = buf.is_empty();
+    match attempt(stream, Direction::Recv, is_empty, || sys::try_read_stream(stream, buf))? {
+        Some(count) => Ok(count),
+        None => file_call(|| sys::read_stream(stream, buf)),
+    }
+}
+
+pub(crate) fn write(stream: &impl AsFd, buf: &[u8]) -> io::Result<usize> {
+    let stream = stream.as_fd();
+    match attempt(stream, Direction::Send, buf.is_empty(), || sys::try_write_stream(stream, buf))? {
+        Some(count) => Ok(count),
+        None => file_call(|| sys::write_stream(stream, buf)),
+    }
+}
+
+/// Gives the count that `try_transfer` has moved, or `None` when it is time for the ordinary call.
+fn attempt(
+    stream: BorrowedFd<'_>,
+    direction: Direction,
+    is_empty: bool,
+    mut try_transfer: impl FnMut() -> Option<usize>,
+) -> io::Result<Option<usize>> {
+    spend_budget()?;
+    let moved = try_transfer();
+    if moved.is_some() || is_empty || !sys::transfer_would_wait(stream, direction) {
+        return Ok(moved);
+    }
+    wait(if direction == Direction::Recv { Wait::Recv(stream) } else { Wait::Send(stream) })?;
+    Ok(try_transfer())
+}
+
+/// Formats first and then writes, so that a line costs one call and not one for each of its parts.
+pub(crate) fn write_fmt(to: &mut impl io::Write, text: std::fmt::Arguments<'_>) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    io::Write::write_fmt(&mut bytes, text)?;
+    to.write_all(&bytes)
+}

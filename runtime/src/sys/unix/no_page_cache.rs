@@ -1,0 +1,46 @@
+//! What stands in for `page_cache` where no file call is sure not to block: each one refuses.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+#[derive(Clone, Copy)]
+pub(crate) struct CachedFile {
+    pub(crate) len: u64,
+}
+
+impl CachedFile {
+    pub(crate) fn read(self, _: &File, _: &mut [u8], _: Option<u64>) -> Option<usize> {
+        None
+    }
+}
+
+pub(super) fn examine(_: &File) -> Option<CachedFile> {
+    None
+}
+
+pub(crate) fn examine_mount(_: &Path) {}
+
+pub(crate) fn open_cached(_: &Path) -> Option<io::Result<(File, Option<CachedFile>)>> {
+    None
+}
+
+pub(crate) fn metadata_cached(_: &Path, _: bool) -> Option<io::Result<Metadata>> {
+    None
+}
+
+pub(crate) fn try_read_stream(_: impl AsFd, _: &mut [u8]) -> Option<usize> {
+    None
+}
+
+pub(crate) fn try_write_stream(_: impl AsFd, _: &[u8]) -> Option<usize> {
+    None
+}
+
+/// So a FIFO is opened by the ordinary call, which waits for the other end.
+pub(super) const CAN_PROBE_FIFOS: bool = false;
+
+pub(crate) fn fifo_has_met_writer(_: &File) -> io::Result<bool> {
+    Ok(true)
+}
