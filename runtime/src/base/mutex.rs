@@ -48,6 +48,10 @@ mod real {
             }
             MutexGuard(self, std::marker::PhantomData)
         }
+
+        pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+            (self.locked.swap(1, Acquire) == 0).then(|| MutexGuard(self, std::marker::PhantomData))
+        }
     }
 
     #[cold]
@@ -108,6 +112,10 @@ mod model {
 
         pub(crate) fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
             self.0.lock().unwrap()
+        }
+
+        pub(crate) fn try_lock(&self) -> Option<loom::sync::MutexGuard<'_, T>> {
+            self.0.try_lock().ok()
         }
     }
 }

@@ -10,6 +10,7 @@ use std::panic::{Location, RefUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::base::Mutex;
 use crate::wake::{Latch, Reason};
 
 /// Tells a task from every other that the process has had.
@@ -61,7 +62,9 @@ pub(crate) enum Role {
 
 pub(crate) struct Header<B: ?Sized = dyn Body> {
     pub(crate) id: TaskId,
+    /// The name that it was spawned with, and the one that it has given itself since.
     pub(crate) name: Option<Box<str>>,
+    pub(crate) new_name: Mutex<Option<Arc<str>>>,
     pub(crate) spawned_at: &'static Location<'static>,
     pub(crate) role: Role,
     pub(crate) is_pool_job: bool,
@@ -78,14 +81,24 @@ impl Header {
             self.cancelled.set(Reason::Shutdown);
         }
     }
+
+    /// As `Display`, for a signal handler: it waits for no lock, and may miss a new name instead.
+    pub(crate) fn display_at_once(&self) -> impl fmt::Display {
+        self.display_as(self.new_name.try_lock().and_then(|name| name.clone()))
+    }
+
+    fn display_as(&self, new_name: Option<Arc<str>>) -> impl fmt::Display {
+        fmt::from_fn(move |f| match new_name.as_deref().or(self.name.as_deref()) {
+            Some(name) => write!(f, "task {} {name:?}", self.id),
+            None => write!(f, "task {}", self.id),
+        })
+    }
 }
 
 impl fmt::Display for Header {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.name {
-            Some(name) => write!(f, "task {} {name:?}", self.id),
-            None => write!(f, "task {}", self.id),
-        }
+        let new_name = self.new_name.lock().clone();
+        self.display_as(new_name).fmt(f)
     }
 }
 

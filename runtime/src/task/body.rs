@@ -89,9 +89,18 @@ where
     };
     let body = Job { closure: MaybeUninit::new(f).into(), membership: membership.into(), outcome };
     let (id, cancelled, finished) = (TaskId::new(), Latch::default(), Latch::default());
-    let name = name.map(String::into_boxed_str);
-    let header =
-        Arc::new(Header { id, name, spawned_at, role, is_pool_job, cancelled, finished, body });
+    let (name, new_name) = (name.map(String::into_boxed_str), Default::default());
+    let header = Arc::new(Header {
+        id,
+        name,
+        new_name,
+        spawned_at,
+        role,
+        is_pool_job,
+        cancelled,
+        finished,
+        body,
+    });
     let outcome = NonNull::from(&header.body.outcome);
     let header: Arc<Header<dyn Body + 'a>> = header;
     // SAFETY: only the `Runnable` and the `Claim` use what is borrowed. The caller answers for the

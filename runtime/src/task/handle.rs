@@ -18,6 +18,23 @@ pub fn current() -> Option<Task> {
     crate::scheduler::current::header().map(Task)
 }
 
+/// Has logs, warnings, panics and dumps call the caller's task `name` from now on, so that they say
+/// what it is working on. [`Task::name`] stays as it was. On a plain thread this does nothing.
+///
+/// ```
+/// withy::run(|| {
+///     withy::task::rename("GET /users");
+///     assert!(withy::task::current().unwrap().to_string().ends_with("\"GET /users\""));
+/// });
+/// ```
+pub fn rename(name: impl AsRef<str>) {
+    if let Some(Task(task)) = current() {
+        let name = Arc::from(name.as_ref());
+        let old = task.new_name.lock().replace(name);
+        drop(old);
+    }
+}
+
 impl Task {
     /// Its id.
     pub fn id(&self) -> TaskId {

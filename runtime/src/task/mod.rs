@@ -20,7 +20,7 @@ pub(crate) mod builder;
 
 pub(crate) use self::body::{Options, new_task};
 pub use self::builder::Builder;
-pub use self::handle::{Task, current};
+pub use self::handle::{Task, current, rename};
 pub use self::join::JoinHandle;
 pub(crate) use self::launch::{Place, runtime_has_ended, spawned, start};
 pub use self::local::LocalKey;

@@ -62,7 +62,9 @@ fn abort_if_overflow(address: usize) {
     };
     let part = if ambient.header().is_some() { "" } else { "a generator in " };
     match current::header() {
-        Some(task) => abort(format_args!("{part}{task}, spawned at {},", task.spawned_at)),
+        Some(task) => {
+            abort(format_args!("{part}{}, spawned at {},", task.display_at_once(), task.spawned_at))
+        }
         None => abort(format_args!("a generator")),
     }
 }

@@ -112,3 +112,18 @@ fn a_dump_answers_while_a_worker_is_stuck() {
         assert!(!dump().contains("is stuck"));
     });
 }
+
+#[test]
+fn a_task_that_renames_itself_is_listed_under_its_latest_name_with_that_escaped() {
+    withy::task::rename("no task");
+    on_workers(1, || {
+        let handler = || {
+            ["GET /", "GET /users\n"].into_iter().for_each(withy::task::rename);
+            until_cancelled()
+        };
+        let handler = named("client").spawn(handler).unwrap();
+        yield_now();
+        assert_says(line_of(&dump(), "GET /users\n"), &["GET /users\\n", "a timer"]);
+        assert_eq!(handler.task().name(), Some("client"));
+    });
+}
