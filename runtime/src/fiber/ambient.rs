@@ -14,6 +14,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::header::Header;
+use super::held::HeldLocks;
 use super::regions::Regions;
 use crate::base::{per_thread, thread_local};
 
@@ -43,6 +44,7 @@ pub(crate) struct Ambient {
     pub(crate) mode: Cell<u8>,
     pub(crate) regions: Regions,
     pub(crate) locals: RefCell<Vec<Local>>,
+    pub(crate) held_locks: HeldLocks,
     /// Its stack, or an empty range if that is a thread's.
     pub(crate) stack: Range<usize>,
     /// A task's or a pool job's header, and whether its `cancelled` is watched yet.

@@ -2,6 +2,7 @@
 
 mod block;
 mod header;
+mod held;
 mod regions;
 mod spans;
 mod switch;

@@ -11,18 +11,29 @@
 //! A call that can wait, such as `lock` or `send`, now and then lets other tasks run even if it need
 //! not wait, so a loop that polls a flag under a lock starves nobody. The `try_` calls never do: a
 //! loop that polls with those needs a [`yield_now`](crate::yield_now).
+//!
+//! A wait that closes a cycle of `Mutex`es, `RwLock`s and initialisers is logged at `warn`, with the
+//! tasks and threads in the cycle. A lock counts as held by whoever took it, up to eight at a time.
 
 mod barrier;
-mod condvar;
-mod lazy_lock;
-mod lock_cell;
+mod deadlock;
 pub mod mpsc;
-mod mutex;
-mod once;
-mod once_lock;
-mod raw_lock;
-mod rwlock;
 mod semaphore;
+
+mod raw_lock;
+
+mod lock_cell;
+
+mod mutex;
+mod rwlock;
+
+mod condvar;
+
+mod once;
+
+mod once_lock;
+
+mod lazy_lock;
 
 #[doc(no_inline)]
 pub use std::sync::{Arc, LockResult, PoisonError, TryLockError, TryLockResult, Weak, atomic};

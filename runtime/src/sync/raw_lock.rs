@@ -10,10 +10,11 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use super::deadlock::{self, Node};
 use crate::base::atomic::AtomicUsize;
 use crate::base::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::base::{Mutex, WaitList, const_unless_loom};
-use crate::fiber::Cause;
+use crate::fiber::{Ambient, Cause};
 use crate::task;
 use crate::wait::{self, Cancelled, queue};
 
@@ -39,9 +40,15 @@ impl Access {
     }
 }
 
+struct Waiter {
+    access: Access,
+    waker: Waker,
+    _node: Option<Node>,
+}
+
 pub(super) struct RawLock {
     state: AtomicUsize,
-    queue: Mutex<WaitList<(Access, Waker)>>,
+    queue: Mutex<WaitList<Waiter>>,
 }
 
 impl RawLock {
@@ -51,14 +58,24 @@ impl RawLock {
         }
     }
 
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    #[inline]
+    fn note_held(&self) {
+        Ambient::with(|ambient| ambient.held_locks.insert(self.address()));
+    }
+
     #[inline]
     pub(super) fn try_lock(&self, access: Access) -> bool {
-        match access {
+        let is_taken = match access {
             Access::Exclusive => self.state.compare_exchange(0, WRITER, Acquire, Relaxed).is_ok(),
             Access::Shared => {
                 self.state.fetch_update(Acquire, Relaxed, |state| access.admit(state)).is_ok()
             }
-        }
+        };
+        is_taken.then(|| self.note_held()).is_some()
     }
 
     #[inline]
@@ -90,18 +107,26 @@ impl RawLock {
         let mut queue = self.queue.lock();
         let enter_or_queue = |state| access.admit(state).or(Some(state | QUEUED));
         let (Ok(before) | Err(before)) = self.state.fetch_update(Acquire, Relaxed, enter_or_queue);
-        if access.admit(before).is_some() {
-            return Ok(());
+        if access.admit(before).is_none() {
+            let (_node, cycle) = deadlock::note_wait(self.address());
+            let ticket = queue.push(Waiter { access, waker, _node });
+            drop(queue);
+            if let Some(cycle) = cycle {
+                cycle.report();
+                // A logger that waits may have used up the wake that ends this wait.
+                task::waker().wake();
+            }
+            let waited = queue::wait(&self.queue, |queue| queue, ticket, park).1;
+            waited.inspect_err(|_| self.admit_waiters())?;
         }
-        let ticket = queue.push((access, waker));
-        drop(queue);
-        let waited = queue::wait(&self.queue, |queue| queue, ticket, park).1;
-        waited.inspect_err(|_| self.admit_waiters())
+        self.note_held();
+        Ok(())
     }
 
     /// Gives up an access that the caller holds.
     #[inline]
     pub(super) fn unlock(&self, access: Access) {
+        Ambient::with(|ambient| ambient.held_locks.remove(self.address()));
         let holder = match access {
             Access::Exclusive => WRITER,
             Access::Shared => READER,
@@ -123,13 +148,13 @@ impl RawLock {
     fn admit_waiters(&self) {
         let mut admitted = SmallVec::<[Waker; 1]>::new();
         let mut queue = self.queue.lock();
-        while let Some((access, _)) = queue.front() {
+        while let Some(Waiter { access, .. }) = queue.front() {
             // This acquires for the waiter, which takes the queue's lock before it goes on.
             let enter = |state| Some(access.admit(state & !QUEUED)? | QUEUED);
             if self.state.fetch_update(Acquire, Relaxed, enter).is_err() {
                 break;
             }
-            admitted.extend(queue.pop().map(|(_, waker)| waker));
+            admitted.extend(queue.pop().map(|waiter| waiter.waker));
         }
         if queue.is_empty() {
             self.state.fetch_and(!QUEUED, Relaxed);

@@ -4,6 +4,7 @@ mod broadcast;
 mod cancellable_locks;
 mod cancelling;
 mod channels;
+mod deadlocks;
 mod futures;
 mod locks;
 mod once;
