@@ -13,7 +13,7 @@ use rustix::net::RecvFlags;
 use socket2::{Domain, SockRef};
 
 use crate::addr::{ToSocketAddrs, try_each};
-use crate::socket::{Socket, check_room_to_accept, sys, would_block};
+use crate::socket::{Socket, sys, would_block};
 use crate::twin;
 
 /// A TCP socket that accepts connections: the twin of [`std::net::TcpListener`].
@@ -61,7 +61,7 @@ impl TcpListener {
         let listener = &self.0.green;
         // The kernel gives a new connection the timeouts of its listener.
         let (read_timeout, write_timeout) = (listener.read_timeout()?, listener.write_timeout()?);
-        let (stream, peer) = listener.recv_with(try_accept)?;
+        let (stream, peer) = listener.recv_with(|_| self.0.try_accept(accept_with_address))?;
         // It also passes on `SO_RCVLOWAT`, and above 1 a wait would not see all the input.
         let is_plain = !self.0.is_exposed.load(Relaxed) || sys::reports_every_byte(stream.as_fd());
         let stream = Socket::new(stream)?;
@@ -210,8 +210,7 @@ impl TcpStream {
     }
 }
 
-fn try_accept(listener: &net::TcpListener) -> io::Result<(net::TcpStream, SocketAddr)> {
-    check_room_to_accept(listener)?;
+fn accept_with_address(listener: &net::TcpListener) -> io::Result<(net::TcpStream, SocketAddr)> {
     listener.accept().map_err(|error| {
         // On XNU and FreeBSD, the call can succeed with no address for a client that was reset. std
         // then closes the socket, and gives an error of its own, as it does if this is no IP socket.

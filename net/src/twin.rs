@@ -16,8 +16,8 @@ macro_rules! socket {
             /// Gives the socket to std, with its timeouts and its non-blocking flag. Fails after
             /// [`close`](Self::close).
             ///
-            /// Clones share their mode. So if a listener becomes std's blocking one, `accept` on its
-            /// remaining clones holds up their worker. Outside Linux that is true of every socket.
+            /// A listener's remaining clones still wait as tasks, and on Linux so do any socket's.
+            /// Elsewhere those share the blocking mode, and then hold up their worker.
             pub fn into_std(self) -> std::io::Result<$std> {
                 self.0.hand_back()?;
                 self.0.green.into_inner_as_is()

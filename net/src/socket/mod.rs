@@ -4,6 +4,7 @@
 //! `MSG_DONTWAIT` is enough, the descriptor keeps the mode that the user asked for, and behaves as
 //! std's would for whoever else holds it.
 
+mod accept;
 mod datagram;
 mod stream;
 pub(crate) mod sys;
@@ -57,6 +58,8 @@ pub(crate) struct Socket<T: StdSocket> {
     owes_reset: AtomicBool,
     /// Other code has had the descriptor, and may have set options on it.
     pub(crate) is_exposed: AtomicBool,
+    /// The descriptor may have a duplicate, whose holder can change its mode at any time.
+    is_shared: AtomicBool,
 }
 
 impl<T: StdSocket> Socket<T> {
@@ -102,20 +105,27 @@ impl<T: StdSocket> Socket<T> {
 
     #[inline]
     pub(crate) fn around(green: Green<T>) -> Self {
-        Self { green, owes_reset: AtomicBool::new(false), is_exposed: AtomicBool::new(false) }
+        let (owes_reset, is_exposed, is_shared) = Default::default();
+        Self { green, owes_reset, is_exposed, is_shared }
+    }
+
+    #[inline]
+    fn expose(&self) {
+        self.is_exposed.store(true, Relaxed);
+        self.is_shared.store(true, Relaxed);
     }
 
     /// The descriptor, for other code than withy's. withy's own calls use `get_ref` or [`Self::std`].
     #[inline]
     pub(crate) fn lend(&self) -> BorrowedFd<'_> {
-        self.is_exposed.store(true, Relaxed);
+        self.expose();
         self.green.as_fd()
     }
 
     /// Takes on the mode and the timeouts that the kernel holds for this socket.
     pub(crate) fn take_over(&self) -> io::Result<()> {
         let (green, socket) = (&self.green, self.green.get_ref());
-        self.is_exposed.store(true, Relaxed);
+        self.expose();
         // Not rustix, which asks for `SO_RCVTIMEO_NEW` and panics at qemu-user's answer.
         green.set_read_timeout(SockRef::from(socket).read_timeout()?)?;
         green.set_write_timeout(SockRef::from(socket).write_timeout()?)?;
@@ -139,6 +149,7 @@ impl<T: StdSocket> Socket<T> {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {}
             result => result?,
         }
+        let _changing = T::NEEDS_O_NONBLOCK.then(|| accept::MODES.write());
         Ok(ioctl_fionbio(socket, green.nonblocking()?)?)
     }
 
@@ -157,8 +168,8 @@ impl<T: StdSocket> Socket<T> {
     pub(crate) fn try_clone(&self) -> io::Result<Self> {
         let duplicate = |socket: &T| socket.as_fd().try_clone_to_owned().map(T::from);
         let clone = Self::around(self.green.try_clone_with(duplicate)?);
-        self.is_exposed.store(true, Relaxed);
-        clone.is_exposed.store(true, Relaxed);
+        self.expose();
+        clone.expose();
         Ok(clone)
     }
 
@@ -228,15 +239,6 @@ pub(crate) fn send_with_backoff<T: AsFd, R>(
     }
 }
 
-/// Fails with `EMFILE` if an `accept` would. XNU finds that out only after it has taken the client
-/// from the backlog, and then drops it.
-pub(crate) fn check_room_to_accept(listener: impl AsFd) -> io::Result<()> {
-    if cfg!(any(target_vendor = "apple", withy_portable)) {
-        listener.as_fd().try_clone_to_owned()?;
-    }
-    Ok(())
-}
-
 pub(crate) fn would_block(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::WouldBlock
 }
@@ -248,11 +250,11 @@ fn is_shut_down(socket: impl AsFd) -> bool {
     return reports(socket, PollFlags::HUP);
 }
 
-/// Whether the socket has this condition right now.
+/// Whether the socket has any of these conditions right now.
 fn reports(socket: impl AsFd, condition: PollFlags) -> bool {
     let mut fds = [PollFd::new(&socket, condition)];
     retry_on_intr(|| rustix::event::poll(&mut fds, Some(&Timespec::default()))).is_ok()
-        && fds[0].revents().contains(condition)
+        && fds[0].revents().intersects(condition)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use socket2::{Domain, SockRef};
 
 use super::addr;
-use crate::socket::{Socket, check_room_to_accept, send_with_backoff};
+use crate::socket::{Socket, send_with_backoff};
 use crate::twin;
 
 /// A Unix socket that accepts connections: the twin of [`std::os::unix::net::UnixListener`].
@@ -48,9 +48,7 @@ impl UnixListener {
 
     /// Waits for a connection, and returns it with the peer's address. A cancelled call takes none.
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        let accepted = self.0.recv_until_shutdown(|listener| {
-            check_room_to_accept(listener).and_then(|()| listener.accept())
-        })?;
+        let accepted = self.0.recv_until_shutdown(|_| self.0.try_accept(|it| it.accept()))?;
         let (stream, peer) = accepted.ok_or(Errno::INVAL)?;
         Ok((UnixStream(Socket::new(stream)?), peer))
     }

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::net::SocketAddrUnix;
-use withy::net::TcpStream;
 use withy::net::unix::UnixDatagram;
+use withy::net::{Server, TcpListener, TcpStream};
 use withy_harness::{assert_idle, everywhere, on_each_runtime};
 
 use crate::fixtures::*;
@@ -31,12 +31,38 @@ fn into_std_gives_a_blocking_socket_that_the_worker_has_forgotten() {
 
 #[test]
 fn giving_a_clone_to_std_leaves_the_original_green() {
-    fn check<S: End + Socket>() {
-        let (socket, _poke) = S::open();
-        let _std = socket.duplicate().unwrap().into_std().unwrap();
+    fn check<S: Socket>() {
+        let (socket, poke) = S::open();
+        let std = socket.duplicate().unwrap().into_std().unwrap();
         register(&socket);
+        poke();
+        socket.take().unwrap();
+        assert!(!fcntl_getfl(std.as_fd()).unwrap().contains(OFlags::NONBLOCK));
     }
-    on_each_runtime(|| for_each!(end, check));
+    on_each_runtime(|| for_each!(socket, check));
+}
+
+#[test]
+fn a_listener_that_loses_clients_to_a_blocking_successor_never_blocks_its_worker() {
+    on_each_runtime(|| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let successor = std::net::TcpListener::from(listener.as_fd().try_clone_to_owned().unwrap());
+        let server = withy::spawn_local(|| Server::new(listener).serve(|_, _| Ok(())));
+        withy::yield_now();
+        successor.set_nonblocking(false).unwrap();
+        let rival = successor.try_clone().unwrap();
+        let is_open = |error: std::io::Error| error.kind() == ErrorKind::WouldBlock;
+        let rival =
+            std::thread::spawn(move || while rival.accept().map_or_else(is_open, |_| true) {});
+        for _ in 0..300 {
+            assert_eq!(TcpStream::connect(address).unwrap().read(&mut [0]).unwrap(), 0);
+        }
+        server.cancel();
+        server.join().unwrap().unwrap();
+        rustix::net::shutdown(&successor, rustix::net::Shutdown::Both).unwrap();
+        rival.join().unwrap();
+    });
 }
 
 #[test]
