@@ -46,6 +46,6 @@ pub use std::net::{
 };
 
 pub use addr::ToSocketAddrs;
-pub use server::{Listener, Server};
+pub use server::{Listener, Server, ServerMetrics};
 pub use tcp::{Incoming, TcpListener, TcpStream};
 pub use udp::UdpSocket;

@@ -5,27 +5,36 @@ use std::fmt::{self, Debug, Display, Write};
 use std::io::{self, ErrorKind};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use log::Level;
 use withy_runtime::Cancelled;
 
 use crate::trace::step;
 
+/// The handler ended with an error or a panic, which has been logged.
+pub(super) struct Failed;
+
 /// Keeps the handler's error or panic from reaching the server.
-pub(super) fn run(peer: &dyn Debug, handler: impl FnOnce() -> io::Result<()>) {
+pub(super) fn run(
+    peer: &dyn Debug,
+    handler: impl FnOnce() -> io::Result<()>,
+) -> Result<(), Failed> {
     step!("accept from {peer:?}");
-    match catch_unwind(AssertUnwindSafe(handler)) {
-        Ok(Ok(())) => {}
-        Ok(Err(error)) if Cancelled::from_io(&error).is_some_and(|why| !why.is_timeout()) => {}
+    let fail = |level, cause: &dyn Display| {
+        log::log!(level, "closed the connection from {peer:?}: {}", Escaped(cause));
+        Err(Failed)
+    };
+    let outcome = match catch_unwind(AssertUnwindSafe(handler)) {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) if Cancelled::from_io(&error).is_some_and(|why| !why.is_timeout()) => Ok(()),
         // This is how a socket's timeout fails, and the system's words for it mislead.
         Ok(Err(error)) if error.kind() == ErrorKind::WouldBlock => {
-            log::warn!("closed the connection from {peer:?}: a read or write timed out");
+            fail(Level::Warn, &"a read or write timed out")
         }
-        Ok(Err(error)) => log::warn!("closed the connection from {peer:?}: {}", Escaped(error)),
-        Err(panic) => {
-            let message = Escaped(message(&*panic));
-            log::error!("closed the connection from {peer:?}: its handler panicked: {message}");
-        }
-    }
+        Ok(Err(error)) => fail(Level::Warn, &error),
+        Err(panic) => fail(Level::Error, &format!("its handler panicked: {}", message(&*panic))),
+    };
     step!("close");
+    outcome
 }
 
 fn message(panic: &dyn Any) -> &str {

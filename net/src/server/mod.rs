@@ -2,6 +2,7 @@
 
 mod connection;
 mod listener;
+mod metrics;
 mod roster;
 mod shortage;
 
@@ -18,6 +19,7 @@ use withy_runtime::{CancelToken, Cancelled, Scope, scope, shield, with_timeout};
 
 pub use listener::Listener;
 pub(crate) use listener::Seal;
+pub use metrics::ServerMetrics;
 use roster::Roster;
 use shortage::Shortage;
 
@@ -65,13 +67,14 @@ pub struct Server<L> {
     max_connections: usize,
     io_timeout: Option<Duration>,
     pub(crate) drain_timeout: Duration,
+    metrics: ServerMetrics,
 }
 
 impl<L: Listener> Server<L> {
     /// A server with no connection limit, no I/O timeout, and 5 seconds to drain.
     pub fn new(listener: L) -> Self {
-        let drain_timeout = Duration::from_secs(5);
-        Self { listener, max_connections: usize::MAX, io_timeout: None, drain_timeout }
+        let (drain_timeout, metrics) = (Duration::from_secs(5), ServerMetrics::new());
+        Self { listener, max_connections: usize::MAX, io_timeout: None, drain_timeout, metrics }
     }
 
     /// Stops accepting while `count` handlers run. Further clients wait in the listener's backlog.
@@ -90,6 +93,11 @@ impl<L: Listener> Server<L> {
     /// Sets how long handlers may go on after the server is cancelled.
     pub fn drain_timeout(self, time: Duration) -> Self {
         Self { drain_timeout: time, ..self }
+    }
+
+    /// Its counts of open, accepted and failed connections, which go on counting while it serves.
+    pub fn metrics(&self) -> ServerMetrics {
+        self.metrics.clone()
     }
 
     /// Serves until the caller is cancelled.
@@ -170,9 +178,10 @@ impl<L: Listener> Server<L> {
     where
         H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
     {
-        let roster = Roster::default();
+        let (roster, metrics) = (Roster::default(), self.metrics());
         scope(|connections| {
-            let Err(end) = stop.run(|| self.accept_all(connections, &roster, handler, origin));
+            let Err(end) =
+                stop.run(|| self.accept_all(connections, &roster, &metrics, handler, origin));
             drop(self.listener);
             roster.cancel_tokens();
             if with_timeout(self.drain_timeout, || roster.wait_for_fewer_than(1)).is_err() {
@@ -188,6 +197,7 @@ impl<L: Listener> Server<L> {
         &self,
         connections: &'scope Scope<'scope, '_>,
         roster: &'scope Roster,
+        metrics: &'scope ServerMetrics,
         handler: &'scope H,
         origin: &'static Location<'static>,
     ) -> io::Result<Infallible>
@@ -209,14 +219,16 @@ impl<L: Listener> Server<L> {
             };
             let name = format!("client {:?}", client.1);
             // A failed spawn drops its closure, which must not take the client with it.
-            let client = Arc::new(Mutex::new(Some(client)));
+            let client = Arc::new(Mutex::new(Some((client, metrics.note_accept()))));
             loop {
                 let (client, entry) = (Arc::clone(&client), roster.enter());
                 let builder = Builder::new().name(name.clone());
                 let spawned = spawn_scoped_at(builder, origin, connections, move || {
                     let taken = client.lock().unwrap().take();
-                    let (stream, peer) = taken.expect("only one spawn succeeds");
-                    connection::run(&peer, || handler(stream, entry.token()));
+                    let ((stream, peer), open) = taken.expect("only one spawn succeeds");
+                    if connection::run(&peer, || handler(stream, entry.token())).is_err() {
+                        open.note_failure();
+                    }
                 });
                 match spawned {
                     Ok(_detached) => break,

@@ -141,3 +141,21 @@ fn a_dump_names_a_handlers_peer_and_the_code_that_serves_it() {
         }
     });
 }
+
+#[test]
+fn metrics_count_the_open_accepted_and_failed_connections() {
+    on_each_runtime(|| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, server) = (listener.local_addr().unwrap(), Server::new(listener));
+        let metrics = server.metrics();
+        let counts = || (metrics.open(), metrics.accepted(), metrics.failed());
+        let service = Service { address, task: withy::spawn(|| server.serve(echo_lines)) };
+        let [_stays, leaves] = [(); 2].map(|()| service.served_client());
+        assert_eq!(counts(), (2, 2, 0));
+        drop(leaves);
+        ["fail now\n", "panic now\n"].into_iter().for_each(|line| expect_close(service.send(line)));
+        withy_harness::wait_until("three handlers have ended", || counts() == (1, 4, 2));
+        service.stop();
+        assert_eq!(counts(), (0, 4, 2));
+    });
+}
