@@ -6,11 +6,8 @@ use std::os::fd::RawFd;
 use std::time::Duration;
 use std::{io, mem};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Direction {
-    Recv,
-    Send,
-}
+pub(crate) use withy_runtime::internal::Direction;
+use withy_runtime::internal::{self, Registration};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -44,6 +41,15 @@ pub(crate) fn uninterrupted(mut poll: impl FnMut() -> io::Result<usize>) -> io::
             return result;
         }
     }
+}
+
+/// Enters `fd` in the runtime's table, so that a close is heard of. It may fail if `fd` is not open.
+pub(crate) fn register(fd: RawFd) -> io::Result<Registration> {
+    if !internal::has_entry(fd) {
+        status_flags(fd)?;
+    }
+    // SAFETY: it or a number near it has been open, so it is not negative, and `close` has a hook.
+    Ok(unsafe { internal::register(fd) })
 }
 
 /// std holds a thread lock while it writes to these, which a second task must not meet.
@@ -102,8 +108,16 @@ pub(crate) fn events_now(fd: RawFd, events: c_short) -> c_short {
     entry.revents
 }
 
+pub(crate) fn poll_events(direction: Direction) -> c_short {
+    if direction == Direction::Recv { libc::POLLIN } else { libc::POLLOUT }
+}
+
 pub(crate) fn is_ready(fd: RawFd, direction: Direction) -> bool {
-    events_now(fd, if direction == Direction::Recv { libc::POLLIN } else { libc::POLLOUT }) != 0
+    events_now(fd, poll_events(direction)) != 0
+}
+
+pub(crate) fn is_socket(fd: RawFd) -> bool {
+    option(fd, libc::SO_TYPE).is_some()
 }
 
 /// Whether a socket holds an error that its next call will report, and clear.

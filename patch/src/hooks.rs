@@ -13,7 +13,7 @@ use libc::{off64_t, pid_t, pollfd, siginfo_t, sigset_t, sockaddr, socklen_t, tim
 use crate::calls::{child, connection, file, lookup, poll, receive, send, sleep, splice};
 use crate::descriptor::replaces;
 use crate::interpose::{hooks, report};
-use crate::{mode, watch};
+use crate::mode;
 
 /// `exit` destroys the caller's thread-locals. Unless those are its own, as a virtual thread's are,
 /// no destructor may let another task run.
@@ -33,7 +33,7 @@ macro_rules! body {
         exiting($real)
     };
     ($real:ident, $result:ty, closes $fd:ident if $allowed:expr) => {
-        if mode::is_armed() && $allowed { watch::closing($fd, $real) } else { $real() }
+        if mode::is_armed() && $allowed { closing($fd, $real) } else { $real() }
     };
     ($real:ident, $result:ty, $call:expr $(, if $allowed:expr)?) => {
         body!($real, $result, $call => !0 $(, if $allowed)?)
@@ -48,6 +48,12 @@ macro_rules! body {
             $real()
         }
     };
+}
+
+/// Ends the waits for `fd`, and then calls `close`. The runtime's own calls meanwhile must not yield.
+fn closing<T>(fd: c_int, close: impl FnOnce() -> T) -> T {
+    let close = || withy_runtime::internal::closing(fd, close);
+    if mode::is_patched() { mode::unpatched(close) } else { close() }
 }
 
 hooks! {

@@ -45,7 +45,6 @@ mod calls;
 mod descriptor;
 #[allow(unsafe_code)]
 mod hooks;
-#[allow(unsafe_code)]
 mod install;
 #[allow(unsafe_code)]
 mod interpose;
@@ -60,8 +59,6 @@ mod set;
 mod threads;
 #[allow(unsafe_code)]
 mod virtual_threads;
-#[allow(unsafe_code)]
-mod watch;
 
 pub use virtual_threads::VirtualThreads;
 
@@ -102,7 +99,7 @@ pub use virtual_threads::VirtualThreads;
 ///
 /// A signal handler that interrupts `f` is part of the task. It must use [`unpatched`] for any call
 /// but a `write` or `send` that is non-blocking or goes to stderr. And no signal handler may close a
-/// descriptor that a patched call is waiting on.
+/// descriptor that a patched call is using.
 ///
 /// # Panics
 ///

@@ -20,8 +20,8 @@ pub(crate) fn is_armed() -> bool {
     ARMED.load(Relaxed)
 }
 
-pub(crate) fn set_armed(armed: bool) {
-    ARMED.store(armed, Relaxed);
+pub(crate) fn arm() {
+    ARMED.store(true, Relaxed);
 }
 
 #[inline(always)]

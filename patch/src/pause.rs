@@ -1,62 +1,85 @@
 //! Giving up the worker, with the outcome as C would report it.
 
-use std::cell::Cell;
 use std::io;
 use std::time::{Duration, Instant};
 
-use withy_runtime::internal::Backoff;
+use withy_runtime::internal::{self, Backoff, Budget, Direction, Registration};
 use withy_runtime::{Cancelled, time};
+
+/// The pauses between looks at what no descriptor announces.
+pub(crate) const PAUSES: Backoff =
+    Backoff::new(Duration::from_micros(250), Duration::from_millis(32));
 
 /// When a call that may take `limit` from now must end. `None` is never.
 pub(crate) fn deadline_after(limit: Option<Duration>) -> Option<Instant> {
     time::now().checked_add(limit?)
 }
 
-/// Runs a wait, until the call's own deadline at most, and says whether any time is left.
+pub(crate) fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| deadline <= time::now())
+}
+
+/// The end of the next of `pauses`, or `deadline` if that is sooner.
+pub(crate) fn next_look(pauses: &mut Backoff, deadline: Option<Instant>) -> Option<Instant> {
+    deadline.into_iter().chain(deadline_after(Some(pauses.next()))).min()
+}
+
+/// Waits until `ready` may be ready, or it or one of `others` is closed, or `deadline`. With no `ready`,
+/// or one that the poller refuses, it waits for the next of `pauses` at most.
+///
 /// It fails if the task is cancelled.
-pub(crate) fn until(deadline: Option<Instant>, wait: impl FnOnce()) -> io::Result<bool> {
-    STREAK.set(0);
-    match deadline {
-        Some(deadline) => withy_runtime::with_deadline(deadline, wait),
-        None => wait(),
+pub(crate) fn wait<'a>(
+    ready: Option<(&Registration, Direction)>,
+    others: impl IntoIterator<Item = &'a Registration> + Clone,
+    deadline: Option<Instant>,
+    pauses: &mut Backoff,
+) -> io::Result<()> {
+    if ready.is_none() || internal::wait_once(ready, others.clone(), deadline).is_err() {
+        internal::wait_once(None, others, next_look(pauses, deadline))?;
     }
-    match withy_runtime::is_cancelled().then(withy_runtime::checkpoint) {
-        Some(Err(why)) => Err(cancel_to_errno(why.into())),
-        _ => Ok(deadline.is_none_or(|deadline| time::now() < deadline)),
+    refuse_if_cancelled()
+}
+
+/// Whether a call should [`end_turn`] although it need not wait.
+///
+/// One that `often_waits` does so when the budget is spent. The caller of any other may hold a thread
+/// lock, as a logger does for a write, or a connection pool for a non-blocking read. So it goes on until
+/// the budget is overdrawn, which only a loop brings about.
+pub(crate) fn is_turn_over(often_waits: impl FnOnce() -> bool) -> bool {
+    match internal::budget() {
+        Budget::Left => false,
+        Budget::Spent => often_waits(),
+        Budget::Overdrawn => true,
     }
 }
 
-/// A cancelled task gets `ECANCELED` or `ETIMEDOUT`, and never `EINTR`, which callers retry.
+/// Yields, and fails if the task is cancelled.
+#[cold]
+pub(crate) fn end_turn() -> io::Result<()> {
+    internal::yield_turn();
+    refuse_if_cancelled()
+}
+
+/// Spends budget, for a call that uses no descriptor and seldom waits.
+pub(crate) fn be_fair() -> io::Result<()> {
+    internal::count_call();
+    if is_turn_over(|| false) { end_turn() } else { Ok(()) }
+}
+
+/// A cancelled task gets `ECANCELED` or `ETIMEDOUT`, and never `EINTR`, which callers retry. One that
+/// retries all the same gets them more and more slowly.
+fn refuse_if_cancelled() -> io::Result<()> {
+    internal::refuse_if_cancelled().map_err(to_errno)
+}
+
+/// Treats a cancel in an error of the runtime's as [`refuse_if_cancelled`] does.
 pub(crate) fn cancel_to_errno(error: io::Error) -> io::Error {
     match Cancelled::from_io(&error) {
-        Some(why) if why.is_timeout() => io::Error::from_raw_os_error(libc::ETIMEDOUT),
-        Some(_) => io::Error::from_raw_os_error(libc::ECANCELED),
+        Some(why) => refuse_if_cancelled().err().unwrap_or_else(|| to_errno(why)),
         None => error,
     }
 }
 
-thread_local! {
-    /// Patched reads and polls on this worker since one of them waited.
-    static STREAK: Cell<u32> = const { Cell::new(0) };
-}
-
-/// Makes a task that always finds data yield now and then, and notice a cancel.
-///
-/// Only a call that `could_wait` anyway may yield: the caller of any other can hold a thread lock.
-pub(crate) fn be_fair(could_wait: impl FnOnce() -> bool) -> io::Result<()> {
-    const BUDGET: u32 = 128;
-    STREAK.set(STREAK.get().saturating_add(1));
-    if STREAK.get() > BUDGET && could_wait() {
-        until(None, withy_runtime::yield_now)?;
-    }
-    Ok(())
-}
-
-/// The pauses between looks at what no descriptor announces.
-pub(crate) const PAUSES: Backoff =
-    Backoff::new(Duration::from_micros(250), Duration::from_millis(32));
-
-/// Sleeps for the next of `pauses`. A cancel cuts that short; [`until`] reports it.
-pub(crate) fn back_off(pauses: &mut Backoff) {
-    let _ = withy_runtime::sleep(pauses.next());
+fn to_errno(why: Cancelled) -> io::Error {
+    io::Error::from_raw_os_error(if why.is_timeout() { libc::ETIMEDOUT } else { libc::ECANCELED })
 }

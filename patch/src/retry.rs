@@ -5,53 +5,93 @@ use std::os::fd::RawFd;
 use std::sync::{Mutex, TryLockError};
 use std::time::Instant;
 
+use withy_runtime::internal::{self, Backoff, Registration};
+
 use crate::descriptor::{self, Direction, fail, failed_with};
 use crate::pause;
-use crate::watch::Watch;
+use crate::set::WaitSet;
 
-/// One call on one descriptor, with one deadline however often it waits. It allocates nothing and
-/// asks the kernel nothing until an attempt falls short.
+/// One call on one descriptor, with one deadline however often it waits. It asks the kernel nothing
+/// until an attempt falls short.
+///
+/// It is in the runtime's table of descriptors from before its first attempt. So wherever it is
+/// suspended, a close ends it with `EBADF`, and it never meets the next file with that number.
 pub(crate) struct Call {
     fd: RawFd,
     direction: Direction,
-    patience: Option<Patience>,
-    watch: Option<Watch>,
+    /// `None` only for a non-blocking write, which is never suspended.
+    registration: Option<Registration>,
+    /// The other descriptor of a copy, whose close ends the call too.
+    partner: Option<Registration>,
+    waiting: Option<Waiting>,
+    /// Whether the descriptor polls as ready once an attempt would succeed.
+    is_announced: bool,
     timed_out: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Patience {
-    NonBlocking,
+enum Waiting {
+    Never,
     Until(Option<Instant>),
 }
 
 impl Call {
-    pub(crate) fn new(fd: RawFd, direction: Direction) -> Self {
-        Self { fd, direction, patience: None, watch: None, timed_out: false }
+    pub(crate) fn new(fd: RawFd, direction: Direction) -> io::Result<Self> {
+        // The table must not grow for a number that is not open, nor for what a signal handler may do.
+        let never_waits = !internal::has_entry(fd)
+            && descriptor::status_flags(fd)? & libc::O_NONBLOCK != 0
+            && direction == Direction::Send;
+        Ok(Self {
+            fd,
+            direction,
+            registration: if never_waits { None } else { Some(descriptor::register(fd)?) },
+            partner: None,
+            waiting: never_waits.then_some(Waiting::Never),
+            is_announced: true,
+            timed_out: false,
+        })
+    }
+
+    /// For one end of a copy.
+    pub(crate) fn with_partner(fd: RawFd, direction: Direction, other: RawFd) -> io::Result<Self> {
+        let partner = Some(descriptor::register(other)?);
+        let registration = Some(descriptor::register(fd)?);
+        Ok(Self { registration, partner, ..Self::new(fd, direction)? })
+    }
+
+    /// Makes the call look at intervals, for something that its descriptor does not announce.
+    pub(crate) fn unannounced(self) -> Self {
+        Self { is_announced: false, ..self }
+    }
+
+    /// Makes the call a non-blocking one, whatever the descriptor's mode.
+    pub(crate) fn never_wait(&mut self) {
+        self.waiting = Some(Waiting::Never);
+    }
+
+    /// Yields if the task has had its turn, and the descriptor `is_pollable`. A regular file is not: a
+    /// logger writes to one under its lock, and no call on it could ever wait.
+    pub(crate) fn be_fair(&mut self, is_pollable: impl FnOnce() -> bool) -> io::Result<()> {
+        let direction = self.direction;
+        let mut blocks = || matches!(self.waiting(), Ok(Waiting::Until(_)));
+        let is_over = pause::is_turn_over(|| direction == Direction::Recv && blocks())
+            // A signal handler may make a non-blocking write.
+            && (direction == Direction::Recv || blocks());
+        if is_over && is_pollable() { pause::end_turn() } else { Ok(()) }
     }
 
     /// Repeats `attempt`, waiting in between, for as long as it gives `EAGAIN`. That error comes
     /// out if the descriptor is non-blocking, or once its timeout has passed.
     pub(crate) fn retry<T>(&mut self, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        let mut pauses = pause::PAUSES;
-        let mut has_waited = false;
+        let (mut pauses, mut edges, mut has_waited) = (pause::PAUSES, None, false);
         loop {
-            let result = self.while_open(&mut attempt);
+            let result = self.attempt(&mut attempt);
             if !failed_with(&result, libc::EAGAIN) || self.timed_out {
                 return result;
             }
-            let Patience::Until(deadline) = self.patience()? else { return result };
-            // Some sockets poll as ready while the call would still block, such as a Unix one
-            // that connects to a full backlog. Waiting for readiness would spin.
-            let is_misleading = has_waited && descriptor::is_ready(self.fd, self.direction);
-            let direction = self.direction;
-            let watch = self.watch().filter(|_| !is_misleading);
-            self.timed_out = !pause::until(deadline, || {
-                if watch.is_none_or(|watch| watch.wait(direction).is_err()) {
-                    pause::back_off(&mut pauses);
-                }
-            })?;
-            has_waited = true;
+            let Waiting::Until(deadline) = self.waiting()? else { return result };
+            self.wait(has_waited, deadline, &mut pauses, &mut edges)?;
+            (self.timed_out, has_waited) = (pause::has_passed(deadline), true);
         }
     }
 
@@ -63,8 +103,7 @@ impl Call {
         mut step: impl FnMut(usize) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let mut done = self.retry(|| step(0))?;
-        while done > 0 && done < total() && matches!(self.patience(), Ok(Patience::Until(_))) {
-            self.watch();
+        while done > 0 && done < total() && matches!(self.waiting(), Ok(Waiting::Until(_))) {
             match self.retry(|| step(done)) {
                 Ok(0) | Err(_) => break,
                 Ok(more) => done += more,
@@ -73,38 +112,73 @@ impl Call {
         Ok(done)
     }
 
-    /// Runs `attempt`, unless the descriptor was closed since it has been watched.
-    pub(crate) fn while_open<T>(&self, attempt: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        match &self.watch {
-            Some(watch) => watch.while_open(attempt),
-            None => attempt(),
+    /// Sleeps for the next of `pauses`, or until a close.
+    pub(crate) fn back_off(&self, pauses: &mut Backoff) -> io::Result<()> {
+        pause::wait(None, self.registration.iter().chain(&self.partner), None, pauses)
+    }
+
+    fn attempt<T>(&self, attempt: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        if self.direction == Direction::Send {
+            internal::note_send(self.fd);
+        }
+        let result = self.while_open(attempt);
+        // `read` and `write` try a regular file as a socket first, and that is no part of a turn.
+        if !failed_with(&result, libc::ENOTSOCK) {
+            internal::count_call();
+        }
+        result
+    }
+
+    /// Runs `f`, which must not wait, unless a close has come. It holds off a close meanwhile.
+    fn while_open<T>(&self, f: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        fn guard<T>(it: &Option<Registration>, f: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+            match it {
+                Some(it) => it.while_open(f).unwrap_or_else(|| fail(libc::EBADF)),
+                None => f(),
+            }
+        }
+        guard(&self.registration, || guard(&self.partner, f))
+    }
+
+    fn wait(
+        &self,
+        has_waited: bool,
+        deadline: Option<Instant>,
+        pauses: &mut Backoff,
+        edges: &mut Option<WaitSet>,
+    ) -> io::Result<()> {
+        let events = descriptor::poll_events(self.direction);
+        // An attempt can fall short although the descriptor polls as ready. A wait for that would spin.
+        match if has_waited { descriptor::events_now(self.fd, events) } else { 0 } {
+            0 if self.is_announced => {
+                let ready = self.registration.as_ref().map(|it| (it, self.direction));
+                pause::wait(ready, &self.partner, deadline, pauses)
+            }
+            // Its error queue is not empty, so only a change tells anything.
+            libc::POLLERR if self.partner.is_none() => edges
+                .get_or_insert_with(|| WaitSet::new([(self.fd, events)]))
+                .wait(deadline, pauses),
+            // As for a Unix socket that connects to a full backlog, no event will come.
+            _ => pause::wait(None, self.registration.iter().chain(&self.partner), deadline, pauses),
         }
     }
 
-    /// Has a `close` end this call, from now on.
-    pub(crate) fn watch(&mut self) -> Option<&Watch> {
-        if self.watch.is_none() {
-            self.watch = Watch::new(self.fd, None);
-        }
-        self.watch.as_ref()
-    }
-
-    fn patience(&mut self) -> io::Result<Patience> {
-        if let Some(patience) = self.patience {
-            return Ok(patience);
-        }
-        let flags = descriptor::status_flags(self.fd)?;
-        // Another thread has closed or replaced it since the attempt.
-        if !descriptor::permits(flags, self.direction) {
-            return fail(libc::EBADF);
-        }
-        let deadline = || pause::deadline_after(descriptor::timeout(self.fd, self.direction));
-        let blocks = flags & libc::O_NONBLOCK == 0;
-        Ok(*self.patience.insert(if blocks {
-            Patience::Until(deadline())
-        } else {
-            Patience::NonBlocking
-        }))
+    fn waiting(&mut self) -> io::Result<Waiting> {
+        let ask = || {
+            let flags = descriptor::status_flags(self.fd)?;
+            // It has been closed or replaced since the attempt, by a call that has no hook.
+            if !descriptor::permits(flags, self.direction) {
+                return fail(libc::EBADF);
+            }
+            let deadline = || pause::deadline_after(descriptor::timeout(self.fd, self.direction));
+            Ok(if flags & libc::O_NONBLOCK == 0 {
+                Waiting::Until(deadline())
+            } else {
+                Waiting::Never
+            })
+        };
+        let waiting = self.waiting.map_or_else(|| self.while_open(ask), Ok)?;
+        Ok(*self.waiting.insert(waiting))
     }
 }
 

@@ -1,65 +1,65 @@
 //! Waiting on many descriptors, for any of `poll`'s events.
 //!
 //! The descriptors go into an epoll instance of the call's own, and the task waits for that one. So
-//! urgent data and hang-ups wake it too, and a close has nothing to take out of the worker's poller.
+//! urgent data and hang-ups wake it too.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::c_short;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::Arc;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Instant;
 
 use libc::epoll_event;
-use withy_runtime::CancelToken;
-use withy_runtime::internal::Backoff;
-use withy_runtime::io::Wait;
+use withy_runtime::internal::{Backoff, Registration};
 
-use crate::descriptor::{check, failed_with};
+use crate::descriptor::{self, Direction, check, failed_with};
 use crate::pause;
-use crate::watch::Watch;
 
 pub(crate) struct WaitSet {
-    /// `None` if the descriptors cannot all be watched, as when the process has none to spare.
-    epoll: Option<OwnedFd>,
-    watches: Vec<Watch>,
-    /// Cancelled when one of them is closed.
-    alarm: Arc<CancelToken>,
+    interests: BTreeMap<RawFd, c_short>,
+    /// Those of them that were open.
+    registrations: BTreeMap<RawFd, Registration>,
+    /// Made at the first wait, and `None` if that fails, as when the process has no descriptor to spare.
+    /// Its registration comes first, to be dropped before it closes.
+    epoll: OnceCell<Option<(Registration, OwnedFd)>>,
 }
 
 impl WaitSet {
     /// As in `poll`, a number may repeat, and a negative one is skipped.
-    pub(crate) fn new(interests: Vec<(RawFd, c_short)>) -> Self {
-        let mut merged = BTreeMap::new();
-        for (fd, events) in interests.into_iter().filter(|&(fd, _)| fd >= 0) {
-            *merged.entry(fd).or_default() |= events;
+    pub(crate) fn new(asked: impl IntoIterator<Item = (RawFd, c_short)>) -> Self {
+        let mut interests = BTreeMap::new();
+        for (fd, events) in asked.into_iter().filter(|&(fd, _)| fd >= 0) {
+            *interests.entry(fd).or_default() |= events;
         }
-        let alarm = Arc::new(CancelToken::new());
-        let watches: Vec<_> =
-            merged.keys().filter_map(|&fd| Watch::new(fd, Some(alarm.clone()))).collect();
-        let epoll = (watches.len() == merged.len()).then(|| register(merged).ok()).flatten();
-        Self { epoll, watches, alarm }
+        let register = |&fd| Some((fd, descriptor::register(fd).ok()?));
+        let registrations = interests.keys().filter_map(register).collect();
+        Self { interests, registrations, epoll: OnceCell::new() }
     }
 
-    /// Waits until something may have changed. A cancel cuts it short.
-    pub(crate) fn wait(&self, pauses: &mut Backoff) {
-        self.alarm.run(|| match &self.epoll {
-            Some(epoll) if withy_runtime::io::wait(Wait::Recv(epoll.as_fd())).is_ok() => {
-                drain(epoll)
-            }
-            _ => pause::back_off(pauses),
+    /// Waits until something may have changed, or `deadline`. It fails if the task is cancelled.
+    pub(crate) fn wait(&self, deadline: Option<Instant>, pauses: &mut Backoff) -> io::Result<()> {
+        let epoll = self.epoll.get_or_init(|| {
+            let epoll = new_epoll(&self.interests).ok()?;
+            Some((descriptor::register(epoll.as_raw_fd()).ok()?, epoll))
         });
+        let ready = epoll.as_ref().map(|(registration, _)| (registration, Direction::Recv));
+        pause::wait(ready, self.registrations.values(), deadline, pauses)?;
+        epoll.iter().for_each(|(_, epoll)| drain(epoll));
+        Ok(())
     }
 
+    /// The numbers that have been closed since the set was made.
     pub(crate) fn closed(&self) -> Vec<RawFd> {
-        self.watches.iter().filter_map(Watch::closed_number).collect()
+        self.registrations.iter().filter(|(_, it)| it.is_closed()).map(|(&fd, _)| fd).collect()
     }
 }
 
-fn register(interests: BTreeMap<RawFd, c_short>) -> io::Result<OwnedFd> {
+fn new_epoll(interests: &BTreeMap<RawFd, c_short>) -> io::Result<OwnedFd> {
     // SAFETY: no memory is passed, and the result is a new descriptor.
     let epoll =
         unsafe { OwnedFd::from_raw_fd(check(libc::epoll_create1(libc::EPOLL_CLOEXEC))? as RawFd) };
-    for (fd, events) in interests {
+    for (&fd, &events) in interests {
         // epoll's bits are poll's. Edges only: a hang-up that `select` ignores must not spin.
         let mut event =
             epoll_event { events: u32::from(events as u16) | libc::EPOLLET as u32, u64: 0 };

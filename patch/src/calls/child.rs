@@ -1,18 +1,20 @@
 //! Waiting for child processes. Each attempt passes `WNOHANG`.
 
 use std::ffi::c_int;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::{io, mem};
 
 use libc::{WCONTINUED, WNOHANG, WSTOPPED, id_t, idtype_t, pid_t, siginfo_t};
 use withy_runtime::internal;
 
-use crate::descriptor::{self, Direction, check};
+use crate::descriptor::{self, Direction, check, fail};
 use crate::pause;
+use crate::retry::Call;
 
 pub(crate) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> io::Result<usize> {
     // SAFETY: the caller's arguments.
     let attempt = || check(unsafe { libc::waitpid(pid, status, options | WNOHANG) });
+    pause::be_fair()?;
     if options & WNOHANG != 0 {
         return attempt();
     }
@@ -25,27 +27,40 @@ pub(crate) unsafe fn waitid(
     info: *mut siginfo_t,
     options: c_int,
 ) -> io::Result<usize> {
-    let is_pidfd = kind == libc::P_PIDFD;
-    if options & WNOHANG != 0 || (is_pidfd && !descriptor::blocks(id as c_int, Direction::Recv)) {
-        // SAFETY: the caller's arguments.
-        return check(unsafe { libc::waitid(kind, id, info, options) });
-    }
+    // SAFETY: the caller's arguments.
+    let waitid = |info, options| check(unsafe { libc::waitid(kind, id, info, options) });
     // Only `si_pid` tells whether a child was found, and Linux lets the caller pass no `info`.
     // SAFETY: zeros are a valid `siginfo_t`.
     let mut spare = unsafe { mem::zeroed() };
-    let info = if info.is_null() { &raw mut spare } else { info };
-    // SAFETY: the caller's arguments; a call that succeeds has set `si_pid`.
-    let attempt = || unsafe {
-        check(libc::waitid(kind, id, info, options | WNOHANG))?;
-        Ok(((*info).si_pid() != 0).then_some(0))
-    };
-    let pidfd = || match kind {
-        libc::P_PID => internal::pidfd(id as pid_t),
-        // SAFETY: the first attempt has shown that the caller's descriptor is open.
-        libc::P_PIDFD => unsafe { BorrowedFd::borrow_raw(id as c_int) }.try_clone_to_owned().ok(),
-        _ => None,
-    };
-    reap(options, pidfd, attempt)
+    let found = if info.is_null() { &raw mut spare } else { info };
+    // SAFETY: a call that succeeds has set `si_pid`.
+    let has_found = || unsafe { (*found).si_pid() } != 0;
+    let attempt = || waitid(found, options | WNOHANG).map(|code| has_found().then_some(code));
+
+    if kind != libc::P_PIDFD {
+        pause::be_fair()?;
+        let pidfd = || (kind == libc::P_PID).then(|| internal::pidfd(id as pid_t))?;
+        return if options & WNOHANG != 0 {
+            waitid(info, options)
+        } else {
+            reap(options, pidfd, attempt)
+        };
+    }
+    let Ok(call) = Call::new(id as c_int, Direction::Recv) else { return waitid(info, options) };
+    let mut call = if wants_only_the_end(options) { call } else { call.unannounced() };
+    let could_wait = options & WNOHANG == 0 && descriptor::blocks(id as c_int, Direction::Recv);
+    if !could_wait {
+        call.never_wait();
+    }
+    call.be_fair(|| true)?;
+    call.retry(|| match could_wait {
+        true => attempt()?.map_or_else(|| fail(libc::EAGAIN), Ok),
+        false => waitid(info, options),
+    })
+}
+
+fn wants_only_the_end(options: c_int) -> bool {
+    options & (WSTOPPED | WCONTINUED) == 0
 }
 
 /// Repeats `attempt` until it finds a child. A pidfd announces the end of one given child; a stop,
@@ -55,6 +70,6 @@ fn reap(
     pidfd: impl FnOnce() -> Option<OwnedFd>,
     attempt: impl Fn() -> io::Result<Option<usize>>,
 ) -> io::Result<usize> {
-    let pidfd = || (options & (WSTOPPED | WCONTINUED) == 0).then(pidfd)?;
+    let pidfd = || wants_only_the_end(options).then(pidfd)?;
     internal::wait_for_child(pidfd, attempt).map_err(pause::cancel_to_errno)
 }

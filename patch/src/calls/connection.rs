@@ -6,7 +6,6 @@ use std::io;
 use libc::{EAGAIN, EALREADY, EINPROGRESS, O_NONBLOCK, sockaddr, socklen_t};
 
 use crate::descriptor::{self, Direction, check, fail, failed_with, option};
-use crate::pause;
 use crate::retry::{Call, if_ready};
 
 /// The socket is non-blocking for the length of each attempt: until it is connected, nobody else
@@ -18,14 +17,16 @@ pub(crate) unsafe fn connect(
 ) -> io::Result<usize> {
     // SAFETY: the caller's arguments.
     let connect = || check(unsafe { libc::connect(fd, to, to_len) });
+    let mut call = Call::new(fd, Direction::Send)?;
     let flags = descriptor::status_flags(fd)?;
     let domain = option(fd, libc::SO_DOMAIN);
     if flags & O_NONBLOCK != 0 || domain.is_none() {
         return connect();
     }
+    call.be_fair(|| true)?;
     // What the first attempt said is what the kernel says when `SO_SNDTIMEO` passes.
     let mut pending = None;
-    let result = Call::new(fd, Direction::Send).retry(|| {
+    let result = call.retry(|| {
         if matches!(pending, Some(EINPROGRESS | EALREADY))
             && let Some(code) = take_failure(fd)
         {
@@ -68,13 +69,14 @@ pub(crate) unsafe fn accept4(
 ) -> io::Result<usize> {
     // SAFETY: the caller's arguments.
     let accept = || check(unsafe { libc::accept4(fd, from, from_len, flags) });
-    if flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0
-        || !descriptor::blocks(fd, Direction::Recv)
-        || option(fd, libc::SO_ACCEPTCONN) != Some(1)
-    {
-        return accept();
-    }
-    pause::be_fair(|| true)?;
+    let mut call = Call::new(fd, Direction::Recv)?;
     let (_, inode) = descriptor::identify(fd)?;
-    Call::new(fd, Direction::Recv).retry(|| if_ready(fd, inode, Direction::Recv, accept))
+    let could_wait = flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) == 0
+        && descriptor::blocks(fd, Direction::Recv)
+        && option(fd, libc::SO_ACCEPTCONN) == Some(1);
+    if !could_wait {
+        call.never_wait();
+    }
+    call.be_fair(|| true)?;
+    call.retry(|| if could_wait { if_ready(fd, inode, Direction::Recv, accept) } else { accept() })
 }

@@ -7,7 +7,6 @@ use libc::{ENOTSOCK, PIPE_BUF, iovec};
 
 use super::{buffers, receive, send};
 use crate::descriptor::{self, Direction, Kind, check, failed_with};
-use crate::pause;
 use crate::retry::{Call, if_ready};
 
 /// The kernel refuses a longer `read` or `write`, such as one of -1 bytes. As a socket call, or in
@@ -89,13 +88,17 @@ unsafe fn with_bytes<'a>(iov: *const iovec, count: c_int) -> Option<&'a [iovec]>
 }
 
 fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usize> {
-    match could_wait(fd, Direction::Recv) {
-        Some((kind, inode)) if kind == Kind::Pipe || !is_timed_terminal(fd) => {
-            pause::be_fair(|| true)?;
-            Call::new(fd, Direction::Recv).retry(|| if_ready(fd, inode, Direction::Recv, &read))
-        }
-        _ => read(),
+    let Some((kind, inode)) = pollable(fd) else { return read() };
+    let mut call = Call::new(fd, Direction::Recv)?;
+    if !descriptor::blocks(fd, Direction::Recv) {
+        call.never_wait();
+        call.be_fair(|| true)?;
+        return call.retry(read);
+    } else if kind != Kind::Pipe && is_timed_terminal(fd) {
+        return read();
     }
+    call.be_fair(|| true)?;
+    call.retry(|| if_ready(fd, inode, Direction::Recv, &read))
 }
 
 /// `write` is given the count of bytes that have gone, and how many more it may write.
@@ -104,11 +107,11 @@ fn write_other(
     len: usize,
     write: impl Fn(usize, usize) -> io::Result<usize>,
 ) -> io::Result<usize> {
-    let Some((kind, inode)) = could_wait(fd, Direction::Send).filter(|_| len > 0) else {
-        return write(0, len);
-    };
+    let could_wait = |_: &_| len > 0 && descriptor::blocks(fd, Direction::Send);
+    let Some((kind, inode)) = pollable(fd).filter(could_wait) else { return write(0, len) };
     let attempt = |done, limit| if_ready(fd, inode, Direction::Send, || write(done, limit));
-    let mut call = Call::new(fd, Direction::Send);
+    let mut call = Call::new(fd, Direction::Send)?;
+    call.be_fair(|| true)?;
     match kind {
         // A pipe that polls as writable has room for this much, and a longer write is not atomic.
         Kind::Pipe => call.move_all(|| len, |done| attempt(done, PIPE_BUF)),
@@ -117,10 +120,10 @@ fn write_other(
     }
 }
 
-/// The kind and inode of a descriptor on which a call could have to wait.
-fn could_wait(fd: c_int, direction: Direction) -> Option<(Kind, u64)> {
-    let identity = descriptor::identify(fd).ok().filter(|&(kind, _)| kind != Kind::File);
-    identity.filter(|_| !descriptor::is_stdout_or_stderr(fd) && descriptor::blocks(fd, direction))
+/// The kind and inode of a descriptor that the patch may wait for.
+fn pollable(fd: c_int) -> Option<(Kind, u64)> {
+    let identity = descriptor::identify(fd).ok();
+    identity.filter(|&(kind, _)| kind != Kind::File && !descriptor::is_stdout_or_stderr(fd))
 }
 
 /// Whether this is a terminal whose reads give up after `VTIME`, without ever polling as ready.

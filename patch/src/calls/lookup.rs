@@ -21,6 +21,7 @@ pub(crate) unsafe fn getaddrinfo(
         let hints = hints.as_ref().map(|h| [h.ai_flags, h.ai_family, h.ai_socktype, h.ai_protocol]);
         Query { host: copy(host), service: copy(service), hints }
     };
+    pause::be_fair()?;
     let mut answer = if query.needs_resolver() { on_pool(query)? } else { query.run() };
     match answer.code {
         // SAFETY: the caller's place for the list, which is now the caller's to free.

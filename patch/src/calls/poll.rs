@@ -2,10 +2,10 @@
 
 use std::ffi::{c_int, c_short, c_ulong};
 use std::time::Duration;
-use std::{io, ptr, slice};
+use std::{io, mem, ptr, slice};
 
 use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
-use withy_runtime::time;
+use withy_runtime::{internal, time};
 
 use super::buffers;
 use crate::descriptor::{check, fail, from_timespec, from_timeval, uninterrupted};
@@ -130,30 +130,32 @@ fn wait_for(
     interests: impl FnOnce() -> Vec<(c_int, c_short)>,
     mut attempt: impl FnMut() -> io::Result<usize>,
 ) -> io::Result<Found> {
-    if limit == Some(Duration::ZERO) {
-        return attempt().map(Found::Ready);
-    }
-    pause::be_fair(|| true)?;
-    if let count @ 1.. = attempt()? {
+    // The first attempt takes nothing from a file, and shows that the kernel accepts the arguments.
+    let (count, could_wait) = (attempt()?, limit != Some(Duration::ZERO));
+    internal::count_call();
+    let mut is_turn_over = pause::is_turn_over(|| could_wait);
+    if !is_turn_over && (count > 0 || !could_wait) {
         return Ok(Found::Ready(count));
     }
     let deadline = pause::deadline_after(limit);
-    let set = WaitSet::new(interests());
-    let mut pauses = pause::PAUSES;
+    let (set, mut pauses) = (WaitSet::new(interests()), pause::PAUSES);
     loop {
-        // A signal that the call's mask lets in is delivered only during an attempt.
-        let has_time = pause::until(deadline, || match wants_signals {
-            true => withy_runtime::with_timeout(pauses.next(), || set.wait(&mut pauses)),
-            false => set.wait(&mut pauses),
-        })?;
-        let found = attempt();
+        if mem::take(&mut is_turn_over) {
+            pause::end_turn()?;
+        } else if wants_signals {
+            // A signal that the call's mask lets in is delivered only during an attempt.
+            set.wait(pause::next_look(&mut pauses, deadline), &mut pauses)?;
+        } else {
+            set.wait(deadline, &mut pauses)?;
+        }
+        let (is_last, found) = (pause::has_passed(deadline), attempt());
         // Asked after the attempt, in which a number may already have meant another file.
         let closed = set.closed();
         if !closed.is_empty() {
             return Ok(Found::Closed(closed));
         }
         match found? {
-            0 if has_time => {}
+            0 if !is_last => {}
             count => return Ok(Found::Ready(count)),
         }
     }

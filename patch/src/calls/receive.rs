@@ -8,7 +8,6 @@ use libc::{msghdr, sockaddr, socklen_t};
 
 use super::buffers;
 use crate::descriptor::{self, Direction, check, fail, failed_with, option};
-use crate::pause;
 use crate::retry::Call;
 
 pub(crate) unsafe fn recv(
@@ -98,12 +97,18 @@ fn receive(
     total: impl Fn() -> usize,
     mut recv: impl FnMut(usize, c_int) -> io::Result<usize>,
 ) -> io::Result<usize> {
-    if flags & (MSG_DONTWAIT | MSG_ERRQUEUE | MSG_OOB) != 0 || descriptor::is_stdout_or_stderr(fd) {
+    if descriptor::is_stdout_or_stderr(fd) {
         return recv(0, flags);
     }
-    pause::be_fair(|| {
-        option(fd, libc::SO_TYPE).is_some() && descriptor::blocks(fd, Direction::Recv)
-    })?;
+    let mut call = Call::new(fd, Direction::Recv)?;
+    let never_waits = flags & (MSG_DONTWAIT | MSG_ERRQUEUE | MSG_OOB) != 0;
+    if never_waits {
+        call.never_wait();
+    }
+    call.be_fair(|| descriptor::is_socket(fd))?;
+    if never_waits {
+        return call.retry(|| recv(0, flags));
+    }
 
     let has_ended = || descriptor::events_now(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0;
     let mut has_tried = false;
@@ -116,7 +121,6 @@ fn receive(
         result
     };
 
-    let mut call = Call::new(fd, Direction::Recv);
     if flags & MSG_WAITALL == 0 || option(fd, libc::SO_TYPE) != Some(libc::SOCK_STREAM) {
         return call.retry(|| attempt(0));
     }

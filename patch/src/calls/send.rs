@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::{io, ptr};
 
 use libc::{MSG_DONTWAIT, MSG_FASTOPEN, MSG_NOSIGNAL, msghdr, sockaddr, socklen_t};
+use withy_runtime::internal;
 
 use super::buffers;
 use crate::descriptor::{self, Direction, check};
@@ -67,11 +68,16 @@ fn send_all(
     total: impl Fn() -> usize,
     mut send: impl FnMut(usize, c_int) -> io::Result<usize>,
 ) -> io::Result<usize> {
-    // `MSG_FASTOPEN` connects as well, and cannot be tried twice.
-    if flags & (MSG_DONTWAIT | MSG_FASTOPEN) != 0 || descriptor::is_stdout_or_stderr(fd) {
+    if descriptor::is_stdout_or_stderr(fd) {
         return send(0, flags);
     }
-    Call::new(fd, Direction::Send).move_all(total, |done| match done {
+    // `MSG_FASTOPEN` connects as well, and cannot be tried twice.
+    if flags & (MSG_DONTWAIT | MSG_FASTOPEN) != 0 {
+        return send(0, flags).inspect(|_| internal::note_send(fd));
+    }
+    let mut call = Call::new(fd, Direction::Send)?;
+    call.be_fair(|| descriptor::is_socket(fd))?;
+    call.move_all(total, |done| match done {
         0 => send(0, flags | MSG_DONTWAIT),
         // Once a part has gone, the kernel leaves an error, and SIGPIPE, for the next call.
         _ if descriptor::has_error(fd) => Ok(0),

@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_uint};
 use std::{io, ptr};
 
 use libc::{EAGAIN, O_NONBLOCK, SPLICE_F_NONBLOCK, loff_t};
+use withy_runtime::internal;
 
 use super::room::Room;
 use crate::descriptor::{self, Direction, Kind, check, fail};
@@ -92,6 +93,14 @@ impl End {
         self.kind == Kind::File || (self.kind != Kind::Pipe && sink.kind == Kind::Pipe)
     }
 
+    fn call_with(self, other: Self) -> io::Result<Call> {
+        let mut call = Call::with_partner(self.fd, self.direction, other.fd)?;
+        if !self.waits {
+            call.never_wait();
+        }
+        Ok(call)
+    }
+
     /// Runs `call` if this end will not make it block, and otherwise gives `None`.
     fn unless_blocked<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
         match self.waits {
@@ -109,20 +118,22 @@ fn transfer(
     step: impl Fn(usize) -> io::Result<usize>,
 ) -> io::Result<usize> {
     if !source.waits && !sink.waits {
+        internal::note_send(sink.fd);
         return step(len);
     }
+    // The kernel looks at a pipe first, so one that may not be waited for fails the call at once.
+    let ends @ [first, second] =
+        if source.kind == Kind::Pipe { [source, sink] } else { [sink, source] };
+    let mut calls = [first.call_with(second)?, second.call_with(first)?];
     // The kernel stops by itself when a pipe is full.
     let room = sink.waits.then(|| Room::of(sink.fd)).flatten();
-    pause::be_fair(|| source.waits)?;
-    // The kernel looks at a pipe first, so one that may not be waited for fails the call at once.
-    let ends = if source.kind == Kind::Pipe { [source, sink] } else { [sink, source] };
-    let mut calls = ends.map(|end| Call::new(end.fd, end.direction));
-    for call in &mut calls {
-        call.watch();
+    if pause::is_turn_over(|| source.waits) {
+        pause::end_turn()?;
     }
     let (mut done, part) = (0, Cell::new(len));
     loop {
         let step = || {
+            internal::note_send(sink.fd);
             part.set(room.as_ref().map_or(len, Room::now).min(len - done));
             step(part.get())
         };
@@ -151,18 +162,17 @@ fn step_when_ready(
             let poll = || {
                 if descriptor::is_ready(first.fd, first.direction) { Ok(()) } else { fail(EAGAIN) }
             };
-            if first.waits { first_call.retry(poll)? } else { poll()? }
+            first_call.retry(poll)?;
         }
-        let outcome = second_call.retry(|| {
-            first_call.while_open(|| match first.unless_blocked(|| second.unless_blocked(&step)) {
+        let outcome =
+            second_call.retry(|| match first.unless_blocked(|| second.unless_blocked(&step)) {
                 Some(None) => fail(EAGAIN),
                 outcome => Ok(outcome.flatten()),
-            })
-        })?;
+            })?;
         match outcome {
             Some(result) => return result,
             // Another task got to the first end meanwhile.
-            None => pause::until(None, || pause::back_off(&mut pauses))?,
-        };
+            None => first_call.back_off(&mut pauses)?,
+        }
     }
 }

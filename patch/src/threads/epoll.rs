@@ -8,10 +8,10 @@ use std::io;
 use std::time::Duration;
 
 use libc::{epoll_event, sigset_t};
+use withy_runtime::internal;
 
-use crate::descriptor::{Direction, check};
+use crate::descriptor::{self, Direction, check, fail};
 use crate::pause::{self, PAUSES};
-use crate::watch::Watch;
 
 /// # Safety
 ///
@@ -25,26 +25,23 @@ pub(super) unsafe fn wait(
 ) -> io::Result<c_int> {
     // SAFETY: the caller's arguments.
     let attempt = || check(unsafe { libc::epoll_pwait(epoll, events, room, 0, mask) });
-    let found = withy_runtime::shield(|| {
-        pause::be_fair(|| true)?;
-        if let count @ 1.. = attempt()? {
-            return Ok(count);
+    let registration = descriptor::register(epoll)?;
+    let attempt = || registration.while_open(attempt).unwrap_or_else(|| fail(libc::EBADF));
+    let found: io::Result<_> = withy_runtime::shield(|| {
+        internal::count_call();
+        if pause::is_turn_over(|| true) {
+            pause::end_turn()?;
         }
-        let deadline = pause::deadline_after(limit);
-        let (watch, mut pauses) = (Watch::new(epoll, None), PAUSES);
+        let (deadline, mut pauses) = (pause::deadline_after(limit), PAUSES);
         loop {
-            // A signal that the call's mask lets in is delivered only during an attempt.
-            let next_attempt = pause::deadline_after((!mask.is_null()).then(|| pauses.next()));
-            let end = deadline.into_iter().chain(next_attempt).min();
-            pause::until(end, || {
-                if watch.as_ref().is_none_or(|watch| watch.wait(Direction::Recv).is_err()) {
-                    pause::back_off(&mut pauses);
-                }
-            })?;
-            let count = watch.as_ref().map_or_else(attempt, |watch| watch.while_open(attempt))?;
-            if count > 0 || deadline.is_some_and(|end| withy_runtime::time::now() >= end) {
+            let (is_last, count) = (pause::has_passed(deadline), attempt()?);
+            if count > 0 || is_last {
                 return Ok(count);
             }
+            // A signal that the call's mask lets in is delivered only during an attempt.
+            let end =
+                if mask.is_null() { deadline } else { pause::next_look(&mut pauses, deadline) };
+            pause::wait(Some((&registration, Direction::Recv)), [], end, &mut pauses)?;
         }
     });
     found.map(|count| count as c_int)

@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::net::TcpListener;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
+use std::time::Duration;
 
 use libc::{ECANCELED, ETIMEDOUT};
 use withy::CancelToken;
@@ -116,6 +117,58 @@ fn a_call_that_could_be_under_a_loggers_lock_never_yields() {
                 let _ = READS[0](fd(&far), &mut [0], 0);
             }
             assert!(!has_yielded.get());
+        });
+    });
+}
+
+#[test]
+fn a_loop_of_calls_that_never_wait_lets_others_run() {
+    in_patched_task(|| {
+        let ((quiet, _far), (eager, _eager_far), (empty, _feed)) =
+            (unix_pair(), unix_pair(), pipe());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        [fd(&eager), fd(&empty), fd(&listener)].iter().for_each(|it| set_nonblocking(it, true));
+        let sink = File::create("/dev/null").unwrap();
+        let datagrams = own(c!(socket(libc::AF_INET, libc::SOCK_DGRAM, 0)));
+        let address = file(listener.try_clone().unwrap());
+        let (pid, input) = children::child();
+        let calls: [&dyn Fn() -> Seen; 14] = [
+            &|| polls::POLLS[0](&mut [entry(&quiet, libc::POLLIN)], Some(Duration::ZERO)),
+            &|| polls::POLLS[1](&mut [entry(&quiet, libc::POLLIN)], Some(Duration::ZERO)),
+            &|| polls::select([&[fd(&quiet)], &[], &[]], &mut zeroed()).0,
+            &|| RECVS[0](fd(&quiet), &mut [0], libc::MSG_DONTWAIT),
+            &|| READS[0](fd(&eager), &mut [0], 0),
+            &|| READS[0](fd(&empty), &mut [0], 0),
+            &|| c!(accept(fd(&listener), null_mut(), null_mut())),
+            &|| SENDS[0](fd(&quiet), b"", 0),
+            &|| WRITES[0](fd(&sink), b"x", 0),
+            &|| connections::connect(fd(&datagrams), &address),
+            &|| c!(waitpid(pid, null_mut(), libc::WNOHANG)),
+            &|| c!(waitid(libc::P_PID, pid as _, null_mut(), libc::WEXITED | libc::WNOHANG)),
+            &|| c!(getaddrinfo(null(), null(), null(), &mut null_mut())),
+            &|| c!(usleep(0)),
+        ];
+        for (index, call) in calls.into_iter().enumerate() {
+            let has_run = Cell::new(false);
+            withy::scope(|scope| {
+                scope.spawn_local(|| has_run.set(true));
+                let mut tries = std::iter::repeat_with(call).take(10_000);
+                assert!(tries.any(|_| has_run.get()), "call {index} never yields");
+            });
+        }
+        drop(input);
+        c!(waitpid(pid, null_mut(), 0)).unwrap();
+    });
+}
+
+#[test]
+fn a_library_that_retries_after_a_cancel_is_slowed_down() {
+    in_virtual_time(|| {
+        each_wait(|call| {
+            let start = withy::time::now();
+            let retry = || (0..30).for_each(|_| assert_eq!(patched(call), Err(ETIMEDOUT)));
+            withy::with_timeout(Duration::ZERO, retry);
+            assert!(withy::time::now() - start > Duration::from_secs(2));
         });
     });
 }

@@ -1,19 +1,23 @@
 //! `close`, `dup2` and `dup3`, alone and under a waiting task.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::fs::File;
-use std::os::fd::IntoRawFd;
+use std::os::fd::{AsFd, IntoRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::null_mut;
 use std::thread;
 
 use libc::{EBADF, EINVAL, POLLIN};
+use withy::io::{Green, Wait};
+use withy_harness::probes::{Flag, block_until, waiting};
+use withy_harness::system::fork;
 use withy_harness::{assert_idle, open_descriptors};
 
 use crate::modes::is_patched;
-use crate::polls;
 use crate::stage::*;
+use crate::{children, connections, copies, polls};
 
 /// Each puts the first descriptor's file at the second's number.
 const REPLACERS: [fn(c_int, c_int) -> Seen; 3] = [
@@ -166,11 +170,168 @@ fn a_dup_that_races_with_waits_on_other_workers_strands_nobody() {
                 let waiters = [(); 3].map(|()| scope.spawn(receive));
                 (0..round % 8).for_each(|_| withy::yield_now());
                 REPLACERS[0](fd(&other), fd(&socket)).unwrap();
-                // A call that began during the `dup2` may meet either file, or the stand-in between.
+                // A call that began during the `dup2` may meet either file.
                 for seen in waiters.map(|waiter| waiter.join().unwrap()) {
-                    assert!(matches!(seen, Ok(1) | Err(EBADF | libc::ENOTSOCK)), "{seen:?}");
+                    assert!(matches!(seen, Ok(1) | Err(EBADF)), "{seen:?}");
                 }
             });
+        }
+    });
+}
+
+#[test]
+fn a_dup_under_a_waiter_never_shows_other_threads_a_third_file() {
+    in_patched_task(|| {
+        let ((socket, _far), is_done) = (unix_pair(), Flag::default());
+        let twin = socket.try_clone().unwrap();
+        let sends = || std::iter::repeat_with(|| SENDS[0](fd(&socket), b"", 0));
+        thread::scope(|threads| {
+            let stop = withy_harness::probes::on_drop(|| is_done.raise());
+            let failure =
+                threads.spawn(|| sends().take_while(|_| !is_done.is_raised()).find(Result::is_err));
+            for _ in 0..2000 {
+                let replace = || REPLACERS[0](fd(&twin), fd(&socket));
+                assert_eq!(meanwhile(|| RECVS[0](fd(&socket), &mut [0], 0), replace).0, Err(EBADF));
+            }
+            drop(stop);
+            assert_eq!(failure.join().unwrap(), None);
+        });
+    });
+}
+
+/// Repeats `call`, which never has to wait, until it yields. `doomed` is then replaced by `next`.
+fn replaced_during_a_yield(doomed: &File, next: &File, call: impl Fn() -> Seen) -> Seen {
+    let is_replaced = Cell::new(false);
+    withy::scope(|scope| {
+        scope.spawn_local(|| is_replaced.set(REPLACERS[0](fd(next), fd(doomed)).is_ok()));
+        std::iter::repeat_with(call).take(100_000).find(|_| is_replaced.get()).expect("it yields")
+    })
+}
+
+#[test]
+fn a_call_that_yields_only_to_be_fair_leaves_the_next_file_alone() {
+    in_patched_task(|| {
+        for ((doomed, feed), (next, next_feed)) in pairs().into_iter().zip(pairs()) {
+            put(&feed, &[0; 1000]);
+            put(&next_feed, b"x");
+            let read = || READS[0](fd(&doomed), &mut [0], 0);
+            assert_eq!(replaced_during_a_yield(&doomed, &next, read), Err(EBADF));
+        }
+
+        let ((doomed, _far), (next, _next_far)) = (unix_pair(), unix_pair());
+        let send = || SENDS[0](fd(&doomed), b"", 0);
+        assert_eq!(replaced_during_a_yield(&doomed, &next, send), Err(EBADF));
+
+        let poll = || {
+            let mut fds = [entry(&doomed, libc::POLLOUT)];
+            polls::POLLS[0](&mut fds, None).map(|_| fds[0].revents as usize)
+        };
+        assert_eq!(replaced_during_a_yield(&doomed, &next, poll), Ok(libc::POLLNVAL as usize));
+
+        let ((doomed, feed), (next, next_feed)) = (pipe(), pipe());
+        put(&feed, &[0; 1000]);
+        put(&next_feed, b"x");
+        let sink = regular_file(b"");
+        let splice = || c!(splice(fd(&doomed), null_mut(), fd(&sink), null_mut(), 1, 0));
+        assert_eq!(replaced_during_a_yield(&doomed, &next, splice), Err(EBADF));
+    });
+}
+
+/// Replaces `doomed` once `call` has long been waiting, and checks that this ends the call at once.
+#[track_caller]
+fn check_close_ends(doomed: &File, call: impl FnOnce() -> Seen) {
+    let replace = || {
+        withy::sleep(BRIEF * 20).unwrap();
+        REPLACERS[0](fd(&regular_file(b"")), fd(doomed)).unwrap();
+        withy::time::now()
+    };
+    let call = || (withy::with_timeout(BRIEF * 100, || patched(call)), withy::time::now());
+    let ((seen, ended), replaced) = meanwhile(call, replace);
+    assert_eq!((seen, ended), (Err(EBADF), replaced));
+}
+
+#[test]
+fn a_close_ends_a_call_whichever_way_it_waits() {
+    in_virtual_time(|| {
+        let (crowded, _first) = connections::full_listener(libc::AF_UNIX);
+        let client = own(c!(socket(libc::AF_UNIX, libc::SOCK_STREAM, 0)));
+        check_close_ends(&client, || connections::connect(fd(&client), &crowded));
+
+        let ((empty, _feed), (sink, _far)) = (pipe(), unix_pair());
+        check_close_ends(&sink, || copies::splice(fd(&empty), fd(&sink), 0));
+
+        let refused = with_error_queued();
+        check_close_ends(&refused, || RECVS[0](fd(&refused), &mut [0], 0));
+
+        let (pid, input) = children::child();
+        for options in [libc::WEXITED, libc::WSTOPPED] {
+            let pidfd = own(c!(syscall(libc::SYS_pidfd_open, pid, 0)));
+            check_close_ends(&pidfd, || {
+                c!(waitid(libc::P_PIDFD, fd(&pidfd) as _, null_mut(), options))
+            });
+        }
+        drop(input);
+        c!(waitpid(pid, null_mut(), 0)).unwrap();
+    });
+}
+
+#[test]
+fn patched_calls_and_withys_own_hear_of_each_others_closes() {
+    in_patched_task(|| {
+        let (near, _far) = unix_pair();
+        let green = Green::adopt(near.as_fd());
+        let receive = || RECVS[0](fd(&near), &mut [0], 0);
+        assert_eq!(meanwhile(receive, || green.close().unwrap()).0, Err(EBADF));
+
+        let ((near, _far), (quiet, _quiet_far)) = (unix_pair(), unix_pair());
+        let replace = || REPLACERS[0](fd(&quiet), fd(&near));
+        meanwhile(|| withy::io::wait(Wait::Recv(near.as_fd())), replace).0.unwrap();
+    });
+}
+
+#[test]
+fn a_close_is_heard_while_an_older_close_of_the_number_lingers() {
+    alone(|| {
+        in_patched_task(|| {
+            let ((old, deaf), (quiet, _far), (next, next_far)) =
+                (tcp_pair(), unix_pair(), unix_pair());
+            put(&next_far, b"x");
+            fill(&old);
+            set_option(&old, libc::SO_LINGER, libc::linger { l_onoff: 1, l_linger: 100 });
+            let number = fd(&old);
+            let lingering = thread::spawn(move || drop(old));
+            block_until(|| c!(fcntl(number, libc::F_GETFD)).is_err());
+            assert_eq!(c!(fcntl(fd(&quiet), libc::F_DUPFD, number)), Ok(number as usize));
+            let reader = waiting(move || patched(|| READS[0](number, &mut [0], 0)));
+            REPLACERS[2](fd(&next), number).unwrap();
+            assert_eq!(reader.join().unwrap(), Err(EBADF));
+            drop(deaf);
+            lingering.join().unwrap();
+        });
+    });
+}
+
+#[test]
+fn a_forked_child_with_patched_tasks_of_its_own_leaves_its_parents_waiters_alone() {
+    alone(|| {
+        check_waiter_outlasts(|socket| {
+            let child = fork(|| {
+                let (other, _far) = unix_pair();
+                let receive = || patched(|| RECVS[0](fd(socket), &mut [0], 0));
+                let replace = || REPLACERS[0](fd(&other), fd(socket));
+                assert_eq!(withy::run(|| meanwhile(receive, replace).0), Err(EBADF));
+            });
+            child.join();
+        });
+    });
+}
+
+#[test]
+fn a_number_that_no_descriptor_could_have_is_refused() {
+    both(|| {
+        for number in [-1, c_int::MIN, c_int::MAX] {
+            readers().for_each(|read| assert_eq!(read(number, &mut [0], 0), Err(EBADF)));
+            writers().for_each(|write| assert_eq!(write(number, b"x", 0), Err(EBADF)));
         }
     });
 }

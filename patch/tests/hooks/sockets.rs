@@ -6,6 +6,7 @@ use std::ptr;
 use std::time::Instant;
 
 use libc::{EAGAIN, EBADF, ECONNRESET, EFAULT, EPIPE, MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
+use withy_harness::probes::{HOUR, switches_in};
 
 use crate::stage::*;
 
@@ -298,4 +299,33 @@ fn any_mix_of_calls_and_sizes_carries_each_byte_once() {
             assert!(meanwhile(send, receive).1 == bytes);
         });
     }
+}
+
+#[test]
+fn a_receive_sleeps_while_the_error_queue_is_not_empty() {
+    in_virtual_time(|| {
+        let socket = std::net::UdpSocket::from(std::os::fd::OwnedFd::from(with_error_queued()));
+        let peer = || {
+            let switches = switches_in(|| withy::sleep(HOUR).unwrap());
+            socket.send_to(b"x", socket.local_addr().unwrap()).unwrap();
+            switches
+        };
+        let (seen, switches) = meanwhile(|| patched(|| RECVS[0](fd(&socket), &mut [0], 0)), peer);
+        assert_eq!(seen, Ok(1));
+        assert!(switches < 10, "{switches} switches");
+    });
+}
+
+#[test]
+fn virtual_time_waits_for_bytes_that_a_send_has_left_in_the_kernel() {
+    in_virtual_time(|| {
+        for (send, flags) in writers().map(|it| (it, 0)).chain([(SENDS[0], libc::MSG_DONTWAIT)]) {
+            let (near, far) = tcp_pair();
+            // The kernel now holds a short send back for a fifth of a second.
+            withy_harness::system::set_option(&near, libc::IPPROTO_TCP, libc::TCP_CORK, 1);
+            assert_eq!(patched(|| send(fd(&near), b"x", flags)), Ok(1));
+            let receive = || patched(|| RECVS[0](fd(&far), &mut [0], 0));
+            assert_eq!(withy::with_timeout(HOUR, receive), Ok(1));
+        }
+    });
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_short};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -140,6 +140,17 @@ pub fn tcp_pair() -> (File, File) {
         set_option(socket, libc::SO_RCVBUF, 131072);
     }
     (file(near), file(far))
+}
+
+/// A UDP socket whose error queue is not empty, so that it polls as ready with nothing to receive.
+pub fn with_error_queued() -> File {
+    let [socket, deaf] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    withy_harness::system::set_option(&socket, libc::SOL_IP, libc::IP_RECVERR, 1);
+    // It is connected to itself, so it refuses anyone else's datagrams.
+    deaf.connect(deaf.local_addr().unwrap()).unwrap();
+    socket.send_to(b"x", deaf.local_addr().unwrap()).unwrap();
+    assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+    file(socket)
 }
 
 pub fn socket_pairs() -> [(File, File); 2] {

@@ -13,5 +13,5 @@ mod readiness;
 pub(crate) use self::edges::Edges;
 pub(crate) use self::readiness::Driver;
 pub(crate) use self::remote::RemotePoller;
-pub(crate) use self::table::closing;
 pub use self::table::{Registration, Subscription};
+pub(crate) use self::table::{closing, has_entry};

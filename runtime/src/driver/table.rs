@@ -36,6 +36,15 @@ fn entry(sock: Sock) -> &'static Entry {
     TABLES.get(sys::forks()).get(sock.0)
 }
 
+/// The entry, unless it would have to be allocated.
+fn find_entry(sock: Sock) -> Option<&'static Entry> {
+    TABLES.find(sys::forks())?.find(sock.0)
+}
+
+pub(crate) fn has_entry(sock: Sock) -> bool {
+    find_entry(sock).is_some()
+}
+
 #[derive(Default)]
 struct Entry {
     registrations: AtomicU32,
@@ -251,7 +260,7 @@ impl Entry {
 pub(crate) fn closing<T>(sock: Sock, close: impl FnOnce() -> T) -> T {
     let is_used =
         |entry: &&Entry| entry.registrations.load(SeqCst) > 0 && sys::is_counted_process();
-    let find = || TABLES.find(sys::forks())?.find(sock.0).filter(is_used);
+    let find = || find_entry(sock).filter(is_used);
     if let Some(entry) = find() {
         entry.close(sock);
         entry.is_revoked.store(false, SeqCst);

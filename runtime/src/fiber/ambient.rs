@@ -36,7 +36,7 @@ pub(crate) enum Slice {
 #[derive(Default)]
 pub(crate) struct Ambient {
     /// The calls made in this turn. It and `slice` pass between a generator and its resumer.
-    pub(crate) spent: Cell<u8>,
+    pub(crate) spent: Cell<u16>,
     pub(crate) slice: Cell<Slice>,
     /// The waits that have failed since it was last not cancelled.
     pub(crate) refusals: Cell<u16>,

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use crate::base::earlier;
 use crate::driver::{self, Registration};
+use crate::fiber::Cause;
 use crate::sys::{Direction, RawFd, Sock};
 use crate::wait;
 
@@ -26,20 +27,31 @@ pub fn closing<T>(fd: RawFd, close: impl FnOnce() -> T) -> T {
     driver::closing(Sock(fd as u32), close)
 }
 
-/// Waits once: until the descriptor may be ready, or is closed, or the caller is cancelled, or
-/// `deadline`. It may return early, and fails only if the poller refuses the descriptor.
-pub fn wait_for_one(
-    it: &Registration,
-    direction: Direction,
-    deadline: Option<Instant>,
-) -> io::Result<()> {
-    wait_for_any(&[(it, direction)], deadline)
+/// Whether [`register`] would allocate nothing for `fd`, and so serve in a signal handler.
+#[inline]
+pub fn has_entry(fd: RawFd) -> bool {
+    driver::has_entry(Sock(fd as u32))
 }
 
-/// The same, for several.
-pub fn wait_for_any(
-    any: &[(&Registration, Direction)],
+/// Waits until the descriptor of `ready` may be ready, or it or one of `others` is closed, or the caller
+/// is cancelled, or `deadline`. It may return early, and fails only if the poller refuses the descriptor.
+pub fn wait_once<'a>(
+    ready: Option<(&Registration, Direction)>,
+    others: impl IntoIterator<Item = &'a Registration>,
     deadline: Option<Instant>,
 ) -> io::Result<()> {
-    wait::admit().map_or(Ok(()), |limit| wait::wait_for_any(any, earlier(limit, deadline)))
+    let subscribe = |other: &Registration| other.subscribe(wait::nudger());
+    let (Ok(limit), Some(_subscriptions)) =
+        (wait::admit(), others.into_iter().map(subscribe).collect::<Option<Vec<_>>>())
+    else {
+        return Ok(());
+    };
+    let deadline = earlier(limit, deadline);
+    match ready {
+        Some((it, direction)) => wait::wait_for_one(it, direction, false, deadline),
+        None => {
+            wait::park(Cause::Timer.into(), deadline, true);
+            Ok(())
+        }
+    }
 }

@@ -11,6 +11,7 @@ use crate::runtime::{Runtime, host};
 use crate::scheduler::current;
 use crate::task::{self, Options, Place};
 use crate::wait::{self, Cancelled};
+pub use crate::wait::{Budget, budget};
 
 /// The running task's mode, which starts at zero. A generator has its own. Asking is a few loads, and
 /// is safe in a signal handler, after a fork and while a thread ends.
@@ -39,10 +40,10 @@ pub unsafe fn replace_mode(mode: u8) -> u8 {
         .map_or(0, |it| it.mode.replace(mode))
 }
 
-/// Counts a call, and says whether the task has made too many in this turn and should [`yield_turn`].
+/// Counts a call against the task's [`budget`], and never yields.
 #[inline]
-pub fn is_budget_spent() -> bool {
-    wait::is_spent()
+pub fn count_call() {
+    wait::is_spent();
 }
 
 /// Lets the other tasks run, and those whose socket or timer has come.

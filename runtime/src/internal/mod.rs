@@ -11,11 +11,11 @@ use std::io;
 use std::panic::Location;
 
 pub use self::child::wait_for_child;
-pub use self::descriptor::{closing, register, wait_for_any, wait_for_one};
+pub use self::descriptor::{closing, has_entry, register, wait_once};
 pub use self::interpose::*;
 pub use self::lookup::look_up;
 pub use crate::base::Backoff;
-pub use crate::driver::{Registration, Subscription};
+pub use crate::driver::Registration;
 pub use crate::fiber::{Block, NewBlock, unpatched};
 pub use crate::sys::{Direction, pidfd};
 use crate::task::{Builder, Options};

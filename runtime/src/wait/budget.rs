@@ -10,7 +10,9 @@ use crate::fiber::{Ambient, Cause, Slice};
 use crate::scheduler::current;
 
 /// The calls that a task may make in a row, without waiting, before it must yield.
-const BUDGET: u8 = 128;
+const BUDGET: u16 = 128;
+/// The same for a library's calls that do not expect to be suspended: so many are surely a loop.
+const OVERDRAFT: u16 = 4096;
 /// How long `checkpoint` lets a task compute before it must yield.
 const SLICE: Duration = Duration::from_millis(1);
 /// A caller whose waits fail this many times in a row is ignoring them.
@@ -23,6 +25,27 @@ pub(crate) fn is_spent() -> bool {
         ambient.spent.set(ambient.spent.get().saturating_add(1));
         ambient.spent.get() > BUDGET
     })
+}
+
+/// What is left of a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Budget {
+    /// The task may go on.
+    Left,
+    /// It should yield at its next call that could have waited.
+    Spent,
+    /// It should yield even at a call that seldom or never waits.
+    Overdrawn,
+}
+
+/// The caller's budget. Asking spends none.
+#[inline]
+pub fn budget() -> Budget {
+    match Ambient::with(|ambient| ambient.spent.get()) {
+        ..BUDGET => Budget::Left,
+        BUDGET..OVERDRAFT => Budget::Spent,
+        OVERDRAFT.. => Budget::Overdrawn,
+    }
 }
 
 /// Counts a call that may not have to wait. When the budget is spent it yields, as a wait.
