@@ -5,10 +5,14 @@
 mod adopted;
 mod c_library;
 mod epoll;
+mod fib_std;
 mod futexes;
+mod hand_off;
 mod identity;
 mod locks;
+mod moving;
 mod pool;
 mod process;
 mod stage;
+mod stress;
 mod tasks;

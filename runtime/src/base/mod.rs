@@ -6,6 +6,7 @@ mod count;
 mod deadline;
 mod loom;
 mod sparse;
+mod spin;
 mod wait_list;
 
 mod mutex;
@@ -18,4 +19,5 @@ pub(crate) use self::loom::{atomic, const_unless_loom, futex_wait, futex_wake};
 pub(crate) use self::loom::{per_thread, shared_static, thread, thread_local};
 pub(crate) use self::mutex::{Mutex, MutexGuard};
 pub(crate) use self::sparse::Sparse;
+pub(crate) use self::spin::Spin;
 pub(crate) use self::wait_list::{Ticket, WaitList};

@@ -28,6 +28,12 @@ pub struct Metrics {
     pub polls: u64,
     /// How many tasks have been stolen before they started.
     pub steals: u64,
+    /// How often a started virtual thread has moved to another worker.
+    pub moves: u64,
+    /// How often a worker has left a virtual thread behind, and gone on with another kernel thread.
+    pub hand_offs: u64,
+    /// The virtual threads that are left behind now, each on a kernel thread of its own.
+    pub tasks_left_behind: usize,
     /// The threads of the blocking pool.
     pub pool_threads: usize,
     /// Jobs that wait for one of those.
@@ -59,6 +65,9 @@ impl Metrics {
             switches: sum(|it| &it.switches),
             polls: sum(|it| &it.polls),
             steals: sum(|it| &it.steals),
+            moves: sum(|it| &it.moves),
+            hand_offs: sum(|it| &it.left_behind) + sum(|it| &it.come_back),
+            tasks_left_behind: sum(|it| &it.left_behind) as usize,
             pool_threads,
             pool_queue,
             stack_bytes: sum(|it| &it.stack_bytes) as usize,

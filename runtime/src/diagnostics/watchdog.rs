@@ -1,7 +1,7 @@
 //! The thread that names a task which holds its worker, and tasks that all wait on each other.
 //!
 //! It samples each worker's count of switches, so the workers pay nothing for it. It also keeps the
-//! runtime's coarse clock. While every worker sleeps, it does too.
+//! runtime's coarse clock, and times the hand-offs. While every worker sleeps, it does too.
 
 use std::collections::HashMap;
 use std::panic::Location;
@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use log::{Level, log_enabled, warn};
+use log::Level;
 
 use super::dump::Dump;
 use crate::fiber::{Activity, Status};
-use crate::scheduler::{Remote, Shared};
+use crate::scheduler::{HandOff, Remote, Shared};
 
 const LONGEST_TICK: Duration = Duration::from_millis(50);
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
@@ -28,11 +28,15 @@ pub(crate) struct Watchdog {
 }
 
 impl Watchdog {
-    pub(crate) fn start(runtime: &Arc<Shared>, limit: Duration) -> io::Result<Self> {
+    pub(crate) fn start(
+        runtime: &Arc<Shared>,
+        limit: Duration,
+        hand_off: Option<HandOff>,
+    ) -> io::Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
         let (watch, stopped) = (Watch::new(runtime.clone(), limit), stop.clone());
         let builder = thread::Builder::new().name("withy-watchdog".to_owned());
-        let thread = builder.spawn(move || watch.run(&stopped))?;
+        let thread = builder.spawn(move || watch.run(hand_off, &stopped))?;
         runtime.clock.watchdog.get_or_init(|| thread.thread().clone());
         Ok(Self { stop, thread: Some(thread) })
     }
@@ -77,7 +81,7 @@ impl Watch {
         Self { runtime, limit, turns, stalls: HashMap::new(), stillness, examined: 0 }
     }
 
-    fn run(mut self, stop: &AtomicBool) {
+    fn run(mut self, mut hand_off: Option<HandOff>, stop: &AtomicBool) {
         let (runtime, tick) =
             (self.runtime.clone(), (self.limit / 4).clamp(SHORTEST_TICK, LONGEST_TICK));
         let switches =
@@ -85,7 +89,7 @@ impl Watch {
         let all_asleep = || runtime.workers.iter().all(|worker| worker.mailbox.is_asleep());
         while !stop.load(SeqCst) {
             let before = switches();
-            thread::park_timeout(tick);
+            thread::park_timeout(hand_off.as_mut().map_or(tick, |it| it.check().min(tick)));
             runtime.clock.tick();
             runtime.workers.iter().for_each(|worker| self.check_turn(worker));
             if switches() != before
@@ -137,11 +141,11 @@ impl Watch {
             } else {
                 String::new()
             };
-            warn!(
+            self.runtime.log.log(Level::Warn, format_args!(
                 "{task}, spawned at {}, has held worker {} for {held:.2?} without yielding{again}, and \
                  stalls the other tasks there; move blocking or long work into `withy::unblock`",
                 task.spawned_at, worker.index,
-            );
+            ));
         }
     }
 
@@ -160,16 +164,16 @@ impl Watch {
             worker.mailbox.is_asleep()
                 && worker.roster.read(|mut all| Iterator::all(&mut all, is_stuck))
         };
-        if log_enabled!(Level::Warn)
+        if log::max_level() >= Level::Warn
             && !self.may_get_on()
             && self.runtime.workers.iter().all(all_stuck)
         {
-            warn!(
+            self.runtime.log.log(Level::Warn, format_args!(
                 "possible deadlock: for {:.2?} every task has waited on another, with no timer, socket or \
                  pool job to wake one; only a plain thread still can\n{}",
                 self.stillness,
                 Dump::collect(&self.runtime),
-            );
+            ));
             self.stillness = self.stillness.saturating_mul(4);
         }
     }

@@ -12,9 +12,12 @@
 //! |---|---|---|
 //! | unstarted | A worker's queue, as a `Runnable` | Whoever takes it out owns its closure. |
 //! | `Running` | On its worker's thread | The task: its `Ambient`, and its fiber's record of the next wait. |
-//! | `Ready`, `Woken` | The ready deque | Its worker: all of the fiber. |
+//! | `LeftBehind` | On a thread that its worker has left | The same. Its worker: its `timer` and `hold`. |
+//! | `Ready`, `Woken` | The ready deque, or the mail | Its worker: all of the fiber. In the mail, nobody. |
 //! | `Waiting` | The timers and the wait maps, or nowhere | The same. A wake takes it out of them. |
 //! | ended | Nowhere: its fiber is vacant | Whoever has its `Claim` owns the result. |
+//!
+//! Only a virtual thread is ever left behind, or in the mail. It comes out of either `Woken`.
 //!
 //! Only the worker changes the state. At any time, any thread may use the task's [`Header`], post a
 //! wake to its worker, and read its [`Status`] under the lock of the worker's roster.
@@ -34,6 +37,7 @@ pub(crate) enum State {
     Ready,
     Woken,
     Running,
+    LeftBehind,
     Waiting,
 }
 
@@ -139,6 +143,7 @@ impl Status {
             0 => State::Ready,
             1 => State::Woken,
             2 => State::Running,
+            3 => State::LeftBehind,
             _ => State::Waiting,
         }
     }
@@ -174,6 +179,7 @@ impl Status {
         match self.state() {
             State::Ready | State::Woken => Activity::Ready,
             State::Running => Activity::Running,
+            State::LeftBehind => Activity::LeftBehind,
             State::Waiting => Activity::Waiting {
                 waiting: self.waiting(),
                 timed: self.timed.load(Relaxed),
@@ -189,6 +195,7 @@ pub(crate) enum Activity {
     Unstarted,
     Ready,
     Running,
+    LeftBehind,
     Waiting { waiting: Waiting, timed: bool, time: Duration },
 }
 
@@ -198,6 +205,7 @@ impl fmt::Display for Activity {
             Self::Unstarted => f.write_str("has not started"),
             Self::Ready => f.write_str("is ready"),
             Self::Running => f.write_str("is running"),
+            Self::LeftBehind => f.write_str("is running on a thread of its own"),
             Self::Waiting { waiting, timed, time } => {
                 let limit = if timed && waiting.cause != Cause::Timer { " or a timer" } else { "" };
                 write!(f, "has waited {:.2}s for {waiting}{limit}", time.as_secs_f64())

@@ -77,9 +77,12 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
         request
     }
 
-    /// Calls `visitor` on the stack of the suspended task, which then waits on as before.
+    /// Calls `visitor` on the stack of the suspended task, which then waits on as before. It does nothing
+    /// if the task has not run yet.
     pub(crate) fn visit(&self, visitor: &mut dyn FnMut()) {
-        assert!(!self.yielder.get().is_null(), "a task runs as soon as it has a fiber");
+        if self.yielder.get().is_null() {
+            return;
+        }
         // SAFETY: this only hides the lifetime, and the pointer is not used after the switch back.
         let visitor = unsafe {
             mem::transmute::<*mut (dyn FnMut() + '_), *mut (dyn FnMut() + 'static)>(visitor)

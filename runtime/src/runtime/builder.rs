@@ -122,7 +122,9 @@ impl Runtime {
     pub(crate) fn plan(self, new_block: Option<NewBlock>) -> io::Result<Plan> {
         let Self { blocking_threads, virtual_time, stall_warning, .. } = self;
         let (workers, stack_size) = (self.checked_workers()?, stack::round_size(self.stack_size));
-        let settings = Settings { workers, stack_size, blocking_threads, virtual_time, new_block };
+        let may_spin = cores() >= workers.max(2);
+        let settings =
+            Settings { workers, stack_size, blocking_threads, virtual_time, may_spin, new_block };
         Ok(Plan { settings, stall_warning })
     }
 
@@ -137,10 +139,15 @@ impl Runtime {
             count if self.virtual_time => {
                 invalid(format!("virtual time needs workers(1), and this has workers({count})"))
             }
-            0 => Ok(thread::available_parallelism().map_or(1, NonZero::get)),
+            0 => Ok(cores()),
             count => Ok(count),
         }
     }
+}
+
+/// How many threads can run at once, given the process's affinity and its CPU quota.
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
 }
 
 impl Default for Runtime {

@@ -9,7 +9,7 @@ use log::Level;
 
 use crate::diagnostics::{self, Watchdog};
 use crate::fiber::{Cause, Role, Runnable, SharedBlock, Spans};
-use crate::scheduler::{Hold, Seat, Settings, Shared, Unstarted, current};
+use crate::scheduler::{HandOff, Hold, Seat, Settings, Shared, Spares, Unstarted, current};
 use crate::stack::{self, Stack};
 use crate::task::{self, Options};
 use crate::wait;
@@ -80,15 +80,22 @@ fn start(Plan { settings, stall_warning }: Plan, task: Runnable) -> io::Result<(
 /// Starts the other threads, and is the first worker until the runtime is over.
 fn host(runtime: Arc<Shared>, stall_warning: Option<Duration>, root: Unstarted) -> io::Result<()> {
     let (mut workers, mut watchdog) = (Vec::new(), None);
+    let spares = Spares::new((0, usize::MAX), false);
     let mut prepare = || {
-        watchdog = stall_warning.map(|after| Watchdog::start(&runtime, after)).transpose()?;
+        let seats = (0..runtime.workers.len()).map(|index| Seat::new(&runtime, index));
+        let mut seats = seats.collect::<io::Result<Vec<_>>>()?;
+        let standbys = seats.iter().map(Seat::standby).collect::<Option<_>>();
+        let hand_off = standbys.map(|all| HandOff::new(runtime.clone(), spares.clone(), all));
+        if stall_warning.is_some() || hand_off.is_some() {
+            let limit = stall_warning.unwrap_or(Duration::MAX);
+            watchdog = Some(Watchdog::start(&runtime, limit, hand_off)?);
+        }
         runtime.pool.start_minimum()?;
-        for index in 1..runtime.workers.len() {
-            let seat = Seat::new(&runtime, index)?;
+        for (index, seat) in (1..).zip(seats.split_off(1)) {
             workers.push(worker_thread(index).spawn(move || current::run(seat, None))?);
             runtime.shutdown.hold_early(1);
         }
-        Seat::new(&runtime, 0)
+        Ok(seats.remove(0))
     };
     let ran = prepare().map(|seat| {
         let header = root.task.header();
@@ -99,9 +106,12 @@ fn host(runtime: Arc<Shared>, stall_warning: Option<Duration>, root: Unstarted) 
         runtime.close();
         runtime.release(Hold::Early);
     }
+    // This thread may have been left behind, with its worker going on elsewhere.
+    wait::wait_for_latch_regardless(&runtime.shutdown.over, Cause::Task.into());
     workers.into_iter().for_each(|worker| drop(worker.join()));
     runtime.pool.close();
     drop(watchdog);
+    spares.close();
     runtime.log.close();
     ran
 }

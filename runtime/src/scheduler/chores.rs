@@ -12,7 +12,7 @@ use super::ready::ReadyDeque;
 use super::shared::{Remote, Shared};
 use super::shutdown::Hold;
 use crate::base::earlier;
-use crate::fiber::{Activity, Role};
+use crate::fiber::{Activity, Role, State};
 use crate::stack::TRIM_PERIOD;
 use crate::sys;
 
@@ -116,7 +116,9 @@ impl Chores<'_> {
             (Vec::new(), census.trace.lock(), self.shared.clock.tick());
         for task in self.fibers.roster.all() {
             let mut frames = Vec::new();
-            task.visit(&mut || frames = trace());
+            if task.status.state() != State::LeftBehind {
+                task.visit(&mut || frames = trace());
+            }
             all.push((task.header().clone(), task.status.activity(clock), frames));
             census.progress.fetch_add(1, Relaxed);
         }

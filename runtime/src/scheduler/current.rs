@@ -13,12 +13,13 @@ use std::{io, ptr};
 
 use super::fiber::{Fiber, RUNNING, Request, Wait};
 use super::key::Key;
-use super::message::mailbox;
+use super::message::{Message, mailbox};
 use super::placed::Unstarted;
 use super::placement;
-use super::shared::Shared;
+use super::seat::Seat;
+use super::shared::{Remote, Shared};
 use super::shutdown::Hold;
-use super::worker::{Seat, Worker};
+use super::worker::Worker;
 use crate::base::{per_thread, without_unwinding};
 use crate::driver::Registration;
 use crate::fiber::{
@@ -42,36 +43,64 @@ unsafe fn with_fiber<R>(f: impl FnOnce(&Fiber) -> R) -> Option<R> {
     unsafe { RUNNING.get().as_ref() }.map(f)
 }
 
+/// `f` is given `None` on a plain thread, and in a virtual thread that has been left behind.
+///
 /// # Safety
 ///
 /// As for `with_fiber`, and `f` must not suspend.
 #[inline]
 unsafe fn with_worker<R>(f: impl FnOnce(Option<&Worker>) -> R) -> R {
     let own = WORKER.with(Cell::get);
-    let lent = if own.is_null() { lend_worker() } else { ptr::null() };
-    // SAFETY: `run` keeps the worker until its tasks have ended, and its loop is waiting for this one.
+    let lent = if own.is_null() { close_gate() } else { ptr::null() };
+    // SAFETY: `run` keeps the worker until its tasks have ended. Its loop is waiting for this one, and
+    // no other thread can take it over while the gate is closed.
     let result = f(unsafe { if own.is_null() { lent } else { own }.as_ref() });
     if !lent.is_null() {
-        WORKER.with(|worker| worker.set(ptr::null()));
+        open_gate();
     }
     result
 }
 
-/// Puts a virtual thread's worker into its `WORKER`, and gives it. Gives null to anyone else.
-fn lend_worker() -> *const Worker {
-    // SAFETY: it only reads a field.
-    let worker = unsafe { with_fiber(|task| task.worker.get().cast()) }.unwrap_or(ptr::null());
+/// Calls `f` with what any thread may use of the caller's worker, even if that has left it behind.
+///
+/// # Safety
+///
+/// As for `with_worker`.
+#[inline]
+unsafe fn with_home<R>(f: impl FnOnce(&Remote, &Arc<Shared>) -> R) -> Option<R> {
+    let mut worker = WORKER.with(Cell::get);
+    if worker.is_null() {
+        // SAFETY: it only reads a field.
+        worker = unsafe { with_fiber(|task| task.worker.get().cast()) }?;
+    }
+    // SAFETY: a worker outlives its tasks, and these two fields never change.
+    Some(unsafe { f(&(*worker).remote, &(*worker).shared) })
+}
+
+/// Gives a virtual thread its worker, unless it has been left behind. Gives null to anyone else.
+fn close_gate() -> *const Worker {
+    // SAFETY: these only read fields, and use an atomic.
+    let worker = unsafe {
+        let is_won = |task: &Fiber| with_home(|home, _| home.gate.close(task.turn.get()));
+        with_fiber(|task| (is_won(task) == Some(true)).then(|| task.worker.get().cast()))
+    };
+    let worker = worker.flatten().unwrap_or(ptr::null());
     WORKER.with(|it| it.set(worker));
     worker
 }
 
-/// Runs a worker on this thread, until the runtime is over.
-pub(crate) fn run(mut seat: Seat, root: Option<Unstarted>) {
+fn open_gate() {
+    WORKER.with(|worker| worker.set(ptr::null()));
+    // SAFETY: as in `close_gate`.
+    unsafe { with_fiber(|task| with_home(|home, _| home.gate.open(task.turn.get()))) };
+}
+
+/// Runs a worker on this thread, until the runtime is over or another thread takes the worker.
+pub(crate) fn run(Seat { worker, signal_stack }: Seat, root: Option<Unstarted>) {
     sys::on_fork(leave_runtime);
-    let _signal_stack = seat.signal_stack.take().map(SignalStack::install);
-    let (worker, ambient) = (Worker::new(seat), Ambient::current());
+    let (_signal_stack, ambient) = (signal_stack.map(SignalStack::install), Ambient::current());
     root.into_iter().for_each(|root| worker.spawn_here(root));
-    assert!(WORKER.with(|it| it.replace(&worker)).is_null(), "a thread is one worker at most");
+    assert!(WORKER.with(|it| it.replace(&*worker)).is_null(), "a thread is one worker at most");
     // The thread may be unwinding already, which is then no task's doing.
     unwinding::note_switch(None, false);
     without_unwinding(|| worker.run());
@@ -121,11 +150,8 @@ pub(crate) fn is_virtual() -> bool {
 /// Whether the caller is a virtual thread that shares its thread-locals with no other task.
 #[inline]
 pub(crate) fn has_own_locals() -> bool {
-    let is_alone = |task: &Fiber| {
-        task.is_virtual() && task.block.borrow().as_ref().is_some_and(|it| !it.has_several_tasks())
-    };
     // SAFETY: it only reads a count.
-    unsafe { with_fiber(is_alone) == Some(true) }
+    unsafe { with_fiber(Fiber::has_own_block) == Some(true) }
 }
 
 /// Whether the caller is a virtual thread inside `with_worker`, where it must not be suspended.
@@ -173,10 +199,8 @@ pub(crate) fn waker(is_nudge: bool) -> Option<Waker> {
         // SAFETY: waking and posting run none of a user's code.
         unsafe {
             with_worker(|worker| match worker {
-                Some(worker) if worker.remote.mailbox.address == key.address() => {
-                    worker.wake_key(key)
-                }
-                _ => mailbox(key.address()).post_wake(key.0),
+                Some(worker) => worker.wake_key(key),
+                None => mailbox(key.address()).post_wake(key.0),
             });
         }
     }
@@ -224,18 +248,26 @@ pub(crate) fn suspend(request: Request, wait: Option<Wait>) {
 
 pub(crate) fn shared() -> Option<Arc<Shared>> {
     // SAFETY: it only clones an `Arc`.
-    unsafe { with_worker(|worker| Some(worker?.shared.clone())) }
+    unsafe { with_home(|_, shared| shared.clone()) }
 }
 
 pub(crate) fn is_in_runtime_other_than(shared: Option<&Shared>) -> bool {
-    let differs = |worker: &Worker| shared.is_none_or(|shared| !ptr::eq(shared, &*worker.shared));
     // SAFETY: it only compares addresses.
-    unsafe { with_worker(|worker| worker.is_some_and(differs)) }
+    unsafe {
+        with_home(|_, own| shared.is_none_or(|shared| !ptr::eq(shared, &**own))) == Some(true)
+    }
 }
 
 pub(crate) fn stack_size() -> Option<usize> {
     // SAFETY: it only reads a field.
-    unsafe { with_worker(|worker| Some(worker?.shared.stack_size)) }
+    unsafe { with_home(|_, shared| shared.stack_size) }
+}
+
+/// Whether a lock's holder may be running on another worker, with a core to spare for waiting on it.
+#[inline]
+pub(crate) fn may_spin() -> bool {
+    // SAFETY: it only reads fields.
+    unsafe { with_home(|_, shared| shared.may_spin && shared.workers.len() > 1) == Some(true) }
 }
 
 /// The worker's count of switches.
@@ -247,7 +279,7 @@ pub(crate) fn turn() -> Option<u64> {
 #[inline]
 pub(crate) fn now() -> Instant {
     // SAFETY: it only reads a clock.
-    unsafe { with_worker(|worker| worker.map_or_else(Instant::now, |worker| worker.shared.now())) }
+    unsafe { with_home(|_, shared| shared.now()) }.unwrap_or_else(Instant::now)
 }
 
 /// See `Driver::arm`. With no worker it gives false.
@@ -276,11 +308,15 @@ pub(crate) fn note_empty(sock: Sock) {
 /// Notes that bytes may be in flight from or to `sock`, which virtual time must wait for.
 #[inline]
 pub(crate) fn note_used(sock: Sock) {
-    let note = |worker: &Worker| {
-        worker.shared.virtual_now.is_some().then(|| worker.driver.note_used(sock))
-    };
+    #[cold]
+    fn note(home: &Remote, sock: Sock) {
+        // SAFETY: as in `arm`.
+        if unsafe { with_worker(|worker| worker.map(|it| it.driver.note_used(sock))) }.is_none() {
+            home.mailbox.post(Message::Used(sock));
+        }
+    }
     // SAFETY: as in `arm`.
-    unsafe { with_worker(|worker| worker.map(note)) };
+    unsafe { with_home(|home, shared| shared.virtual_now.is_some().then(|| note(home, sock))) };
 }
 
 /// See `Pace::look_soon`.
@@ -350,12 +386,14 @@ pub(crate) fn try_spawn(
 
 /// Queues `task` in the caller's runtime, which is `shared`.
 pub(crate) fn enqueue(shared: &Shared, task: Unstarted, is_local: bool) {
-    let enqueue = |worker: Option<&Worker>| match worker {
-        Some(worker) => enqueue_on(worker, task, is_local),
-        None => _ = placement::place(shared, task, 0),
-    };
     // SAFETY: the task is queued, and not dropped.
-    unsafe { with_worker(enqueue) }
+    unsafe {
+        with_worker(|worker| match worker {
+            Some(worker) => enqueue_on(worker, task, is_local),
+            None if is_local => _ = with_home(|home, _| home.mailbox.post(Message::Spawned(task))),
+            None => _ = placement::place(shared, task, 0),
+        });
+    }
 }
 
 #[inline]

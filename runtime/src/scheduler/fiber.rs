@@ -9,10 +9,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::key::Key;
+use super::key::{Address, Key};
 use super::shutdown::Hold;
+use super::trail::Trail;
 use crate::fiber::{
-    Ambient, Coroutine, Header, Runnable, SharedBlock, Spans, State, Status, Waiting, unwinding,
+    Ambient, Coroutine, Header, Runnable, SharedBlock, Spans, Status, Waiting, unwinding,
 };
 use crate::stack::Stack;
 use crate::sys::{self, Direction, FloatModes, Sock};
@@ -54,6 +55,8 @@ pub(super) struct TaskState {
     /// It is suspended where no other task may run, until it goes on or `exclusive_for` has passed.
     pub(super) is_exclusive: Cell<bool>,
     pub(super) hold: Cell<Hold>,
+    /// The worker that last woke it, and how often in a row that one then had nothing to run.
+    pub(super) waker: Cell<(Address, u8)>,
     /// Its last request, and the worker's count of switches then.
     pub(super) request: Cell<(Request, u64)>,
     /// The thread pointer of `block`, or 0.
@@ -70,6 +73,29 @@ pub(super) struct TaskState {
     float_modes: Cell<FloatModes>,
     pub(super) worker: Cell<*const ()>,
     pub(super) host: Cell<usize>,
+    /// A virtual thread's present turn, which its worker's gate is open for.
+    pub(super) turn: Cell<u64>,
+    pub(super) trail: RefCell<Option<Box<Trail>>>,
+}
+
+/// A suspended virtual thread, in the mail.
+pub(crate) struct Parcel(Rc<Fiber>);
+
+// SAFETY: see `new`.
+unsafe impl Send for Parcel {}
+
+impl Parcel {
+    /// # Safety
+    ///
+    /// The task must be a virtual thread, and this must be opened by the worker that has its other `Rc`s
+    /// and the other tasks of its block, if there are any.
+    pub(super) unsafe fn new(task: Rc<Fiber>) -> Self {
+        Self(task)
+    }
+
+    pub(super) fn open(self) -> Rc<Fiber> {
+        self.0
+    }
 }
 
 thread_local! {
@@ -80,13 +106,14 @@ thread_local! {
 impl Fiber {
     pub(super) fn vacant(key: Key, stack: Stack) -> Self {
         let (status, woken, is_exclusive, thread_pointer, stack_pointer) = Default::default();
-        let (deadline, timer, socks, exclusive_for, block, host) = Default::default();
+        let (deadline, timer, socks, exclusive_for, block, host, turn, trail) = Default::default();
+        let waker = (key.address(), 0).into();
         let (key, hold, request) = (key.into(), Hold::ByWorker.into(), (Request::End, 0).into());
         let (float_modes, worker) = (FloatModes::DEFAULT.into(), ptr::null::<()>().into());
         #[rustfmt::skip]
         let state = TaskState {
             status, key, woken, is_exclusive, hold, request, thread_pointer, stack_pointer, deadline,
-            timer, socks, exclusive_for, block, float_modes, worker, host,
+            timer, socks, exclusive_for, block, float_modes, worker, host, waker, turn, trail,
         };
         Self::new(stack, state, Self::main)
     }
@@ -141,10 +168,15 @@ impl Fiber {
         self.thread_pointer.get() != 0
     }
 
+    /// Whether it is a virtual thread that shares its thread-locals with no other task.
+    #[inline]
+    pub(super) fn has_own_block(&self) -> bool {
+        self.is_virtual() && self.block.borrow().as_ref().is_some_and(|it| !it.has_several_tasks())
+    }
+
     /// Runs the task until it asks for something. For the worker's loop.
     #[inline]
     pub(super) fn run(self: &Rc<Self>) -> Request {
-        self.status.set_state(State::Running);
         if self.is_virtual() {
             self.host.set(sys::thread_pointer());
             // SAFETY: `Block` promises that it can be switched to. Its tasks share this worker, which

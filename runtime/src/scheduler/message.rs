@@ -8,9 +8,12 @@ use std::task::Wake;
 
 use slab::Slab;
 
-use super::key::Address;
+use super::fiber::Parcel;
+use super::key::{Address, Key};
+use super::placed::Unstarted;
 use crate::base::{Mutex, Sparse, shared_static};
 use crate::fiber::{Activity, Header};
+use crate::sys::Sock;
 use crate::wake::Mailbox;
 
 pub(crate) enum Message {
@@ -18,6 +21,16 @@ pub(crate) enum Message {
     Census(Weak<Census>),
     /// Give up the stacks that you have cached, and then drop this.
     FreeStacks(Arc<()>),
+    /// A task that you left behind has suspended, or ended.
+    CameBack { task: Parcel, has_ended: bool },
+    /// A task that you left behind has spawned this one locally.
+    Spawned(Unstarted),
+    /// A task that you left behind has used this socket. See `Driver::note_used`.
+    Used(Sock),
+    /// This task has moved to you.
+    Arrived(Parcel),
+    /// The task that had this key before it moved has ended.
+    FreeSlot(Key),
 }
 
 /// One task in a census, with its backtrace.

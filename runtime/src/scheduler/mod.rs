@@ -15,31 +15,42 @@
 //! own, and uses [`Shared`] for the rest. Any wait may end early, so whoever waits checks again.
 
 mod clock;
+mod gate;
 mod key;
 mod pace;
 mod shutdown;
 
+mod trail;
+
 mod fiber;
-mod message;
 
 mod placed;
 mod roster;
 
 mod fibers;
+mod message;
 mod ready;
+
 mod shared;
 
 mod chores;
+mod left_behind;
+mod moving;
 mod placement;
 
 mod worker;
 
+mod seat;
+
 pub(crate) mod current;
 
+mod hand_off;
+
 pub(crate) use self::fiber::{Request, Wait};
+pub(crate) use self::hand_off::{HandOff, Spares};
 pub(crate) use self::message::{Census, Message, Sighting};
 pub(crate) use self::placed::Unstarted;
 pub(crate) use self::placement::place;
+pub(crate) use self::seat::Seat;
 pub(crate) use self::shared::{Counts, PoolJob, Remote, Settings, Shared};
 pub(crate) use self::shutdown::Hold;
-pub(crate) use self::worker::Seat;

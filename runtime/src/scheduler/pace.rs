@@ -1,4 +1,4 @@
-//! How often a worker that is never idle looks at its poller and its timers.
+//! When a worker asks the kernel for events: how often if it is never idle, and how soon if it is.
 //!
 //! A look costs a system call, and a switch a few nanoseconds. So the worker looks after a *stride* of
 //! switches, which grows while tasks are quick and drops to nothing when they compute.
@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use crate::base::Spin;
 use crate::sys;
 
 const MAX_STRIDE: usize = 128;
@@ -19,6 +20,9 @@ pub(super) struct Pace {
     last_look: Cell<Option<Instant>>,
     /// The kernel's coarse clock at the last look. It ends a long stride of tasks that have turned slow.
     last_tick: Cell<u64>,
+    /// Mail ended the last sleep.
+    expects_mail: Cell<bool>,
+    spin: Spin,
 }
 
 impl Pace {
@@ -44,6 +48,17 @@ impl Pace {
         self.last_look.set(None);
         self.switches_left.set(self.stride.get());
         self.last_tick.set(sys::coarse_clock());
+    }
+
+    #[inline]
+    pub(super) fn expect_mail(&self, is_expected: bool) {
+        self.expects_mail.set(is_expected);
+    }
+
+    /// For a worker that is about to sleep. If it expects mail, this spins, and says whether any came.
+    #[inline]
+    pub(super) fn spin_until(&self, has_mail: impl Fn() -> bool) -> bool {
+        self.expects_mail.get() && self.spin.until(has_mail)
     }
 
     /// Makes a look due at the end of this round, for a task that has used its whole turn.

@@ -86,6 +86,33 @@ impl ReadyDeque {
         place.and_then(|place| deque.remove(place)).map(|task| deque.push_front(task)).is_some()
     }
 
+    /// Takes out the last task, if it has started and is `wanted`.
+    pub(super) fn pop_back_if(&self, wanted: impl FnOnce(&Fiber) -> bool) -> Option<Rc<Fiber>> {
+        let is_wanted = |it: &mut Ready| matches!(it, Ready::Started(task) if wanted(task));
+        match self.deque.borrow_mut().pop_back_if(is_wanted)? {
+            Ready::Started(task) => Some(task),
+            _ => None,
+        }
+    }
+
+    /// Takes out up to `count` started tasks that are `wanted`, from among the last few.
+    pub(super) fn take_from_back(
+        &self,
+        count: usize,
+        wanted: impl Fn(&Fiber) -> bool,
+    ) -> Vec<Rc<Fiber>> {
+        let (mut deque, mut taken) = (self.deque.borrow_mut(), Vec::new());
+        for place in (0..deque.len()).rev().take(8 * count) {
+            if taken.len() < count
+                && matches!(&deque[place], Ready::Started(task) if wanted(task))
+                && let Some(Ready::Started(task)) = deque.remove(place)
+            {
+                taken.push(task);
+            }
+        }
+        taken
+    }
+
     /// With hundreds of connections, a task's stack has left the cache by its next request. This starts
     /// to load that of the task after the next, and the fiber of the one after that.
     #[inline]

@@ -21,8 +21,11 @@ use crate::fiber::{Header, Status};
 pub(crate) struct Roster {
     owned: AtomicBool,
     lock: Mutex<()>,
-    fibers: UnsafeCell<Slab<Rc<Fiber>>>,
+    fibers: UnsafeCell<Slots>,
 }
+
+/// `None` keeps the slot of a task that has moved away.
+type Slots = Slab<Option<Rc<Fiber>>>;
 
 // SAFETY: other threads see only the `Status` of fibers that have a task: atomics, and a header. They do
 // so under the lock, which keeps both alive. They never touch an `Rc`'s counts.
@@ -36,11 +39,15 @@ impl Roster {
         let _guard = self.lock.lock();
         // SAFETY: the owner writes only under the lock.
         let fibers = unsafe { &*self.fibers.get() };
-        f(&mut fibers.iter().map(|(_, fiber)| &fiber.status).filter(|it| it.has_task()))
+        f(&mut tasks(fibers).map(|fiber| &fiber.status))
     }
 }
 
-/// The worker's side of its roster. It cannot leave the thread.
+fn tasks(slots: &Slots) -> impl Iterator<Item = &Rc<Fiber>> {
+    slots.iter().filter_map(|(_, fiber)| fiber.as_ref()).filter(|it| it.status.has_task())
+}
+
+/// The worker's side of its roster. Only the thread that has the worker uses it.
 pub(super) struct RosterOwner(Arc<Roster>, PhantomData<Rc<Fiber>>);
 
 impl RosterOwner {
@@ -51,14 +58,14 @@ impl RosterOwner {
 
     /// `f` must not use the roster.
     #[inline]
-    fn read<R>(&self, f: impl FnOnce(&Slab<Rc<Fiber>>) -> R) -> R {
+    fn read<R>(&self, f: impl FnOnce(&Slots) -> R) -> R {
         // SAFETY: only this thread writes, and not during `f`.
         f(unsafe { &*self.0.fibers.get() })
     }
 
     /// `f` must not use the roster.
     #[inline]
-    fn write<R>(&self, f: impl FnOnce(&mut Slab<Rc<Fiber>>) -> R) -> R {
+    fn write<R>(&self, f: impl FnOnce(&mut Slots) -> R) -> R {
         let _guard = self.0.lock.lock();
         // SAFETY: other threads read only under the lock, and this one not during `f`.
         f(unsafe { &mut *self.0.fibers.get() })
@@ -67,13 +74,27 @@ impl RosterOwner {
     #[inline]
     pub(super) fn insert(&self, make: impl FnOnce(usize) -> Fiber) -> Rc<Fiber> {
         let fiber = Rc::new(make(self.read(Slab::vacant_key)));
-        self.write(|fibers| fibers.insert(fiber.clone()));
+        self.write(|fibers| fibers.insert(Some(fiber.clone())));
         fiber
     }
 
     #[inline]
-    pub(super) fn remove(&self, slot: usize) -> Rc<Fiber> {
+    pub(super) fn remove(&self, slot: usize) -> Option<Rc<Fiber>> {
         self.write(|fibers| fibers.remove(slot))
+    }
+
+    /// Takes out a task that moves away, and keeps its slot.
+    pub(super) fn reserve(&self, slot: usize) {
+        drop(self.write(|fibers| fibers[slot].take()));
+    }
+
+    /// Adds a task that has moved here, in the slot that was kept for it if any, and gives its slot.
+    pub(super) fn move_in(&self, task: Rc<Fiber>, reserved: Option<usize>) -> usize {
+        self.write(|fibers| {
+            let slot = reserved.unwrap_or_else(|| fibers.insert(None));
+            fibers[slot] = Some(task);
+            slot
+        })
     }
 
     /// Takes the header of a task that has ended out of its fiber, which must be of this roster.
@@ -91,15 +112,14 @@ impl RosterOwner {
     /// The fiber with this key. Its task may have ended, and then waking it does nothing.
     #[inline]
     pub(super) fn get(&self, key: Key) -> Option<Rc<Fiber>> {
-        self.read(|fibers| fibers.get(key.slot()).filter(|fiber| fiber.key.get() == key).cloned())
+        self.read(|fibers| {
+            fibers.get(key.slot())?.as_ref().filter(|fiber| fiber.key.get() == key).cloned()
+        })
     }
 
     /// The fibers that have a task.
     pub(super) fn all(&self) -> Vec<Rc<Fiber>> {
-        let has_task = |fiber: &&Rc<Fiber>| fiber.status.has_task();
-        self.read(|fibers| {
-            fibers.iter().map(|(_, fiber)| fiber).filter(has_task).cloned().collect()
-        })
+        self.read(|fibers| tasks(fibers).cloned().collect())
     }
 
     pub(super) fn len(&self) -> usize {

@@ -1,10 +1,12 @@
 //! What the threads of one runtime share.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::clock::Clock;
+use super::gate::Gate;
 use super::message::Lease;
 use super::placed::Placed;
 use super::roster::Roster;
@@ -26,6 +28,7 @@ pub(crate) struct Remote {
     pub(super) is_idle: AtomicBool,
     /// One more than its count of switches when it was last robbed. Until it switches, it is stuck.
     pub(super) robbed_at: AtomicU64,
+    pub(super) gate: Gate,
     pub(crate) counts: Counts,
 }
 
@@ -39,11 +42,24 @@ pub(crate) struct Counts {
     pub(crate) polls: Count,
     pub(crate) steals: Count,
     pub(crate) stack_bytes: Count,
+    /// The tasks that have moved to it, that it has left behind now, and that have come back from that.
+    pub(crate) moves: Count,
+    pub(crate) left_behind: Count,
+    pub(crate) come_back: Count,
     // These four are as of its last look or sleep.
     pub(crate) ready: Count,
     pub(crate) recv_wait: Count,
     pub(crate) send_wait: Count,
     pub(crate) timers: Count,
+}
+
+impl Counts {
+    /// Counts a started task in or out.
+    #[inline]
+    pub(super) fn count_task(&self, stack: &Range<usize>, sign: i64) {
+        self.alive.add(sign);
+        self.stack_bytes.add(sign * stack.len() as i64);
+    }
 }
 
 /// What a runtime is made from.
@@ -52,12 +68,15 @@ pub(crate) struct Settings {
     pub(crate) stack_size: usize,
     pub(crate) blocking_threads: (usize, usize),
     pub(crate) virtual_time: bool,
+    pub(crate) may_spin: bool,
     pub(crate) new_block: Option<NewBlock>,
 }
 
 pub(crate) struct Shared {
     pub(crate) workers: Box<[Arc<Remote>]>,
     pub(crate) stack_size: usize,
+    /// There is a core for each worker and at least two, so a thread that spins holds up no other.
+    pub(crate) may_spin: bool,
     /// There if every task is a virtual thread.
     pub(crate) new_block: Option<NewBlock>,
     pub(super) virtual_now: Option<Mutex<Instant>>,
@@ -74,7 +93,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(settings: Settings) -> io::Result<Arc<Self>> {
         let remote = |index| {
-            let (roster, placed, is_idle, robbed_at, counts) = Default::default();
+            let (roster, placed, is_idle, robbed_at, gate, counts) = Default::default();
             Ok(Arc::new(Remote {
                 index,
                 mailbox: Lease::new()?,
@@ -82,19 +101,21 @@ impl Shared {
                 placed,
                 is_idle,
                 robbed_at,
+                gate,
                 counts,
             }))
         };
         Ok(Arc::new(Self {
             workers: (0..settings.workers).map(remote).collect::<io::Result<_>>()?,
             stack_size: settings.stack_size,
+            may_spin: settings.may_spin,
             new_block: settings.new_block,
             virtual_now: settings.virtual_time.then(|| Mutex::new(Instant::now())),
             outside_work: AtomicUsize::new(0),
             has_sentry: AtomicBool::new(false),
             shutdown: Shutdown::new(),
             clock: Clock::new(),
-            pool: Pool::new(settings.blocking_threads.0, settings.blocking_threads.1),
+            pool: Pool::new(settings.blocking_threads, settings.may_spin),
             log: LogQueue::default(),
         }))
     }
@@ -165,8 +186,11 @@ impl PoolJob {
 }
 
 impl Job for PoolJob {
-    fn header(&self) -> &Arc<Header> {
-        self.task.as_ref().expect("only `run` takes it").header()
+    const THREAD_NAME: &str = "withy-pool";
+    const CAN_WAIT: bool = true;
+
+    fn header(&self) -> Option<&Arc<Header>> {
+        self.task.as_ref().map(Runnable::header)
     }
 
     #[allow(unsafe_code)]

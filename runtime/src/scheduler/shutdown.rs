@@ -28,6 +28,8 @@ pub(crate) struct Shutdown {
     late: AtomicU64,
     /// Set once only detached holds are left.
     pub(crate) settled: Latch,
+    /// Set once none are.
+    pub(crate) over: Latch,
 }
 
 impl Hold {
@@ -39,8 +41,8 @@ impl Hold {
 impl Shutdown {
     /// It starts with one early hold, for the first worker.
     pub(super) fn new() -> Self {
-        let (closing, late, settled) = Default::default();
-        Self { closing, holds: AtomicU64::new(1), late, settled }
+        let (closing, late, settled, over) = Default::default();
+        Self { closing, holds: AtomicU64::new(1), late, settled, over }
     }
 
     pub(super) fn close(&self) {
@@ -91,6 +93,9 @@ impl Shutdown {
         }
         if left >> 32 == u64::from(left as u32) {
             self.settled.set(Reason::Done);
+        }
+        if left == 0 {
+            self.over.set(Reason::Done);
         }
         left == 0
     }

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use log::{Level, LevelFilter};
 
 use super::chores::{Chores, Schedule};
-use super::fiber::{Fiber, Request};
+use super::fiber::{Fiber, Parcel, Request};
 use super::fibers::Fibers;
 use super::key::Key;
-use super::message::{Message, Ring};
+use super::left_behind::LeftBehind;
+use super::message::{Message, Ring, mailbox};
+use super::moving::{Mover, Moves};
 use super::pace::Pace;
 use super::placed::Unstarted;
 use super::placement;
@@ -21,29 +23,15 @@ use super::shared::{Remote, Shared};
 use crate::base::{Mutex, earlier};
 use crate::driver::{Driver, RemotePoller};
 use crate::fiber::State;
-use crate::sys::{Mapping, SignalStack, Timeout};
+use crate::sys::Timeout;
 use crate::timer::Timers;
 use crate::wake::Mail;
 
 /// Virtual time waits this long at most for bytes in flight, whose peer may be another machine.
 const LONGEST_FLIGHT: Duration = Duration::from_secs(2);
 
-/// What a worker needs from the system, which may refuse. It is got before the worker's thread starts,
-/// so that a refusal is an error of `run`.
-pub(crate) struct Seat {
-    pub(super) shared: Arc<Shared>,
-    index: usize,
-    poller: Arc<RemotePoller>,
-    pub(super) signal_stack: Option<Mapping>,
-}
-
-impl Seat {
-    pub(crate) fn new(shared: &Arc<Shared>, index: usize) -> io::Result<Self> {
-        let poller =
-            RemotePoller::new(Arc::new(Ring(shared.workers[index].mailbox.address)).into())?;
-        Ok(Self { shared: shared.clone(), index, poller, signal_stack: Some(SignalStack::map()?) })
-    }
-}
+/// The worker has gone on without this thread, on which a task has just made this request.
+struct WasLeftBehind(Request);
 
 /// One thread at a time uses it: in the loop, or in a task through `current`. It runs no code of a user's.
 pub(super) struct Worker {
@@ -54,6 +42,10 @@ pub(super) struct Worker {
     pub(super) fibers: Fibers,
     pub(super) pace: Pace,
     schedule: Schedule,
+    left_behind: LeftBehind,
+    moves: Moves,
+    /// The last virtual thread that it resumed.
+    running: Cell<Option<Key>>,
     /// Empty lists, which go back to the mailbox so that posting seldom allocates.
     spare_mail: Cell<Mail<Message>>,
     /// What other threads see of this worker, and of the runtime.
@@ -62,6 +54,7 @@ pub(super) struct Worker {
 }
 
 impl Worker {
+    /// Returns when the runtime is over, or when another thread has taken the worker over.
     pub(super) fn run(&self) {
         let Driver { recv_wait, send_wait, .. } = &self.driver;
         loop {
@@ -69,7 +62,11 @@ impl Worker {
             let round = self.ready.len();
             for _ in 0..round {
                 let Some(task) = self.next_ready() else { continue };
-                match self.resume(&task) {
+                let request = match self.resume(&task) {
+                    Ok(request) => request,
+                    Err(WasLeftBehind(request)) => return self.send_back(task, request),
+                };
+                match request {
                     Request::Yield => self.ready.push_back(task),
                     Request::Recv(sock) => {
                         self.wait(task, |task| recv_wait.push(sock, self.turn(), task))
@@ -98,13 +95,24 @@ impl Worker {
         }
     }
 
-    pub(super) fn new(Seat { shared, index, poller, .. }: Seat) -> Self {
+    pub(super) fn new(shared: &Arc<Shared>, index: usize) -> io::Result<Self> {
         let remote = shared.workers[index].clone();
+        let poller = RemotePoller::new(Arc::new(Ring(remote.mailbox.address)).into())?;
         remote.mailbox.open(poller.clone().into());
-        let (ready, pace, schedule, spare_mail) = Default::default();
-        let fibers = Fibers::new(remote.roster.clone(), remote.mailbox.address);
-        let (driver, timers) = (Driver::new(poller), Timers::new());
-        Self { ready, driver, timers, fibers, pace, schedule, spare_mail, remote, shared }
+        Ok(Self {
+            ready: ReadyDeque::default(),
+            driver: Driver::new(poller),
+            timers: Timers::new(),
+            fibers: Fibers::new(remote.roster.clone(), remote.mailbox.address),
+            pace: Pace::default(),
+            schedule: Schedule::default(),
+            left_behind: LeftBehind::default(),
+            moves: Moves::default(),
+            running: Cell::new(None),
+            spare_mail: Cell::default(),
+            remote,
+            shared: shared.clone(),
+        })
     }
 
     /// A number that grows with each switch, and so orders the waits.
@@ -124,7 +132,7 @@ impl Worker {
     #[inline]
     fn next_ready(&self) -> Option<Rc<Fiber>> {
         let unstarted = match self.ready.pop_front()? {
-            Ready::Started(task) => return Some(task),
+            Ready::Started(task) => return self.left_behind.admit(task),
             Ready::Local => self.ready.pop_local()?,
             Ready::Placed(number) => {
                 let task = self.remote.placed.pop_if(|first, _| first == number)?;
@@ -138,23 +146,33 @@ impl Worker {
         if self.shared.shutdown.is_closing() {
             task.header().cancel_for_shutdown();
         }
-        Some(task)
+        self.left_behind.admit(task)
     }
 
     /// Runs `task` until it asks for something.
     #[inline]
-    fn resume(&self, task: &Rc<Fiber>) -> Request {
+    fn resume(&self, task: &Rc<Fiber>) -> Result<Request, WasLeftBehind> {
         if log::max_level() == LevelFilter::Trace && task.status.state() == State::Woken {
             self.trace(task, None);
         }
         self.remote.counts.switches.add(1);
-        let request = task.run();
+        task.status.set_state(State::Running);
+        let request = if task.is_virtual() { self.run_with_gate_open(task)? } else { task.run() };
         task.status.set_state(State::Ready);
         task.request.set((request, self.turn()));
         if log::max_level() == LevelFilter::Trace {
             self.trace(task, Some(request));
         }
-        request
+        Ok(request)
+    }
+
+    fn run_with_gate_open(&self, task: &Rc<Fiber>) -> Result<Request, WasLeftBehind> {
+        let turn = self.turn();
+        task.turn.set(turn);
+        self.running.set(Some(task.key.get()));
+        self.remote.gate.open(turn);
+        let request = task.run();
+        if self.remote.gate.close(turn) { Ok(request) } else { Err(WasLeftBehind(request)) }
     }
 
     /// Makes `task` wait for its deadline, and for whatever `file` adds.
@@ -213,13 +231,38 @@ impl Worker {
         self.ready.push_back(task);
     }
 
+    /// Wakes the task with this key, on whichever worker it is.
     #[inline]
     pub(super) fn wake_key(&self, key: Key) {
-        if let Some(task) = self.fibers.roster.get(key.with_nudge(false)) {
-            if !key.is_nudge() {
-                task.woken.set(true);
-            }
-            self.wake(task);
+        let own = self.remote.mailbox.address;
+        match if key.address() == own { Some(key) } else { self.moves.key_here(key) } {
+            Some(key) => self.wake_slot(key),
+            None => mailbox(key.address()).post_wake(key.with_address(own).0),
+        }
+    }
+
+    /// Wakes one of this worker's tasks. The address in `wake` is that of the worker which asks.
+    #[inline]
+    fn wake_slot(&self, wake: Key) {
+        let key = wake.with_address(self.remote.mailbox.address);
+        let Some(task) = self.fibers.roster.get(key.with_nudge(false)) else {
+            return self.moves.forward(key);
+        };
+        let state = task.status.state();
+        // It may be reading its `woken` now, and is woken anyway when it comes back.
+        if state == State::LeftBehind {
+            return;
+        }
+        if !key.is_nudge() {
+            task.woken.set(true);
+        }
+        if task.waker.get().0 != wake.address() {
+            task.waker.set((wake.address(), 0));
+        }
+        let may_follow = wake != key && state == State::Waiting && task.is_virtual();
+        self.wake(task);
+        if may_follow {
+            self.mover().follow();
         }
     }
 
@@ -227,10 +270,10 @@ impl Worker {
     #[allow(unsafe_code)]
     fn end(&self, task: Rc<Fiber>) {
         self.timers.remove(&task);
-        self.remote.counts.stack_bytes.add(-(task.stack.len() as i64));
-        self.remote.counts.alive.add(-1);
+        self.remote.counts.count_task(&task.stack, -1);
         if task.thread_pointer.replace(0) != 0 {
             drop(task.block.take());
+            self.moves.erase_trail(&task);
         }
         // SAFETY: the task has ended, and nothing else borrows a header across a switch.
         let header = unsafe { self.fibers.roster.vacate(&task) }.expect("the fiber had a task");
@@ -249,6 +292,58 @@ impl Worker {
             Some(_) => format!("waits for {}", task.status.waiting()),
         };
         self.shared.log.log(Level::Trace, format_args!("{} {what}", task.header()));
+    }
+
+    // Hand-off and moving.
+
+    /// For the thread that has just taken the worker over from a running task.
+    pub(super) fn leave_task_behind(&self) {
+        let task = self.running.get().and_then(|key| self.fibers.roster.get(key));
+        let task = task.expect("the gate is open only while a virtual thread runs");
+        task.status.set_state(State::LeftBehind);
+        self.left_behind.add(&task, self.shared.begin_outside_work());
+        self.remote.counts.left_behind.add(1);
+        self.pace.look_soon();
+        let line = format_args!("{} is left behind by worker {}", task.header(), self.remote.index);
+        self.shared.log.log(Level::Debug, line);
+    }
+
+    /// For the thread that was left behind. Of the worker, it may use only `remote`.
+    #[cold]
+    #[allow(unsafe_code)]
+    fn send_back(&self, task: Rc<Fiber>, request: Request) {
+        // SAFETY: only a virtual thread is left behind, and this is its own worker's mailbox.
+        let task = unsafe { Parcel::new(task) };
+        self.remote.mailbox.post(Message::CameBack { task, has_ended: request == Request::End });
+    }
+
+    /// The task has missed its wakes meanwhile. So its wait ends at once, and it looks again.
+    fn take_back(&self, task: Rc<Fiber>, has_ended: bool) {
+        let held_back = self.left_behind.remove(&task);
+        self.remote.counts.left_behind.add(-1);
+        self.remote.counts.come_back.add(1);
+        task.is_exclusive.set(false);
+        task.status.set_state(State::Ready);
+        if has_ended {
+            self.end(task)
+        } else {
+            self.welcome(task)
+        }
+        held_back.into_iter().for_each(|task| self.ready.push_back(task));
+    }
+
+    /// Makes a task that came in the mail ready, as if its waker had been woken.
+    fn welcome(&self, task: Rc<Fiber>) {
+        task.worker.set((&raw const *self).cast());
+        task.woken.set(true);
+        task.status.set_state(State::Woken);
+        self.ready.push_back(task);
+    }
+
+    #[inline]
+    fn mover(&self) -> Mover<'_> {
+        let Self { moves, fibers, timers, ready, remote, shared, .. } = self;
+        Mover { moves, fibers, timers, ready, remote, shared }
     }
 
     // Between rounds.
@@ -271,9 +366,14 @@ impl Worker {
                     _ = census.upgrade().map(|it| self.chores().take_census(&it))
                 }
                 Message::FreeStacks(_done) => self.fibers.free_stacks(),
+                Message::CameBack { task, has_ended } => self.take_back(task.open(), has_ended),
+                Message::Spawned(task) => self.spawn_here(task),
+                Message::Used(sock) => self.driver.note_used(sock),
+                Message::Arrived(task) => self.welcome(self.mover().receive(task.open())),
+                Message::FreeSlot(key) => self.mover().free_slot(key),
             }
         }
-        mail.wakes.drain(..).for_each(|key| self.wake_key(Key(key)));
+        mail.wakes.drain(..).for_each(|key| self.wake_slot(Key(key)));
         mail.wakes.shrink_to(1024);
         self.spare_mail.set(mail);
         self.driver.wake_closed(|task| self.wake(task));
@@ -300,6 +400,9 @@ impl Worker {
         self.poll_now();
         self.fire_timers();
         placement::steal(&self.shared, &self.remote, &self.ready);
+        if self.shared.new_block.is_some() {
+            self.mover().shed();
+        }
         self.chores().run();
         self.publish();
     }
@@ -316,7 +419,16 @@ impl Worker {
             }
         };
         self.publish();
+        self.moves.note_sleep();
         if self.ready.is_empty() && !self.shared.shutdown.is_over() {
+            if self.shared.may_spin && self.pace.spin_until(|| self.remote.mailbox.is_rung()) {
+                // The poller has not been asked, so this counts as a round and not as a sleep.
+                self.read_mail();
+                if self.pace.is_due(1, self.has_waiters()) {
+                    self.look();
+                }
+                return;
+            }
             self.wait_for_events(earlier(deadline, next_timer));
         } else if self.shared.virtual_now.is_none() {
             // A worker that steals task after task never has a round that leaves any ready.
@@ -337,6 +449,7 @@ impl Worker {
         } else {
             self.poll_now();
         }
+        self.pace.expect_mail(self.remote.mailbox.is_rung());
         self.read_mail();
         self.fire_timers();
     }

@@ -6,6 +6,7 @@
 //! them. It is called by whoever may have made room for them: the last holder to unlock, a writer
 //! that downgrades, and a waiter that gives up.
 
+use std::hint;
 use std::task::Waker;
 
 use smallvec::SmallVec;
@@ -15,12 +16,14 @@ use crate::base::atomic::AtomicUsize;
 use crate::base::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::base::{Mutex, WaitList, const_unless_loom};
 use crate::fiber::{Ambient, Cause};
+use crate::scheduler::current;
 use crate::task;
 use crate::wait::{self, Cancelled, queue};
 
 const QUEUED: usize = 1;
 const WRITER: usize = 2;
 const READER: usize = 4;
+const SPIN_ROUNDS: u32 = 7;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
@@ -103,6 +106,9 @@ impl RawLock {
         access: Access,
         park: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
+        if current::may_spin() && self.spin_for(access) {
+            return Ok(());
+        }
         let waker = task::waker();
         let mut queue = self.queue.lock();
         let enter_or_queue = |state| access.admit(state).or(Some(state | QUEUED));
@@ -121,6 +127,19 @@ impl RawLock {
         }
         self.note_held();
         Ok(())
+    }
+
+    /// Tries again for about as long as a wake from another worker takes, unless someone is queued.
+    fn spin_for(&self, access: Access) -> bool {
+        for round in 0..SPIN_ROUNDS {
+            (0..2 << round.min(5)).for_each(|_| hint::spin_loop());
+            match self.state.load(Relaxed) {
+                state if state & QUEUED != 0 => break,
+                state if access.admit(state).is_some() && self.try_lock(access) => return true,
+                _ => {}
+            }
+        }
+        false
     }
 
     /// Gives up an access that the caller holds.

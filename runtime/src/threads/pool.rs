@@ -1,4 +1,4 @@
-//! The threads of the blocking pool.
+//! Threads that are started on demand: the blocking pool, and the spares that take over a stuck worker.
 //!
 //! A job goes to the thread that has been idle for the shortest time. So under a light load the others
 //! stay idle, and end.
@@ -12,7 +12,7 @@ use std::{io, mem};
 
 use slab::Slab;
 
-use crate::base::{Mutex, MutexGuard, per_thread, thread, without_unwinding};
+use crate::base::{Mutex, MutexGuard, Spin, per_thread, thread, without_unwinding};
 use crate::fiber::Header;
 use crate::wake::{Latch, Parker, Reason};
 
@@ -22,20 +22,28 @@ const QUEUE_BOUND: usize = 1024;
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 pub(crate) trait Job: Send + 'static {
-    fn header(&self) -> &Arc<Header>;
+    const THREAD_NAME: &str;
+    /// Whether it may wait for a busy thread when the system refuses a new one.
+    const CAN_WAIT: bool;
+
+    fn header(&self) -> Option<&Arc<Header>> {
+        None
+    }
+
     fn run(self);
 }
 
 pub(crate) struct Pool<J> {
     min: usize,
     max: usize,
+    may_spin: bool,
     state: Mutex<State<J>>,
 }
 
 struct State<J> {
     /// A job that came past the bound has a latch, which is set once it is within it.
     queue: VecDeque<(J, Option<Arc<Latch>>)>,
-    running: Slab<Arc<Header>>,
+    running: Slab<Option<Arc<Header>>>,
     threads: HashMap<thread::ThreadId, thread::JoinHandle<()>>,
     /// The parkers of the threads that wait for a job. The latest is last.
     idle: VecDeque<Arc<Parker>>,
@@ -50,10 +58,10 @@ per_thread! {
 }
 
 impl<J: Job> Pool<J> {
-    pub(crate) fn new(min: usize, max: usize) -> Arc<Self> {
+    pub(crate) fn new((min, max): (usize, usize), may_spin: bool) -> Arc<Self> {
         let (queue, running, threads, idle, leaving, closed) = Default::default();
         let state = Mutex::new(State { queue, running, threads, idle, leaving, closed });
-        Arc::new(Self { min, max, state })
+        Arc::new(Self { min, max, may_spin, state })
     }
 
     pub(crate) fn start_minimum(self: &Arc<Self>) -> io::Result<()> {
@@ -74,7 +82,14 @@ impl<J: Job> Pool<J> {
     pub(crate) fn headers(&self) -> Vec<Arc<Header>> {
         let state = self.state.lock();
         let queued = state.queue.iter().map(|(job, _)| job.header());
-        state.running.iter().map(|(_, header)| header).chain(queued).cloned().collect()
+        state
+            .running
+            .iter()
+            .map(|(_, header)| header.as_ref())
+            .chain(queued)
+            .flatten()
+            .cloned()
+            .collect()
     }
 
     /// Runs the jobs that are left, and joins every thread.
@@ -94,7 +109,7 @@ impl<J: Job> Pool<J> {
         // With some threads, a refusal only means that the job waits its turn.
         if threads < wanted.min(self.max)
             && let Err(error) = self.add_thread(&mut state)
-            && threads == 0
+            && (threads == 0 || !J::CAN_WAIT)
         {
             return Err((job, error));
         }
@@ -105,10 +120,12 @@ impl<J: Job> Pool<J> {
     }
 
     fn add_thread(self: &Arc<Self>, state: &mut State<J>) -> io::Result<()> {
-        let (pool, builder) = (self.clone(), thread::Builder::new().name("withy-pool".to_owned()));
+        let (pool, builder) =
+            (self.clone(), thread::Builder::new().name(J::THREAD_NAME.to_owned()));
         let thread = builder.spawn(move || pool.serve()).map_err(|error| {
-            let advice = "see `ulimit -u` and `ulimit -v`";
-            let message = format!("cannot start a thread for the blocking pool: {error}; {advice}");
+            let kind =
+                if J::CAN_WAIT { "a thread for the blocking pool" } else { "a spare thread" };
+            let message = format!("cannot start {kind}: {error}; see `ulimit -u` and `ulimit -v`");
             io::Error::new(error.kind(), message)
         })?;
         state.threads.insert(thread.thread().id(), thread);
@@ -117,10 +134,11 @@ impl<J: Job> Pool<J> {
 
     fn serve(self: Arc<Self>) {
         POOL.with(|pool| pool.set(Arc::as_ptr(&self).addr()));
-        let (parker, mut state) = (Arc::<Parker>::default(), self.state.lock());
+        let (parker, spin) = (Arc::<Parker>::default(), Spin::default());
+        let mut state = self.state.lock();
         loop {
             if let Some((job, _)) = state.queue.pop_front() {
-                let slot = state.running.insert(job.header().clone());
+                let slot = state.running.insert(job.header().cloned());
                 let admitted = state.queue.get_mut(QUEUE_BOUND - 1).and_then(|(_, it)| it.take());
                 drop(state);
                 admitted.inspect(|latch| latch.set(Reason::Done));
@@ -133,8 +151,12 @@ impl<J: Job> Pool<J> {
                 return;
             }
             let deadline = (state.threads.len() > self.min).then(|| Instant::now() + KEEP_ALIVE);
+            let is_only_idler = state.idle.is_empty();
             state.idle.push_back(parker.clone());
             drop(state);
+            if self.may_spin && is_only_idler {
+                spin.until(|| parker.is_signalled());
+            }
             parker.park(deadline);
             state = self.state.lock();
             // loom has no clock, and ends every timed wait at once.

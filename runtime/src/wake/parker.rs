@@ -50,6 +50,11 @@ impl Parker {
         }
     }
 
+    /// Whether `park` would return at once.
+    pub(crate) fn is_signalled(&self) -> bool {
+        self.state.load(Acquire) & SIGNALLED != 0
+    }
+
     /// This also uses up a nudge, so after `true` the caller must look again before it waits.
     pub(crate) fn take_wake(&self) -> bool {
         self.state.load(Acquire) & WOKEN != 0 && self.state.swap(0, AcqRel) != 0

@@ -1,0 +1,163 @@
+//! Random stalls, moves, cancels and closes, on 1, 2 and 8 workers. Each runtime ends in the midst of them.
+//!
+//! `WITHY_STRESS_SECONDS` sets how long it runs.
+
+use std::cell::Cell;
+use std::io::{Read, Write};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{env, hint, thread};
+
+use fastrand::Rng;
+use withy::channel::bounded;
+use withy::{Cancelled, Handle, scope, shield, sleep, spawn, spawn_local, yield_now};
+use withy_harness::probes::{MS, metrics, socket_pair};
+use withy_harness::seeds;
+use withy_patch::unpatched;
+
+use crate::stage::adopting;
+
+const ACTORS: u64 = 12;
+
+#[derive(Default)]
+struct World {
+    std_count: std::sync::Mutex<u64>,
+    withy_count: withy::sync::Mutex<u64>,
+    counted: AtomicU64,
+    ended: AtomicU64,
+}
+
+/// Holds the worker, now and then for long enough to be left behind, or just about.
+fn stall(rng: &mut Rng) {
+    let time =
+        Duration::from_micros(if rng.u8(..40) == 0 { rng.u64(..20_000) } else { rng.u64(..50) });
+    if rng.bool() {
+        return unpatched(|| thread::sleep(time));
+    }
+    let began = Instant::now();
+    while began.elapsed() < time {
+        hint::spin_loop();
+    }
+}
+
+fn count(world: &World, rng: &mut Rng) {
+    let mut add = |count: &mut u64| {
+        let before = *count;
+        stall(rng);
+        yield_now();
+        *count = before + 1;
+    };
+    add(&mut world.std_count.lock().unwrap());
+    add(&mut world.withy_count.lock().unwrap());
+    world.counted.fetch_add(1, SeqCst);
+}
+
+/// Takes turns with a task, which draws the two together, and then cancels it.
+fn take_turns(rng: &mut Rng) -> Result<(), Cancelled> {
+    let ((ask, asked), (answer, answered)) = (bounded::<u32>(rng.usize(..2)), bounded(1));
+    let mut other = rng.fork();
+    let echo = spawn(move || {
+        while let Ok(number) = asked.recv() {
+            if other.u8(..50) == 0 {
+                stall(&mut other);
+            }
+            shield(|| answer.send(number)).unwrap();
+        }
+    });
+    for number in 0..rng.u32(..200) {
+        if ask.send(number).is_ok() {
+            assert_eq!(shield(|| answered.recv()).unwrap(), number);
+        }
+    }
+    echo.cancel();
+    echo.join().unwrap();
+    withy::checkpoint()
+}
+
+/// Sends bytes to a reader, and closes the reader's socket under it.
+fn close_under_a_reader(rng: &mut Rng) {
+    let ((near, far), mut other) = (socket_pair(), rng.fork());
+    scope(|scope| {
+        scope.spawn(|| {
+            let (mut byte, mut expected) = ([0], 0);
+            while shield(|| (&near).read_exact(&mut byte)).is_ok() {
+                assert_eq!(byte[0], expected);
+                expected += 1;
+                stall(&mut other);
+            }
+        });
+        for byte in 0..rng.u8(..10) {
+            shield(|| (&far).write_all(&[byte])).unwrap();
+            yield_now();
+        }
+        near.close().unwrap();
+    });
+}
+
+/// Tasks on one block must never run at the same time.
+fn share_a_block(rng: &mut Rng) {
+    let is_running = Rc::new(Cell::new(false));
+    let mut run = || {
+        let (is_running, mut rng) = (is_running.clone(), rng.fork());
+        move || {
+            for _ in 0..3 {
+                assert!(!is_running.replace(true));
+                stall(&mut rng);
+                is_running.set(false);
+                yield_now();
+            }
+        }
+    };
+    let (sibling, mut own) = (spawn_local(run()), run());
+    own();
+    sibling.join().unwrap();
+}
+
+fn act(world: &World, mut rng: Rng) -> Result<(), Cancelled> {
+    thread_local!(static MARK: Cell<u64> = const { Cell::new(0) });
+    let (mark, id, rng) = (rng.u64(1..), thread::current().id(), &mut rng);
+    assert_eq!(MARK.replace(mark), 0);
+    loop {
+        match rng.u8(..60) {
+            0 => drop(Handle::current().unwrap().dump()),
+            1..8 => count(world, rng),
+            8..20 => take_turns(rng)?,
+            20..28 => close_under_a_reader(rng),
+            28..34 => share_a_block(rng),
+            34..44 => (0..rng.u32(..2000)).for_each(|_| yield_now()),
+            44..50 => drop(withy::with_timeout(rng.u32(..3) * MS, || take_turns(rng))),
+            _ => sleep(rng.u32(..20) * MS)?,
+        }
+        assert_eq!((MARK.get(), thread::current().id()), (mark, id));
+        withy::checkpoint()?;
+    }
+}
+
+#[test]
+fn nothing_is_lost_or_stuck() {
+    let seconds = env::var("WITHY_STRESS_SECONDS").map_or(2, |it| it.trim().parse().unwrap());
+    let (end, mut hand_offs, mut moves) = (Instant::now() + Duration::from_secs(seconds), 0, 0);
+    for seed in seeds(1 << 20) {
+        for workers in [1, 2, 8] {
+            let (world, mut rng) = (Arc::<World>::default(), Rng::with_seed(seed));
+            let shared = world.clone();
+            let seen = adopting(workers, move || {
+                for _ in 0..ACTORS {
+                    let (world, rng) = (shared.clone(), rng.fork());
+                    spawn(move || (act(&world, rng), world.ended.fetch_add(1, SeqCst)));
+                }
+                sleep(rng.u32(50..400) * MS).unwrap();
+                metrics()
+            });
+            assert_eq!(world.ended.load(SeqCst), ACTORS, "an actor has panicked");
+            let counts = [*world.std_count.lock().unwrap(), *world.withy_count.lock().unwrap()];
+            assert_eq!(counts, [world.counted.load(SeqCst); 2]);
+            (hand_offs, moves) = (hand_offs + seen.hand_offs, moves + seen.moves);
+        }
+        if Instant::now() > end && hand_offs > 0 && moves > 0 {
+            return println!("{hand_offs} hand-offs and {moves} moves");
+        }
+    }
+}

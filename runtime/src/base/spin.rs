@@ -1,0 +1,62 @@
+//! Spinning before a sleep, for a thread that another is likely to wake at once.
+//!
+//! A sleep and its wake-up cost both threads several microseconds. A spin that fails costs more, so each
+//! failure doubles the number of chances that are passed up. It never calls `sched_yield`, which on a
+//! busy machine gives the core away for a whole time slice.
+
+use std::cell::Cell;
+use std::hint::spin_loop;
+use std::time::{Duration, Instant};
+
+/// About what a sleep and a wake-up take together.
+const LONGEST: Duration = Duration::from_micros(20);
+const MOST_SKIPS: u16 = 255;
+
+/// One thread's record of how its spins have gone.
+#[derive(Default)]
+pub(crate) struct Spin {
+    skips_left: Cell<u16>,
+    skips_after_failure: Cell<u16>,
+}
+
+impl Spin {
+    /// Says whether `is_done` became true. If not, the caller should sleep.
+    pub(crate) fn until(&self, is_done: impl Fn() -> bool) -> bool {
+        if self.skips_left.replace(self.skips_left.get().saturating_sub(1)) > 0 {
+            return false;
+        }
+        let mut end = None;
+        loop {
+            for _ in 0..16 {
+                if is_done() {
+                    self.skips_after_failure.update(|skips| skips / 2);
+                    return true;
+                }
+                spin_loop();
+            }
+            let now = Instant::now();
+            if now > *end.get_or_insert(now + LONGEST) {
+                self.skips_after_failure.update(|skips| MOST_SKIPS.min(2 * skips + 1));
+                self.skips_left.set(self.skips_after_failure.get());
+                return false;
+            }
+        }
+    }
+}
+
+#[cfg(all(test, not(withy_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spins_that_always_fail_become_rare_and_ones_that_win_come_back() {
+        let spin = Spin::default();
+        let has_spun = |_: &u32| {
+            let was_asked = Cell::new(false);
+            assert!(!spin.until(|| was_asked.replace(true) && false));
+            was_asked.get()
+        };
+        assert!((0..10_000).filter(has_spun).count() < 50);
+        assert!((0..1000).filter(|_| spin.until(|| true)).count() >= 1000 - 255);
+    }
+}
