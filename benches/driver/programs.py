@@ -104,6 +104,8 @@ WITHY_WITHOUT_DIAGNOSTICS = binary(
     RUSTFLAGS=os.environ.get("RUSTFLAGS", "") + " --cfg withy_no_diagnostics",
     CARGO_TARGET_DIR=str(TARGET / "no-diagnostics"),
 )
+FIB_STD = cargo(ROOT, "--package", "withy-patch", "--example", "fib_std")("--listen", "127.0.0.1:0")
+MOVING = binary("patch", "moving")
 HOOKED = binary("patch", "hooked")
 UNHOOKED = binary("patch", "unhooked")
 

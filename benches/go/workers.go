@@ -11,6 +11,8 @@ var onWorkers = map[string]func(){
 	"equal":             equal,
 	"uneven":            uneven,
 	"round-trip-across": roundTrip,
+	"spawn-one":         func() { spawnAndJoin(1) },
+	"spawn-four":        func() { spawnAndJoin(4) },
 	"stream":            stream,
 	"mutex":             contend,
 }

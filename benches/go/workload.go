@@ -4,6 +4,7 @@ package main
 
 import (
 	"math"
+	"syscall"
 	"time"
 )
 
@@ -33,13 +34,21 @@ func timeEach(batch int, run func(batches int)) {
 	run(1)
 	batches := 1
 	for {
-		start := time.Now()
+		start, cpuBefore := time.Now(), cpuSeconds()
 		run(batches)
 		seconds := time.Since(start).Seconds()
 		if seconds >= window {
-			report(map[string]float64{"ns": seconds * 1e9 / float64(batches*batch)})
+			scale := 1e9 / float64(batches*batch)
+			report(map[string]float64{"ns": seconds * scale, "cpu_ns": (cpuSeconds() - cpuBefore) * scale})
 			return
 		}
 		batches = int(math.Ceil(float64(batches) * min(1.25*window/seconds, 30)))
 	}
+}
+
+// cpuSeconds is the CPU time of all of this process's threads.
+func cpuSeconds() float64 {
+	var usage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e9
 }

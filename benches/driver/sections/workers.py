@@ -21,18 +21,32 @@ GAINS = [
     Case("uneven", "8 busy tasks that started on one worker", each(CONTENDERS, "uneven"), 3, gain),
 ]
 COSTS = [
-    Case("round-trip", "channel round trip", each(CONTENDERS, "round-trip-across"), 7, on_two),
-    Case("stream", "a message in a stream", each(CONTENDERS, "stream"), 7, on_two),
-    Case("mutex", "a lock that 8 tasks contend for", each(CONTENDERS, "mutex"), 7, on_two),
+    Case("round-trip", "channel round trip", each(CONTENDERS, "round-trip-across"), 9, on_two),
+    Case("spawn-one", "spawn and join", each(CONTENDERS, "spawn-one"), 9, on_two),
+    Case("spawn-four", "the same, four at a time", each(CONTENDERS, "spawn-four"), 9, on_two),
+    Case("stream", "a message in a stream", each(CONTENDERS, "stream"), 9, on_two),
+    Case("mutex", "a lock that 8 tasks contend for", each(CONTENDERS, "mutex"), 9, on_two),
+    Case("pool", "a trip to the pool", {"withy": WITHY("pool"), "tokio": TOKIO("pool")}, 9, on_two),
 ]
-CASES = GAINS + COSTS
+# With more workers than cores, none spins.
+SLOW = {"withy": WITHY("slow-round-trip", 2), "no spinning": WITHY("slow-round-trip", 3)}
+FUTILE = Case("futile", "a slow round trip", SLOW, 15, lambda it: figures(it, BOTH_CORES))
+AGAINST_TOKIO = {"round-trip": 2, "spawn-one": 2, "spawn-four": 1, "mutex": 1, "pool": 0.25}
+CASES = [*GAINS, *COSTS, FUTILE]
 
 
 def tables(results):
     yield by_case(results, "Speed of two workers against one", "gain", [it.name for it in GAINS])
     yield by_case(results, "Nanoseconds, on two workers", "ns", [it.name for it in COSTS])
+    yield by_case(results, "Nanoseconds of CPU", "cpu_ns", [it.name for it in COSTS])
 
 
 def targets(results):
     measured = results.series("equal", "withy", "gain")
     yield Target("1,000 equal tasks, two workers against one", measured, at_least=1.8)
+    for case in COSTS:
+        if case.name in AGAINST_TOKIO:
+            ours, theirs = (results.series(case.name, name, "ns") for name in ("withy", "tokio"))
+            yield Target(f"{case.title}, against tokio", ours / theirs, AGAINST_TOKIO[case.name])
+    ours, plain = (results.series("futile", name, "cpu_ns") for name in SLOW)
+    yield Target("CPU where spinning cannot win, against none", ours / plain, at_most=1.05)

@@ -29,8 +29,12 @@ pub fn equal() {
     });
 }
 
-/// The worst case: the tasks that turn out to be busy have all started on one worker.
+/// The worst case: the tasks that turn out to be busy have all started on one worker. New tasks go to
+/// the worker that has the fewest, so idle ones on the caller's send them all to the other.
 pub fn uneven() {
+    for _ in 0..2 * BUSY_TASKS {
+        withy::spawn_local(|| withy::sleep(Duration::MAX));
+    }
     time_each(1, |batches| {
         let task = move || {
             for _ in 0..batches * BUSY_TURNS {
@@ -38,15 +42,25 @@ pub fn uneven() {
                 withy::yield_now();
             }
         };
-        side_by_side(BUSY_TASKS, || withy::spawn_local(task));
+        side_by_side(BUSY_TASKS, || withy::spawn(task));
     });
 }
 
 pub fn round_trip() {
+    trips_to(|| {});
+}
+
+/// Each side computes for longer than a worker spins, so every spin fails.
+pub fn slow_round_trip() {
+    trips_to(compute);
+}
+
+fn trips_to(work: fn()) {
     let (ask, questions) = channel::unbounded();
     let (answer, answers) = channel::unbounded();
     let partner = spawn_elsewhere(move || {
         while let Ok(number) = questions.recv() {
+            work();
             answer.send(number).unwrap();
         }
     });
@@ -54,9 +68,20 @@ pub fn round_trip() {
         for number in 0..trips {
             ask.send(number).unwrap();
             assert_eq!(answers.recv().unwrap(), number);
+            work();
         }
     });
     partner.join().unwrap();
+}
+
+pub fn spawn_and_join(tasks: usize) {
+    time_each(tasks, |batches| {
+        (0..batches).for_each(|_| side_by_side(tasks, || withy::spawn(|| {})));
+    });
+}
+
+pub fn trips_to_the_pool() {
+    time_each(1, |trips| (0..trips).for_each(|_| withy::unblock(|| {})));
 }
 
 pub fn stream() {

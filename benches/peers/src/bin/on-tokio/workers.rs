@@ -26,6 +26,18 @@ pub async fn uneven(batches: usize) {
     .await;
 }
 
+pub async fn spawn_and_join(tasks: usize, batches: usize) {
+    for _ in 0..batches {
+        side_by_side(tasks, || async {}).await;
+    }
+}
+
+pub async fn trips_to_the_pool(trips: usize) {
+    for _ in 0..trips {
+        tokio::task::spawn_blocking(|| {}).await.unwrap();
+    }
+}
+
 pub async fn stream(messages: usize) {
     let (sender, mut receiver) = mpsc::channel(CAPACITY);
     tokio::spawn(async move {
