@@ -25,9 +25,9 @@ fn exiting<T>(exit: impl FnOnce() -> T) -> T {
     mode::unpatched(exit)
 }
 
-/// The three kinds of row. `exits` ends the process. `closes` ends the waits on a descriptor, whoever
-/// calls it. Any other row is what a patched task runs instead of the real function, `if` its
-/// arguments allow; when that fails the hook returns -1, or what follows `=>`.
+/// The four kinds of row. `exits` ends the process. `closes` ends the waits on a descriptor, and `changes`
+/// forgets what was known of one, whoever calls them. Any other row is what a patched task runs instead of
+/// the real function, `if` its arguments allow; when that fails the hook returns -1, or what follows `=>`.
 macro_rules! body {
     ($real:ident, $result:ty, exits) => {
         exiting($real)
@@ -35,6 +35,12 @@ macro_rules! body {
     ($real:ident, $result:ty, closes $fd:ident if $allowed:expr) => {
         if mode::is_armed() && $allowed { closing($fd, $real) } else { $real() }
     };
+    ($real:ident, $result:ty, changes $fd:ident if $allowed:expr) => {{
+        if mode::is_armed() && $allowed {
+            withy_runtime::internal::stop_lingering($fd);
+        }
+        $real()
+    }};
     ($real:ident, $result:ty, $call:expr $(, if $allowed:expr)?) => {
         body!($real, $result, $call => !0 $(, if $allowed)?)
     };
@@ -138,6 +144,10 @@ hooks! {
     fn close(fd: c_int) -> c_int { closes fd if true }
     fn dup2(old: c_int, new: c_int) -> c_int { closes new if replaces(old, new, 0) }
     fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int { closes new if replaces(old, new, flags) }
+
+    fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, len: socklen_t) -> c_int {
+        changes fd if (level, name) == (libc::SOL_SOCKET, libc::SO_RCVTIMEO)
+    }
 
     fn exit(status: c_int) -> ! { exits }
 

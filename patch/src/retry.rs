@@ -3,13 +3,18 @@
 use std::io;
 use std::os::fd::RawFd;
 use std::sync::{Mutex, TryLockError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use withy_runtime::internal::{self, Backoff, Registration};
+use withy_runtime::time;
 
 use crate::descriptor::{self, Direction, fail, failed_with};
 use crate::pause;
 use crate::set::WaitSet;
+
+/// How long a receive on a socket that lingers in the poller waits, before it asks for the socket's
+/// timeout and arms it anew. A change that no hook has seen delays a call by this much at most.
+const ON_TRUST: Duration = Duration::from_millis(20);
 
 /// One call on one descriptor, with one deadline however often it waits. It asks the kernel nothing
 /// until an attempt falls short.
@@ -26,6 +31,10 @@ pub(crate) struct Call {
     waiting: Option<Waiting>,
     /// Whether the descriptor polls as ready once an attempt would succeed.
     is_announced: bool,
+    /// Whether the descriptor is a socket that may linger in the poller, for the next receive.
+    may_linger: bool,
+    /// When it began to wait on trust.
+    trusted_since: Option<Instant>,
     timed_out: bool,
 }
 
@@ -48,6 +57,8 @@ impl Call {
             partner: None,
             waiting: never_waits.then_some(Waiting::Never),
             is_announced: true,
+            may_linger: false,
+            trusted_since: None,
             timed_out: false,
         })
     }
@@ -89,10 +100,43 @@ impl Call {
             if !failed_with(&result, libc::EAGAIN) || self.timed_out {
                 return result;
             }
+            if self.wait_on_trust() {
+                continue;
+            }
             let Waiting::Until(deadline) = self.waiting()? else { return result };
+            let is_patient = || deadline.is_none_or(|deadline| deadline > time::now() + ON_TRUST);
+            let should_linger = self.may_linger && is_patient();
             self.wait(has_waited, deadline, &mut pauses, &mut edges)?;
+            self.registration.iter().filter(|_| should_linger).for_each(internal::linger);
             (self.timed_out, has_waited) = (pause::has_passed(deadline), true);
         }
+    }
+
+    /// [`retry`](Self::retry), for a receive on a socket. If it `expects_reply`, it waits first, which
+    /// saves the attempt that would find nothing.
+    pub(crate) fn receive<T>(
+        mut self,
+        expects_reply: bool,
+        attempt: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.may_linger = true;
+        if expects_reply {
+            self.wait_on_trust();
+        }
+        self.retry(attempt)
+    }
+
+    /// Waits, once in a call, where an earlier receive has left the socket in the poller and found no
+    /// short timeout. That saves three system calls. It says whether it did.
+    fn wait_on_trust(&mut self) -> bool {
+        let is_first = self.may_linger && self.waiting.is_none() && self.trusted_since.is_none();
+        // The mode is asked each time: the caller of a non-blocking receive may hold a thread lock.
+        let can_trust = |it: &&Registration| {
+            is_first && it.can_resume() && descriptor::blocks(self.fd, Direction::Recv)
+        };
+        let Some(registration) = self.registration.as_ref().filter(can_trust) else { return false };
+        internal::wait_resumed(registration, *self.trusted_since.insert(time::now()) + ON_TRUST);
+        true
     }
 
     /// Repeats `step`, which is given the count so far, until `total()` bytes have moved or a step
@@ -170,7 +214,10 @@ impl Call {
             if !descriptor::permits(flags, self.direction) {
                 return fail(libc::EBADF);
             }
-            let deadline = || pause::deadline_after(descriptor::timeout(self.fd, self.direction));
+            let deadline = || {
+                let timeout = descriptor::timeout(self.fd, self.direction)?;
+                self.trusted_since.unwrap_or_else(time::now).checked_add(timeout)
+            };
             Ok(if flags & libc::O_NONBLOCK == 0 {
                 Waiting::Until(deadline())
             } else {

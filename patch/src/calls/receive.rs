@@ -6,7 +6,7 @@ use std::{io, mem, ptr};
 use libc::{MSG_DONTWAIT, MSG_ERRQUEUE, MSG_OOB, MSG_PEEK, MSG_WAITALL};
 use libc::{msghdr, sockaddr, socklen_t};
 
-use super::buffers;
+use super::{buffers, send};
 use crate::descriptor::{self, Direction, check, fail, failed_with, option};
 use crate::retry::Call;
 
@@ -122,7 +122,7 @@ fn receive(
     };
 
     if flags & MSG_WAITALL == 0 || option(fd, libc::SO_TYPE) != Some(libc::SOCK_STREAM) {
-        return call.retry(|| attempt(0));
+        return call.receive(send::was_last_on(fd), || attempt(0));
     }
     if flags & MSG_PEEK == 0 {
         // Once a part has come, the kernel leaves an error for the next call.

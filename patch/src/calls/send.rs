@@ -1,5 +1,6 @@
 //! Sending on a socket. The socket keeps its mode: each attempt passes `MSG_DONTWAIT`.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::{io, ptr};
 
@@ -9,6 +10,16 @@ use withy_runtime::internal;
 use super::buffers;
 use crate::descriptor::{self, Direction, check};
 use crate::retry::Call;
+
+thread_local! {
+    /// The socket of this thread's last send, until its next receive.
+    static LAST: Cell<Option<c_int>> = const { Cell::new(None) };
+}
+
+/// Whether a receive on `fd` comes straight after a send on it, and so most likely has to wait.
+pub(super) fn was_last_on(fd: c_int) -> bool {
+    LAST.take() == Some(fd)
+}
 
 pub(crate) unsafe fn send(
     fd: c_int,
@@ -77,10 +88,11 @@ fn send_all(
     }
     let mut call = Call::new(fd, Direction::Send)?;
     call.be_fair(|| descriptor::is_socket(fd))?;
-    call.move_all(total, |done| match done {
+    let sent = call.move_all(total, |done| match done {
         0 => send(0, flags | MSG_DONTWAIT),
         // Once a part has gone, the kernel leaves an error, and SIGPIPE, for the next call.
         _ if descriptor::has_error(fd) => Ok(0),
         _ => send(done, flags | MSG_DONTWAIT | MSG_NOSIGNAL),
-    })
+    });
+    sent.inspect(|_| LAST.set(Some(fd)))
 }

@@ -11,6 +11,7 @@ mod children;
 mod closing;
 mod connections;
 mod copies;
+mod exchanges;
 mod files;
 mod lookups;
 mod modes;

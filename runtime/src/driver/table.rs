@@ -11,6 +11,10 @@
 //!
 //! So a waiter either finds its registration closed, or is woken.
 //!
+//! A patched call can make a descriptor *linger*: it stays in its pollers after the last registration,
+//! until a hook closes it, and the next call resumes under the same id with no `epoll_ctl`. A close that
+//! has no hook leaves that id stale, so a wait under a resumed id must have a deadline.
+//!
 //! The child of a fork shares its parent's pollers, and must leave them alone. So it has a table of its
 //! own, which an inherited registration enters when it is first used there.
 
@@ -56,6 +60,8 @@ struct Entry {
     is_revoked: AtomicBool,
     /// It has been locked for arming since the last registration left.
     is_armed: AtomicBool,
+    /// The id under which it lingers, or 0.
+    lingering: AtomicU32,
     watchers: Mutex<Watchers>,
 }
 
@@ -192,6 +198,29 @@ impl Registration {
         result
     }
 
+    /// Keeps the descriptor in its pollers after this is dropped, if it has been armed.
+    pub(crate) fn linger(&self) {
+        if self.id() != 0
+            && let Some(_watchers) = self.lock()
+        {
+            self.entry().lingering.store(self.id(), SeqCst);
+        }
+    }
+
+    /// Says whether the descriptor lingers.
+    #[inline]
+    pub fn can_resume(&self) -> bool {
+        self.entry().lingering.load(Relaxed) != 0
+    }
+
+    /// Calls `wait` under the id with which the descriptor lingers. A later wait arms it anew.
+    pub(crate) fn resumed<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.id.store(self.entry().lingering.load(SeqCst), Relaxed);
+        let result = wait();
+        self.id.store(0, Relaxed);
+        result
+    }
+
     /// Has each close wake `waker`, under the entry's lock. Gives `None` if it is closed already.
     pub fn subscribe(&self, waker: Waker) -> Option<Subscription> {
         let ticket = self.lock()?.subscribers.push(waker);
@@ -215,6 +244,7 @@ impl Drop for Registration {
         }
         let entry = entry(self.sock);
         if entry.registrations.fetch_sub(1, SeqCst) == 1
+            && entry.lingering.load(SeqCst) == 0
             && (entry.is_armed.load(SeqCst) || entry.is_revoked.load(SeqCst))
         {
             let mut watchers = entry.watchers.lock();
@@ -251,16 +281,32 @@ impl Entry {
         while let attempts @ 1.. = self.attempts.load(SeqCst) {
             futex_wait(&self.attempts, attempts, Some(Duration::from_micros(20)));
         }
-        self.watchers.lock().wake_all(sock);
+        let mut watchers = self.watchers.lock();
+        self.lingering.store(0, SeqCst);
+        watchers.wake_all(sock);
+    }
+}
+
+/// Ends the lingering of `sock`. It neither blocks nor allocates, so it serves in a signal handler.
+pub(crate) fn stop_lingering(sock: Sock) {
+    let lingers = |entry: &&Entry| entry.lingering.load(SeqCst) != 0 && sys::is_counted_process();
+    let Some(entry) = find_entry(sock).filter(lingers) else { return };
+    entry.lingering.store(0, SeqCst);
+    // A registration leaves the pollers at its drop, and a worker at an event that nobody waits for.
+    if let Some(mut watchers) = entry.watchers.try_lock()
+        && entry.registrations.load(SeqCst) == 0
+    {
+        watchers.leave_pollers(sock, false);
     }
 }
 
 /// Ends the waits for `sock`, and then calls `close`, which closes or replaces it. With no registration
-/// it neither locks nor allocates, so it serves in a signal handler.
+/// it neither blocks nor allocates, so it serves in a signal handler.
 pub(crate) fn closing<T>(sock: Sock, close: impl FnOnce() -> T) -> T {
     let is_used =
         |entry: &&Entry| entry.registrations.load(SeqCst) > 0 && sys::is_counted_process();
     let find = || find_entry(sock).filter(is_used);
+    stop_lingering(sock);
     if let Some(entry) = find() {
         entry.close(sock);
         entry.is_revoked.store(false, SeqCst);

@@ -7,6 +7,7 @@ use std::time::Instant;
 use crate::base::earlier;
 use crate::driver::{self, Registration};
 use crate::fiber::Cause;
+use crate::scheduler::current;
 use crate::sys::{Direction, RawFd, Sock};
 use crate::wait;
 
@@ -21,7 +22,7 @@ pub unsafe fn register(fd: RawFd) -> Registration {
 }
 
 /// Ends the waits for `fd`, and then calls `close`, which closes or replaces it. With no registration
-/// it neither locks nor allocates.
+/// it neither blocks nor allocates.
 #[inline]
 pub fn closing<T>(fd: RawFd, close: impl FnOnce() -> T) -> T {
     driver::closing(Sock(fd as u32), close)
@@ -54,4 +55,24 @@ pub fn wait_once<'a>(
             Ok(())
         }
     }
+}
+
+/// Keeps a descriptor that has been waited for in its pollers, for [`wait_resumed`]. Under virtual time
+/// it does nothing, since that wait's deadline would move the clock.
+pub fn linger(it: &Registration) {
+    if current::shared().is_some_and(|runtime| !runtime.has_virtual_time()) {
+        it.linger();
+    }
+}
+
+/// Undoes [`linger`].
+pub fn stop_lingering(fd: RawFd) {
+    driver::stop_lingering(Sock(fd as u32));
+}
+
+/// [`wait_once`] for input on a descriptor that lingers, which takes no system call. If the number has
+/// been closed without [`closing`] and given to another file, only `deadline` ends it.
+pub fn wait_resumed(it: &Registration, deadline: Instant) {
+    // The caller's next wait, which is exact, meets the same error.
+    let _ = it.resumed(|| wait_once(Some((it, Direction::Recv)), [], Some(deadline)));
 }

@@ -12,6 +12,7 @@ use std::panic::Location;
 
 pub use self::child::wait_for_child;
 pub use self::descriptor::{closing, has_entry, register, wait_once};
+pub use self::descriptor::{linger, stop_lingering, wait_resumed};
 pub use self::interpose::*;
 pub use self::lookup::look_up;
 pub use crate::base::Backoff;

@@ -125,6 +125,10 @@ impl Shared {
         self.virtual_now.as_ref().map_or_else(Instant::now, |now| *now.lock())
     }
 
+    pub(crate) fn has_virtual_time(&self) -> bool {
+        self.virtual_now.is_some()
+    }
+
     /// The time on the real clock that is as far off as `time` is on the runtime's.
     pub(crate) fn on_real_clock(&self, time: Instant) -> Option<Instant> {
         let Some(now) = &self.virtual_now else { return Some(time) };
