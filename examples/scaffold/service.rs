@@ -17,6 +17,10 @@ pub struct Service<const PORT: u16> {
     /// How many threads run tasks [default: one for each core]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
+
+    /// Make each socket call by itself, and not in batches through io_uring
+    #[arg(long)]
+    no_batch_io: bool,
 }
 
 impl<const PORT: u16> Service<PORT> {
@@ -26,7 +30,7 @@ impl<const PORT: u16> Service<PORT> {
         runtime: Runtime,
         serve: impl FnOnce(Server<TcpListener>) -> io::Result<()>,
     ) -> io::Result<()> {
-        runtime.workers(self.workers.unwrap_or(0)).run(|| {
+        runtime.workers(self.workers.unwrap_or(0)).batch_io(!self.no_batch_io).run(|| {
             // Whoever has read `listening on` may send a signal, so the handlers come first.
             let terminated = termination()?;
             log_dumps(Handle::current().expect("the root is a task"))?;

@@ -71,6 +71,7 @@ fn round(world: &Arc<World>, mut rng: Rng) {
                 .workers(rng.usize(1..=3))
                 .blocking_threads(rng.usize(0..=1), rng.usize(1..=4))
                 .stall_warning(rng.bool().then_some(Duration::from_millis(4)));
+            let runtime = withy_harness::in_chosen_mode(runtime);
             let mut root = Actor::new(world, rng.fork());
             let root = move || {
                 root.world.add_runtime(Handle::current().unwrap());

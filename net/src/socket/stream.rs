@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, RecvAncillaryBuffer, SendAncillaryBuffer, Shutdown};
+use withy_runtime::internal::{recv_in_batch, send_in_batch};
 use withy_runtime::{Cancelled, checkpoint, with_timeout};
 
 use super::{RECV, SEND, Socket, StdSocket, reports, would_block};
@@ -18,7 +19,10 @@ impl<T: StdSocket> Socket<T> {
     #[inline(always)]
     pub(crate) fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
         let len = buf.len();
-        let recv = |socket: &T| Ok(net::recv(socket, &mut *buf, RECV)?.0);
+        let recv = |socket: &T| {
+            recv_in_batch(socket.as_fd(), buf)
+                .unwrap_or_else(|| Ok(net::recv(socket, &mut *buf, RECV)?.0))
+        };
         match self.green.read_with(len, recv) {
             Ok(read) => self.or_reset(read),
             Err(error) => self.failed_recv(len, error),
@@ -39,7 +43,11 @@ impl<T: StdSocket> Socket<T> {
 
     #[inline(always)]
     pub(crate) fn write(&self, buf: &[u8]) -> io::Result<usize> {
-        self.send_all(buf.len(), |socket, sent| net::send(socket, &buf[sent..], SEND))
+        self.send_all(buf.len(), |socket, sent| {
+            // A later part must follow its look for a pending error at once.
+            let batched = (sent == 0).then(|| send_in_batch(socket.as_fd(), buf)).flatten();
+            batched.unwrap_or_else(|| Ok(net::send(socket, &buf[sent..], SEND)?))
+        })
     }
 
     pub(crate) fn write_vectored(&self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
@@ -47,9 +55,13 @@ impl<T: StdSocket> Socket<T> {
         match bufs.iter().map(|buf| buf.len()).sum() {
             // Likewise `writev`, which then succeeds even on a broken connection.
             0 => self.std().map(|_| 0),
-            len => self.send_all(len, |socket, sent| match skip(bufs, sent) {
-                (rest, 0) => net::sendmsg(socket, rest, &mut SendAncillaryBuffer::default(), SEND),
-                (rest, offset) => net::send(socket, &rest[0][offset..], SEND),
+            len => self.send_all(len, |socket, sent| {
+                Ok(match skip(bufs, sent) {
+                    (rest, 0) => {
+                        net::sendmsg(socket, rest, &mut SendAncillaryBuffer::default(), SEND)
+                    }
+                    (rest, offset) => net::send(socket, &rest[0][offset..], SEND),
+                }?)
             }),
         }
     }
@@ -95,7 +107,7 @@ impl<T: StdSocket> Socket<T> {
     fn send_all(
         &self,
         len: usize,
-        mut send_rest: impl FnMut(&T, usize) -> rustix::io::Result<usize>,
+        mut send_rest: impl FnMut(&T, usize) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let mut sent = 0;
         let result = self.green.send_with(|socket| {
@@ -167,7 +179,7 @@ mod tests {
                 drop(theirs);
                 poll(&mut [PollFd::new(socket, PollFlags::IN)], None)?;
             }
-            net::send(socket, b"x", SEND)
+            Ok(net::send(socket, b"x", SEND)?)
         });
         assert_eq!(sent.unwrap(), 1);
         ours

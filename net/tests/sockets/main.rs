@@ -1,6 +1,7 @@
 //! The sockets, through the public API.
 
 mod allocation;
+mod batching;
 mod cancelling;
 mod converting;
 mod differential;

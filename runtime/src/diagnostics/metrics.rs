@@ -34,6 +34,8 @@ pub struct Metrics {
     pub hand_offs: u64,
     /// The virtual threads that are left behind now, each on a kernel thread of its own.
     pub tasks_left_behind: usize,
+    /// How many socket calls have gone through io_uring. See [`Runtime::batch_io`](crate::Runtime::batch_io).
+    pub batched_calls: u64,
     /// The threads of the blocking pool.
     pub pool_threads: usize,
     /// Jobs that wait for one of those.
@@ -68,6 +70,7 @@ impl Metrics {
             moves: sum(|it| &it.moves),
             hand_offs: sum(|it| &it.left_behind) + sum(|it| &it.come_back),
             tasks_left_behind: sum(|it| &it.left_behind) as usize,
+            batched_calls: sum(|it| &it.batched_calls),
             pool_threads,
             pool_queue,
             stack_bytes: sum(|it| &it.stack_bytes) as usize,

@@ -1,6 +1,8 @@
 //! Waiting for descriptors. `table` knows who uses each one in the whole process, and `readiness` is
-//! one worker's poller and wait maps. Nothing here knows what a task is.
+//! one worker's poller and wait maps. `batch` makes its tasks' socket calls together.
+//! Nothing here knows what a task is.
 
+mod batch;
 mod remote;
 mod trigger;
 mod wait_map;
@@ -10,6 +12,7 @@ mod table;
 mod edges;
 mod readiness;
 
+pub(crate) use self::batch::Batch;
 pub(crate) use self::edges::Edges;
 pub(crate) use self::readiness::Driver;
 pub(crate) use self::remote::RemotePoller;

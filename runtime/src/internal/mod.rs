@@ -2,6 +2,7 @@
 //!
 //! None of it is for programs: it may change in any release, so those crates pin this one's version.
 
+mod batch;
 mod child;
 mod descriptor;
 mod interpose;
@@ -10,6 +11,7 @@ mod lookup;
 use std::io;
 use std::panic::Location;
 
+pub use self::batch::{batch_every_call, recv_in_batch, send_in_batch};
 pub use self::child::wait_for_child;
 pub use self::descriptor::{closing, has_entry, register, wait_once};
 pub use self::descriptor::{linger, stop_lingering, wait_resumed};

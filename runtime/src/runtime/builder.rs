@@ -9,6 +9,9 @@ use crate::fiber::NewBlock;
 use crate::scheduler::Settings;
 use crate::stack;
 
+/// Fewer socket calls than this are cheaper one by one than in a batch.
+const LEAST_BATCH: usize = 3;
+
 /// Runs `root` as a task, on the calling thread, and gives its result: [`Runtime::run`] with the defaults.
 ///
 /// ```
@@ -41,6 +44,7 @@ pub struct Runtime {
     blocking_threads: (usize, usize),
     stall_warning: Option<Duration>,
     virtual_time: bool,
+    pub(crate) least_batch: Option<usize>,
 }
 
 impl Runtime {
@@ -52,6 +56,7 @@ impl Runtime {
             blocking_threads: (0, 256),
             stall_warning: Some(Duration::from_millis(250)),
             virtual_time: false,
+            least_batch: None,
         }
     }
 
@@ -97,6 +102,24 @@ impl Runtime {
         Self { virtual_time: on, ..self }
     }
 
+    /// Makes the reads and writes of tasks that are ready together in one system call, with io_uring.
+    ///
+    /// That saves a busy server CPU. It covers `read` and `write` on withy's TCP and Unix streams; results,
+    /// timeouts and cancelling are the same. It is off by default, since even a call that need not wait then
+    /// lets other tasks run: hold no thread lock across one. A write also waits for its batch, so a task that
+    /// then computes or blocks the worker delays it.
+    ///
+    /// It needs Linux 5.18. Where the system refuses io_uring, calls are made one by one, and the log says so
+    /// at `debug`.
+    ///
+    /// ```
+    /// withy::Runtime::new().workers(0).batch_io(true).run(|| { /* serve */ })?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn batch_io(self, on: bool) -> Self {
+        Self { least_batch: on.then_some(LEAST_BATCH), ..self }
+    }
+
     /// Runs `root` as a task, on the calling thread, and gives its result.
     ///
     /// When the root returns or panics, this cancels the other tasks, and waits for them and for the
@@ -120,11 +143,18 @@ impl Runtime {
     }
 
     pub(crate) fn plan(self, new_block: Option<NewBlock>) -> io::Result<Plan> {
-        let Self { blocking_threads, virtual_time, stall_warning, .. } = self;
+        let Self { blocking_threads, virtual_time, stall_warning, least_batch, .. } = self;
         let (workers, stack_size) = (self.checked_workers()?, stack::round_size(self.stack_size));
         let may_spin = cores() >= workers.max(2);
-        let settings =
-            Settings { workers, stack_size, blocking_threads, virtual_time, may_spin, new_block };
+        let settings = Settings {
+            workers,
+            stack_size,
+            blocking_threads,
+            virtual_time,
+            may_spin,
+            least_batch,
+            new_block,
+        };
         Ok(Plan { settings, stall_warning })
     }
 

@@ -26,7 +26,7 @@ use crate::fiber::{
     Ambient, Header, Runnable, SharedBlock, TaskId, note_destroyed_locals, unwinding,
 };
 use crate::stack::Stack;
-use crate::sys::{self, Direction, SignalStack, Sock};
+use crate::sys::{self, Direction, SignalStack, Sock, Transfer};
 
 per_thread! {
     /// The worker that this thread runs, or null. In a virtual thread's block it is set only during
@@ -219,6 +219,21 @@ pub(crate) fn waker(is_nudge: bool) -> Option<Waker> {
 pub(crate) fn set_socks(socks: Vec<(Sock, Direction)>) {
     // SAFETY: it only changes a field.
     unsafe { with_fiber(|task| task.socks.replace(socks)) };
+}
+
+/// Notes the call of the coming `Request::Transfer`, if the worker wants one. Says whether it does.
+///
+/// # Safety
+///
+/// The caller may make that request only while `transfer` lives.
+#[inline]
+pub(crate) unsafe fn offer_transfer(transfer: &Transfer<'_>) -> bool {
+    let transfer = Some(ptr::NonNull::from(transfer).cast());
+    // SAFETY: they only read and change fields.
+    unsafe {
+        with_worker(|worker| worker.is_some_and(|worker| worker.round.wants_transfer()))
+            && with_fiber(|task| task.transfer.set(transfer)).is_some()
+    }
 }
 
 /// Has the worker run no other task during the coming wait, for `time` at most.

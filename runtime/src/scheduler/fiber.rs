@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use crate::fiber::{
     Ambient, Coroutine, Header, Runnable, SharedBlock, Spans, Status, Waiting, unwinding,
 };
 use crate::stack::Stack;
-use crate::sys::{self, Direction, FloatModes, Sock};
+use crate::sys::{self, Direction, FloatModes, Sock, Transfer};
 use crate::timer::{Timed, Timer};
 
 /// What a task asks of its worker when it gives up the thread.
@@ -30,6 +30,8 @@ pub(crate) enum Request {
     Send(Sock),
     /// Resume me when any of my `socks` is ready.
     Any,
+    /// Make my `transfer` along with other tasks', and resume me in this round.
+    Transfer,
     /// Resume me when someone wakes me.
     Park,
     /// My task has ended. Resume me when I have another.
@@ -63,6 +65,7 @@ pub(super) struct TaskState {
     pub(super) thread_pointer: Cell<usize>,
     /// An address near the top of its stack at its last wait.
     pub(super) stack_pointer: Cell<usize>,
+    pub(super) transfer: Cell<Option<NonNull<Transfer<'static>>>>,
     pub(super) deadline: Cell<Option<Instant>>,
     pub(super) timer: Timer,
     pub(super) socks: RefCell<Vec<(Sock, Direction)>>,
@@ -107,13 +110,14 @@ impl Fiber {
     pub(super) fn vacant(key: Key, stack: Stack) -> Self {
         let (status, woken, is_exclusive, thread_pointer, stack_pointer) = Default::default();
         let (deadline, timer, socks, exclusive_for, block, host, turn, trail) = Default::default();
-        let waker = (key.address(), 0).into();
+        let (waker, transfer) = ((key.address(), 0).into(), None.into());
         let (key, hold, request) = (key.into(), Hold::ByWorker.into(), (Request::End, 0).into());
         let (float_modes, worker) = (FloatModes::DEFAULT.into(), ptr::null::<()>().into());
         #[rustfmt::skip]
         let state = TaskState {
             status, key, woken, is_exclusive, hold, request, thread_pointer, stack_pointer, deadline,
             timer, socks, exclusive_for, block, float_modes, worker, host, waker, turn, trail,
+            transfer,
         };
         Self::new(stack, state, Self::main)
     }

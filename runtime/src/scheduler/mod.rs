@@ -37,6 +37,7 @@ mod chores;
 mod left_behind;
 mod moving;
 mod placement;
+mod round;
 
 mod worker;
 

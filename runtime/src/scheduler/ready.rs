@@ -46,6 +46,11 @@ impl ReadyDeque {
     }
 
     #[inline]
+    pub(super) fn push_front(&self, task: Rc<Fiber>) {
+        self.deque.borrow_mut().push_front(Ready::Started(task));
+    }
+
+    #[inline]
     pub(super) fn push_local(&self, task: Unstarted) {
         self.local.borrow_mut().push_back(task);
         self.deque.borrow_mut().push_back(Ready::Local);

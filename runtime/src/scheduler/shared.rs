@@ -41,6 +41,7 @@ pub(crate) struct Counts {
     pub(crate) switches: Count,
     pub(crate) polls: Count,
     pub(crate) steals: Count,
+    pub(crate) batched_calls: Count,
     pub(crate) stack_bytes: Count,
     /// The tasks that have moved to it, that it has left behind now, and that have come back from that.
     pub(crate) moves: Count,
@@ -69,6 +70,7 @@ pub(crate) struct Settings {
     pub(crate) blocking_threads: (usize, usize),
     pub(crate) virtual_time: bool,
     pub(crate) may_spin: bool,
+    pub(crate) least_batch: Option<usize>,
     pub(crate) new_block: Option<NewBlock>,
 }
 
@@ -77,6 +79,8 @@ pub(crate) struct Shared {
     pub(crate) stack_size: usize,
     /// There is a core for each worker and at least two, so a thread that spins holds up no other.
     pub(crate) may_spin: bool,
+    /// There if socket calls are batched: the fewest that are worth it.
+    pub(super) least_batch: Option<usize>,
     /// There if every task is a virtual thread.
     pub(crate) new_block: Option<NewBlock>,
     pub(super) virtual_now: Option<Mutex<Instant>>,
@@ -109,6 +113,7 @@ impl Shared {
             workers: (0..settings.workers).map(remote).collect::<io::Result<_>>()?,
             stack_size: settings.stack_size,
             may_spin: settings.may_spin,
+            least_batch: settings.least_batch,
             new_block: settings.new_block,
             virtual_now: settings.virtual_time.then(|| Mutex::new(Instant::now())),
             outside_work: AtomicUsize::new(0),

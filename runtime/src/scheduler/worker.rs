@@ -19,6 +19,7 @@ use super::pace::Pace;
 use super::placed::Unstarted;
 use super::placement;
 use super::ready::{Ready, ReadyDeque};
+use super::round::Round;
 use super::shared::{Remote, Shared};
 use crate::base::{Mutex, earlier};
 use crate::driver::{Driver, RemotePoller};
@@ -38,6 +39,7 @@ pub(super) struct Worker {
     pub(super) ready: ReadyDeque,
     /// The poller, with `recv_wait` and `send_wait`.
     pub(super) driver: Driver<Rc<Fiber>>,
+    pub(super) round: Round,
     timers: Timers<Rc<Fiber>>,
     pub(super) fibers: Fibers,
     pub(super) pace: Pace,
@@ -59,8 +61,8 @@ impl Worker {
         let Driver { recv_wait, send_wait, .. } = &self.driver;
         loop {
             // A round: the tasks that are ready now. Those that they wake run in the next.
-            let round = self.ready.len();
-            for _ in 0..round {
+            let round = self.round.begin(&self.ready);
+            while self.round.take_turn(&self.ready, &self.remote, &self.shared) {
                 let Some(task) = self.next_ready() else { continue };
                 let request = match self.resume(&task) {
                     Ok(request) => request,
@@ -75,6 +77,7 @@ impl Worker {
                         self.wait(task, |task| send_wait.push(sock, self.turn(), task))
                     }
                     Request::Any => self.wait(task, |task| self.wait_for_any(&task)),
+                    Request::Transfer => self.round.hold(task),
                     Request::Park => self.wait(task, drop),
                     Request::End => self.end(task),
                 }
@@ -102,6 +105,7 @@ impl Worker {
         Ok(Self {
             ready: ReadyDeque::default(),
             driver: Driver::new(poller),
+            round: Round::new(shared),
             timers: Timers::new(),
             fibers: Fibers::new(remote.roster.clone(), remote.mailbox.address),
             pace: Pace::default(),
@@ -288,6 +292,7 @@ impl Worker {
         let what = match request {
             None => "wakes".to_owned(),
             Some(Request::Yield) => "yields".to_owned(),
+            Some(Request::Transfer) => "adds a call to the batch".to_owned(),
             Some(Request::End) => "ends".to_owned(),
             Some(_) => format!("waits for {}", task.status.waiting()),
         };

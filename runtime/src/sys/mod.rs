@@ -7,9 +7,13 @@ compile_error!("withy needs a 64-bit Unix: Linux, macOS or FreeBSD. Windows is n
 
 mod readiness;
 
+mod transfer;
+
 mod cpu;
 #[cfg(not(target_os = "linux"))]
 mod futex;
+#[cfg(not(target_os = "linux"))]
+mod no_ring;
 mod unix;
 
 mod own_poller;
@@ -19,11 +23,14 @@ mod polling;
 pub(crate) use self::cpu::{FloatModes, prefetch, set_thread_pointer, thread_pointer};
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::futex::{futex_wait, futex_wake};
+#[cfg(not(target_os = "linux"))]
+pub(crate) use self::no_ring::Ring;
 pub(crate) use self::own_poller::OwnPoller;
 #[cfg(not(all(target_os = "linux", not(any(withy_portable, polling_test_poll_backend)))))]
 pub(crate) use self::polling::{Events, Poller};
 pub use self::readiness::Direction;
 pub(crate) use self::readiness::{Event, Interest, Sock, Timeout};
+pub(crate) use self::transfer::Transfer;
 pub(crate) use self::unix::descriptor::{
     AsFd, AsRawFd, BorrowedFd, Notifier, OwnedFd, Placeholder, RawFd, has_low_water_mark,
     has_only_an_error, is_always_ready, poll, poller_sock, set_nonblocking, would_block,
@@ -46,5 +53,7 @@ pub use self::unix::process::pidfd;
 pub(crate) use self::unix::process::{
     coarse_clock, count_forks, exit_now, forks, is_counted_process, on_fork,
 };
+#[cfg(target_os = "linux")]
+pub(crate) use self::unix::ring::Ring;
 pub(crate) use self::unix::tcp::{acknowledge_now, has_bytes_in_flight};
 pub(crate) use self::unix::teardown::before_thread_locals_end;

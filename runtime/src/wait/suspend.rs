@@ -1,16 +1,16 @@
 //! Giving up the thread. Every wait ends at a wake, a nudge or its deadline, and may end sooner. None
 //! looks at the caller's regions.
 
-use std::io;
 use std::task::Waker;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use super::thread::parker;
 use crate::driver::Registration;
 use crate::fiber::unwinding::{self, HOOK, Hook};
 use crate::fiber::{Ambient, Cause, Shield, Spans, Waiting};
 use crate::scheduler::{Request, Wait, current};
-use crate::sys::Direction;
+use crate::sys::{Direction, Transfer};
 
 #[inline]
 pub(crate) fn waker() -> Waker {
@@ -36,6 +36,19 @@ pub(crate) fn give_way() {
     if current::is_task() && (!unwinding::is_unannounced() || current::has_own_locals()) {
         suspend(Request::Yield, None, true);
     }
+}
+
+/// Has the worker make a socket call along with other tasks'. Gives `None` if the caller must make it.
+///
+/// It is no wait: the caller's turn and budget go on, and no poll comes in between.
+#[inline]
+#[allow(unsafe_code)]
+pub(crate) fn batch(transfer: Transfer<'_>) -> Option<io::Result<usize>> {
+    // SAFETY: `transfer` outlives the request. A panic hook's write must not let other tasks run.
+    if unsafe { current::offer_transfer(&transfer) } && !thread::panicking() {
+        suspend(Request::Transfer, None, true);
+    }
+    transfer.result()
 }
 
 /// `can_fail` says that the caller has just been admitted to wait, and so is not known to be unwinding.

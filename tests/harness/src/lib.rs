@@ -35,9 +35,19 @@ pub fn within_limit<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -
     thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
+/// Whether `WITHY_TEST_BATCH` asks that every socket call that can go through io_uring does.
+pub fn is_batching() -> bool {
+    env::var_os("WITHY_TEST_BATCH").is_some()
+}
+
+/// `runtime`, with batching if [`is_batching`].
+pub fn in_chosen_mode(runtime: Runtime) -> Runtime {
+    if is_batching() { withy_runtime::internal::batch_every_call(runtime) } else { runtime }
+}
+
 /// Runs `f` as the root of `runtime`.
 pub fn on<T: Send + 'static>(runtime: Runtime, f: impl FnOnce() -> T + Send + 'static) -> T {
-    within_limit(|| runtime.run(f).expect("the runtime starts"))
+    within_limit(|| in_chosen_mode(runtime).run(f).expect("the runtime starts"))
 }
 
 /// Runs `f` as the root of a runtime with `count` workers.

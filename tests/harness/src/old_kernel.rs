@@ -17,15 +17,27 @@ pub fn without_pr_get_auxv() {
     reject(libc::SYS_prctl, 0, u32::from_be_bytes(*b"AUXV"));
 }
 
+/// A container's usual filter forbids io_uring. One that comes later finds the ring set up already.
+pub fn without_io_uring() {
+    for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter] {
+        reject_if(call, offset_of!(seccomp_data, nr), call as u32);
+    }
+}
+
 /// Makes the system call fail with `EINVAL` whenever its argument number `index` is `value`.
 fn reject(call: libc::c_long, index: usize, value: u32) {
+    reject_if(call, offset_of!(seccomp_data, args) + index * size_of::<u64>(), value);
+}
+
+/// The same, for the word at `offset` in `seccomp_data`.
+fn reject_if(call: libc::c_long, offset: usize, value: u32) {
     let step = |code: u32, k: u32| sock_filter { code: code as u16, jt: 0, jf: 0, k };
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32);
     let skip_unless = |k, steps| sock_filter { jf: steps, ..step(BPF_JMP | BPF_JEQ, k) };
     let mut steps = [
         load(offset_of!(seccomp_data, nr)),
         skip_unless(call as u32, 3),
-        load(offset_of!(seccomp_data, args) + index * size_of::<u64>()),
+        load(offset),
         skip_unless(value, 1),
         step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EINVAL as u32),
         step(BPF_RET, libc::SECCOMP_RET_ALLOW),

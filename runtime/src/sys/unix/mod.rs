@@ -8,6 +8,8 @@ pub(super) mod futex;
 mod limits;
 pub(super) mod memory;
 pub(super) mod process;
+#[cfg(target_os = "linux")]
+pub(super) mod ring;
 pub(super) mod tcp;
 pub(super) mod teardown;
 
