@@ -98,12 +98,6 @@ COUNT_STEPS = binary("kit", "count-steps")
 FIB = demo("fib")
 HTTP_HELLO = demo("http_hello")
 WITHY = binary("withy", "on-withy")
-WITHY_WITHOUT_DIAGNOSTICS = binary(
-    "withy",
-    "on-withy",
-    RUSTFLAGS=os.environ.get("RUSTFLAGS", "") + " --cfg withy_no_diagnostics",
-    CARGO_TARGET_DIR=str(TARGET / "no-diagnostics"),
-)
 FIB_STD = cargo(ROOT, "--package", "withy-patch", "--example", "fib_std")("--listen", "127.0.0.1:0")
 MOVING = binary("patch", "moving")
 HOOKED = binary("patch", "hooked")

@@ -8,7 +8,6 @@
 from . import (
     calls,
     crowd,
-    diagnostics,
     fib,
     hooks,
     http,
@@ -36,6 +35,5 @@ SECTIONS = {
         http,
         hooks,
         redis,
-        diagnostics,
     )
 }
