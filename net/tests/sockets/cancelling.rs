@@ -30,8 +30,7 @@ fn a_token_ends_a_wait_from_another_thread() {
         let (socket, _poke) = S::open();
         let token = CancelToken::new();
         let canceller = token.clone();
-        let waiter = start(move || token.run(|| socket.take()));
-        let_others_wait();
+        let waiter = start_waiting(move || token.run(|| socket.take()));
         std::thread::spawn(move || canceller.cancel()).join().unwrap();
         assert!(!Cancelled::from_io(&waiter().unwrap_err()).unwrap().is_timeout());
     }

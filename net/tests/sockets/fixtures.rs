@@ -15,7 +15,7 @@ use withy::JoinHandle;
 use withy::net::unix::{self, UnixDatagram, UnixListener, UnixStream};
 use withy::net::{TcpListener, TcpStream, UdpSocket};
 pub use withy_harness::probes::{
-    SHORT, assert_closed, assert_timed_out, let_others_wait, start, waiting,
+    SHORT, Waiters, assert_closed, assert_timed_out, start, start_waiting, waiting,
 };
 use withy_harness::wait_until;
 

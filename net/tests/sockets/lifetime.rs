@@ -35,7 +35,8 @@ fn a_socket_that_reuses_a_number_gets_only_its_own_events() {
             let (new, poke) = open_as::<S>(200);
             let waiter =
                 waiting(move || withy::io::wait(withy::io::Wait::Recv(new.as_fd())).map(|()| new));
-            let_others_wait();
+            // The worker polls before it fires this timer, so a stale event would have come by then.
+            withy::sleep(SHORT).unwrap();
             assert!(!waiter.is_finished());
             poke();
             let new = Arc::new(waiter.join().unwrap().unwrap());
@@ -84,12 +85,14 @@ fn close_wakes_tasks_threads_and_other_runtimes() {
         let (socket, _poke) = S::open();
         let socket = Arc::new(socket);
         let local = taking(&socket);
+        let waiters = Waiters::default();
+        let take = || assert_closed(waiters.call(|| socket.take()));
         thread::scope(|threads| {
-            threads.spawn(|| assert_closed(socket.take()));
-            threads.spawn(|| withy::run(|| assert_closed(socket.take())));
+            threads.spawn(take);
+            threads.spawn(|| withy::run(take));
             withy::scope(|tasks| {
-                (0..3).for_each(|_| drop(tasks.spawn(|| assert_closed(socket.take()))));
-                let_others_wait();
+                (0..3).for_each(|_| drop(tasks.spawn(take)));
+                waiters.wait_for(5);
                 threads.spawn(|| socket.close().unwrap());
             });
         });

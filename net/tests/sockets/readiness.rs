@@ -114,12 +114,14 @@ fn waiters_on_one_socket_are_served_in_order() {
 fn workers_runtimes_and_threads_can_wait_on_one_socket() {
     fn check<S: Socket>() {
         let (socket, poke) = S::open();
+        let waiters = Waiters::default();
+        let take = || waiters.call(|| socket.take()).unwrap();
         thread::scope(|threads| {
-            threads.spawn(|| socket.take().unwrap());
-            threads.spawn(|| withy::run(|| socket.take().unwrap()));
+            threads.spawn(take);
+            threads.spawn(|| withy::run(take));
             withy::scope(|tasks| {
-                (0..6).for_each(|_| drop(tasks.spawn(|| socket.take().unwrap())));
-                let_others_wait();
+                (0..6).for_each(|_| drop(tasks.spawn(take)));
+                waiters.wait_for(8);
                 (0..8).for_each(|_| poke());
             });
         });

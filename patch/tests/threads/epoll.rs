@@ -86,10 +86,12 @@ fn a_cancel_does_not_end_the_wait() {
     virtually(|| {
         let (reader, mut writer) = io::pipe().unwrap();
         let epoll = watching(&reader);
-        let task = withy::spawn(move || WAYS[0](epoll.as_raw_fd(), &mut no_event(), -1));
-        withy_harness::probes::let_others_wait();
+        let wait = move || WAYS[0](epoll.as_raw_fd(), &mut no_event(), -1);
+        let (wait, until_it_waits) = withy_harness::probes::watched(wait);
+        let task = withy::spawn(wait);
+        until_it_waits();
         task.cancel();
-        withy_harness::probes::let_others_wait();
+        withy_harness::assert_idle();
         writer.write_all(b"!").unwrap();
         assert_eq!(task.join().unwrap(), 1);
     });

@@ -6,7 +6,7 @@ use std::{ptr, thread};
 
 use libc::{EAGAIN, EFAULT, EINVAL, ETIMEDOUT, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, timespec};
 use libc::{FUTEX_CMP_REQUEUE, FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET};
-use withy_harness::probes::let_others_wait;
+use withy_harness::probes::{Waiters, watched};
 use withy_harness::wait_until;
 
 use crate::stage::*;
@@ -60,12 +60,13 @@ fn a_wake_counts_the_waiters_that_share_its_bits() {
     virtually(|| {
         let word = &AtomicU32::new(0);
         let wake = |limit, bits| futex(word, private(FUTEX_WAKE_BITSET), limit, FOREVER, bits);
+        let waiters = &Waiters::default();
         withy::scope(|scope| {
             for bits in [1, 2, 2, 2, 6] {
                 let wait = move || futex(word, private(FUTEX_WAIT_BITSET), 0, FOREVER, bits);
-                scope.spawn(move || assert_eq!(wait(), Ok(0)));
+                scope.spawn(move || assert_eq!(waiters.call(wait), Ok(0)));
             }
-            let_others_wait();
+            waiters.wait_for(5);
             let woken = [wake(9, 8), wake(9, 4), wake(2, 2), wake(9, 2), wake(9, !0), wake(9, !0)];
             assert_eq!(woken, [0, 1, 2, 1, 1, 0].map(Ok));
         });
@@ -76,11 +77,13 @@ fn a_wake_counts_the_waiters_that_share_its_bits() {
 fn a_requeue_strands_no_waiter() {
     virtually(|| {
         let word = &AtomicU32::new(0);
+        let waiters = Waiters::default();
+        let wait = || futex(word, private(FUTEX_WAIT), 0, FOREVER, 0);
         withy::scope(|scope| {
             for _ in 0..3 {
-                scope.spawn(|| assert_eq!(futex(word, private(FUTEX_WAIT), 0, FOREVER, 0), Ok(0)));
+                scope.spawn(|| assert_eq!(waiters.call(wait), Ok(0)));
             }
-            let_others_wait();
+            waiters.wait_for(3);
             let move_all = ptr::without_provenance(i32::MAX as usize);
             assert_eq!(futex(word, private(FUTEX_CMP_REQUEUE), 1, move_all, 0), Ok(3));
         });
@@ -92,8 +95,9 @@ fn a_waiter_on_a_shared_futex_notices_a_change_whose_wake_it_cannot_hear() {
     virtually(|| {
         let word = &AtomicU32::new(0);
         withy::scope(|scope| {
-            scope.spawn(|| assert_eq!(futex(word, FUTEX_WAIT, 0, FOREVER, 0), Ok(0)));
-            let_others_wait();
+            let (wait, until_it_waits) = watched(|| futex(word, FUTEX_WAIT, 0, FOREVER, 0));
+            scope.spawn(|| assert_eq!(wait(), Ok(0)));
+            until_it_waits();
             word.store(1, SeqCst);
         });
     });
@@ -107,8 +111,9 @@ fn a_wake_for_one_goes_to_a_real_thread_first() {
         let wake = || futex(word, private(FUTEX_WAKE), 1, FOREVER, 0);
         let real_id = &AtomicU32::new(0);
         withy::scope(|tasks| {
-            let task = tasks.spawn(wait);
-            let_others_wait();
+            let (watched_wait, until_it_waits) = watched(wait);
+            let task = tasks.spawn(watched_wait);
+            until_it_waits();
             thread::scope(|threads| {
                 let real = threads.spawn(|| {
                     // SAFETY: this has no precondition.

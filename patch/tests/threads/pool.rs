@@ -2,18 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::{Barrier, Mutex};
-use std::{ptr, thread};
+use std::thread;
 
+use withy_harness::system::is_resident;
 use withy_harness::{alone, threads, wait_until};
 
 use crate::stage::*;
-
-fn is_resident(block: libc::pthread_t) -> bool {
-    let (page, mut state) = (ptr::without_provenance_mut(block as usize & !4095), 0);
-    // SAFETY: the call writes one byte for the one page.
-    assert_eq!(unsafe { libc::mincore(page, 1, &mut state) }, 0);
-    state & 1 == 1
-}
 
 #[test]
 fn the_memory_of_a_burst_goes_back_and_its_addresses_serve_again() {
@@ -30,7 +24,7 @@ fn the_memory_of_a_burst_goes_back_and_its_addresses_serve_again() {
         };
         let first = burst();
         assert_eq!(first.len(), BURST);
-        let resident = || first.iter().filter(|&&block| is_resident(block)).count();
+        let resident = || first.iter().filter(|&&block| is_resident(block as usize)).count();
         wait_until("the memory has gone back", || resident() < BURST / 10);
         assert!(burst().intersection(&first).count() > BURST * 8 / 10);
     });

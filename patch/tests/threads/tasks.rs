@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use withy::{Handle, Runtime};
-use withy_harness::probes::{let_others_wait, panic_of, unwind};
+use withy_harness::probes::{panic_of, unwind, watched};
 use withy_patch::VirtualThreads;
 
 use crate::stage::*;
@@ -60,8 +60,9 @@ fn a_cancel_does_not_end_the_wait_for_a_lock() {
     static LOCK: Mutex<u32> = Mutex::new(0);
     virtually(|| {
         let mut guard = LOCK.lock().unwrap();
-        let task = withy::spawn(|| (*LOCK.lock().unwrap(), withy::is_cancelled()));
-        let_others_wait();
+        let (lock, until_it_waits) = watched(|| (*LOCK.lock().unwrap(), withy::is_cancelled()));
+        let task = withy::spawn(lock);
+        until_it_waits();
         task.cancel();
         withy_harness::assert_idle();
         *guard = 1;

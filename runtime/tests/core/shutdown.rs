@@ -178,7 +178,6 @@ fn the_first_tasks_that_linger_are_named_and_the_rest_are_counted() {
         let released = release.clone();
         thread::spawn(move || {
             wait_until("the pool is reported", || !logs_with("jobs left").is_empty());
-            thread::sleep(10 * MS);
             release.cancel();
         });
         let root = || {

@@ -16,20 +16,13 @@ mod twins;
 mod virtual_time;
 
 use withy::JoinHandle;
-use withy_harness::probes::SECOND;
+use withy_harness::probes::{SECOND, cancelled};
 
 /// Spawns a task on this worker, and returns once it has run to its first wait or its end.
 fn start<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
     let task = withy::spawn_local(f);
     withy::yield_now();
     task
-}
-
-/// Runs `f` in a region that is cancelled already.
-fn cancelled<T>(f: impl FnOnce() -> T) -> T {
-    let token = withy::CancelToken::new();
-    token.cancel();
-    token.run(f)
 }
 
 /// Runs `f(0)` to `f(5)` at once: on two plain threads, and in two tasks on each of two runtimes,

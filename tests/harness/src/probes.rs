@@ -41,6 +41,13 @@ pub fn until_cancelled() -> String {
     withy_runtime::sleep(Duration::MAX).unwrap_err().to_string()
 }
 
+/// Runs `f` in a region that is cancelled already.
+pub fn cancelled<T>(f: impl FnOnce() -> T) -> T {
+    let token = withy_runtime::CancelToken::new();
+    token.cancel();
+    token.run(f)
+}
+
 /// What happened, in order.
 #[derive(Clone, Default)]
 pub struct Journal(Arc<Mutex<Vec<String>>>);

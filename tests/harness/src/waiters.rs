@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use withy_runtime::JoinHandle;
 
@@ -31,8 +31,9 @@ impl Waiters {
     /// A call waits if its thread sleeps in the kernel, or has gone on to the task that asks.
     #[track_caller]
     pub fn wait_for(&self, count: usize) {
-        let own = this_thread();
         wait_until("the calls wait", || {
+            // A virtual thread may change threads at any wait.
+            let own = this_thread();
             let threads = self.threads.lock().unwrap().clone();
             let stopped = threads.iter().filter(|&thread| *thread == own || is_asleep(thread));
             let all_wait = stopped.count() == count;
@@ -97,9 +98,4 @@ pub fn waiting<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
     withy_runtime::yield_now();
     assert!(!task.is_finished(), "the task did not wait");
     task
-}
-
-/// Makes it likely that calls just started on other threads are waiting. Tests pass either way.
-pub fn let_others_wait() {
-    withy_runtime::sleep(Duration::from_millis(2)).unwrap();
 }

@@ -7,5 +7,3 @@ pub mod scenarios;
 pub use withy::net::unix::{UnixDatagram, UnixStream};
 use withy::net::{self, unix};
 pub use withy::net::{TcpStream, UdpSocket};
-
-use crate::fixtures::start;

@@ -5,17 +5,11 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use withy::fs::{self, File};
-use withy::{CancelToken, Cancelled, with_timeout};
-use withy_harness::probes::{SHORT, assert_timed_out, start, waiting};
+use withy::{Cancelled, with_timeout};
+use withy_harness::probes::{SHORT, assert_timed_out, cancelled, start, waiting};
 use withy_harness::{everywhere, on_workers};
 
 use super::{Scratch, evict, pattern};
-
-fn cancelled<T>(f: impl FnOnce() -> T) -> T {
-    let token = CancelToken::new();
-    token.cancel();
-    token.run(f)
-}
 
 /// Calls `step` in one cancelled region after another until it says that it is done. Gives how often
 /// it failed for the cancel.

@@ -10,8 +10,10 @@ use rustix::event::PollFlags;
 use socket2::SockRef;
 
 use super::net::{self, *};
-use super::{End, Notes, start};
-use crate::fixtures::{SHORT, closed_tcp_port, full_tcp_backlog, more_than_fits, wait_for};
+use super::{End, Notes};
+use crate::fixtures::{
+    SHORT, closed_tcp_port, full_tcp_backlog, more_than_fits, start, start_waiting, wait_for,
+};
 
 const LOOPBACKS: [&str; 2] = ["127.0.0.1:0", "[::1]:0"];
 
@@ -154,8 +156,7 @@ pub fn a_connection_inherits_its_listeners_timeout_but_not_its_flag(
     notes.result(server.read_timeout().map(|timeout| timeout.is_some()));
     notes.result(server.receive(8));
     server.set_read_timeout(None)?;
-    let reader = start(move || server.receive(8));
-    crate::fixtures::let_others_wait();
+    let reader = start_waiting(move || server.receive(8));
     client.write_all(b"waited")?;
     notes.result(reader());
     Ok(())

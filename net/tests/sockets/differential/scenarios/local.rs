@@ -7,8 +7,8 @@ use std::os::linux::net::SocketAddrExt;
 use socket2::SockRef;
 
 use super::unix::{Incoming, SocketAddr, UnixDatagram, UnixListener, UnixStream};
-use super::{End, Notes, start};
-use crate::fixtures::{SHORT, abstract_addr, let_others_wait};
+use super::{End, Notes};
+use crate::fixtures::{SHORT, abstract_addr, start_waiting};
 
 fn same(a: &SocketAddr, b: &SocketAddr) -> bool {
     (a.as_pathname(), a.as_abstract_name()) == (b.as_pathname(), b.as_abstract_name())
@@ -100,8 +100,7 @@ pub fn a_datagram_waits_for_room_in_the_receiver(notes: &mut Notes) -> io::Resul
         notes.result(send(b"timed out"));
         sender.set_write_timeout(None)?;
 
-        let last = start(move || send(b"last"));
-        let_others_wait();
+        let last = start_waiting(move || send(b"last"));
         (0..queued).try_for_each(|_| receiver.receive(8).map(drop))?;
         notes.result(receiver.receive(8));
         notes.result(last());
@@ -112,8 +111,7 @@ pub fn a_datagram_waits_for_room_in_the_receiver(notes: &mut Notes) -> io::Resul
 pub fn shutdown_ends_a_datagram_sockets_waits(notes: &mut Notes) -> io::Result<()> {
     let (a, b) = UnixDatagram::pair()?;
     let clone = a.try_clone()?;
-    let receiver = start(move || clone.receive(8));
-    let_others_wait();
+    let receiver = start_waiting(move || clone.receive(8));
     notes.result(a.shutdown(Shutdown::Read));
     notes.result(receiver());
     notes.result(a.recv_from(&mut [0; 8]).map(|(len, _)| len));
@@ -128,8 +126,7 @@ pub fn shutdown_ends_a_datagram_sockets_waits(notes: &mut Notes) -> io::Result<(
 pub fn shutdown_ends_a_unix_listeners_wait(notes: &mut Notes) -> io::Result<()> {
     let listener = UnixListener::bind_addr(&abstract_addr())?;
     let clone = listener.try_clone()?;
-    let acceptor = start(move || clone.accept());
-    let_others_wait();
+    let acceptor = start_waiting(move || clone.accept());
     SockRef::from(&listener).shutdown(Shutdown::Both)?;
     notes.result(acceptor());
     Ok(())

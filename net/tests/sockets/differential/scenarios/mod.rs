@@ -11,7 +11,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use super::{net, start, unix};
+use super::{net, unix};
 use crate::differential::Notes;
 
 /// One end of a connection, or of a pair of connected datagram sockets.

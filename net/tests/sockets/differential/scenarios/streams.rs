@@ -5,8 +5,8 @@ use std::net::Shutdown;
 
 use rustix::event::PollFlags;
 
-use super::{End, Notes, start};
-use crate::fixtures::{SHORT, let_others_wait, more_than_fits, wait_for};
+use super::{End, Notes};
+use crate::fixtures::{SHORT, more_than_fits, start, start_waiting, wait_for};
 
 pub trait Stream: End + Read + Write {}
 impl<S: End + Read + Write> Stream for S {}
@@ -37,8 +37,7 @@ pub fn shutdown_wakes_a_reader<S: Stream>(notes: &mut Notes) -> io::Result<()> {
     for how in [Shutdown::Read, Shutdown::Both] {
         let (a, _b) = S::pair()?;
         let clone = a.try_clone()?;
-        let reader = start(move || clone.receive(8));
-        let_others_wait();
+        let reader = start_waiting(move || clone.receive(8));
         notes.result(a.shutdown(how));
         notes.result(reader());
     }
