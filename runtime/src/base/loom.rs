@@ -4,13 +4,7 @@
 pub(crate) use std::{sync::atomic, thread, thread_local};
 
 #[cfg(all(test, withy_loom))]
-pub(crate) use {
-    self::model::{futex_wait, futex_wake},
-    loom::{sync::atomic, thread, thread_local},
-};
-
-#[cfg(not(all(test, withy_loom)))]
-pub(crate) use crate::sys::{futex_wait, futex_wake};
+pub(crate) use loom::{sync::atomic, thread, thread_local};
 
 /// Makes a constructor `const`, which it cannot be over loom's types.
 macro_rules! const_unless_loom {
@@ -32,39 +26,15 @@ macro_rules! shared_static {
     };
 }
 
-/// Thread-locals with `const` values, a form that loom's macro lacks.
+/// Thread-locals that are `Cell`s with `const` values. Under loom too, a virtual thread has its own.
 macro_rules! per_thread {
     ($($(#[$attribute:meta])* $visibility:vis static $name:ident: $type:ty = $value:expr;)*) => {
         #[cfg(not(all(test, withy_loom)))]
         std::thread_local! { $($(#[$attribute])* $visibility static $name: $type = const { $value };)* }
-        #[cfg(all(test, withy_loom))]
-        ::loom::thread_local! { $($visibility static $name: $type = $value;)* }
+        $(#[cfg(all(test, withy_loom))]
+        $visibility static $name: $crate::sys::model::LocalKey<$type> =
+            $crate::sys::model::LocalKey(|| $value);)*
     };
 }
 
 pub(crate) use {const_unless_loom, per_thread, shared_static};
-
-#[cfg(all(test, withy_loom))]
-mod model {
-    use std::time::Duration;
-
-    use loom::sync::atomic::{AtomicU32, Ordering::Relaxed};
-    use loom::sync::{Condvar, Mutex};
-
-    shared_static! {
-        static KERNEL: (Mutex<()>, Condvar) = Default::default();
-    }
-
-    /// loom has no clock, so a wait with a time limit ends at once.
-    pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, time: Option<Duration>) {
-        let mut guard = KERNEL.0.lock().unwrap();
-        while time.is_none() && word.load(Relaxed) == expected {
-            guard = KERNEL.1.wait(guard).unwrap();
-        }
-    }
-
-    pub(crate) fn futex_wake(_word: &AtomicU32) {
-        drop(KERNEL.0.lock());
-        KERNEL.1.notify_all();
-    }
-}

@@ -15,8 +15,9 @@ pub(crate) use self::abort::without_unwinding;
 pub use self::backoff::Backoff;
 pub(crate) use self::count::Count;
 pub(crate) use self::deadline::{earlier, time_left};
-pub(crate) use self::loom::{atomic, const_unless_loom, futex_wait, futex_wake};
-pub(crate) use self::loom::{per_thread, shared_static, thread, thread_local};
+pub(crate) use self::loom::{
+    atomic, const_unless_loom, per_thread, shared_static, thread, thread_local,
+};
 pub(crate) use self::mutex::{Mutex, MutexGuard};
 pub(crate) use self::sparse::Sparse;
 pub(crate) use self::spin::Spin;

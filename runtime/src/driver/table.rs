@@ -28,8 +28,8 @@ use smallvec::SmallVec;
 use super::remote::RemotePoller;
 use crate::base::atomic::Ordering::{Relaxed, SeqCst};
 use crate::base::atomic::{AtomicBool, AtomicU32};
-use crate::base::{Mutex, MutexGuard, Sparse, Ticket, WaitList, futex_wait, shared_static};
-use crate::sys::{self, BorrowedFd, Interest, Placeholder, Sock};
+use crate::base::{Mutex, MutexGuard, Sparse, Ticket, WaitList, shared_static};
+use crate::sys::{self, BorrowedFd, Interest, Placeholder, Sock, futex_wait};
 
 shared_static! {
     /// By the count of forks, and then by the descriptor's number.

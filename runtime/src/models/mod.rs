@@ -1,44 +1,57 @@
-//! loom models of the wake-ups that cross threads, run on the real code:
+//! loom models of the wake-ups that cross threads. `.ci/run loom` runs them.
 //!
-//! ```sh
-//! RUSTFLAGS="--cfg withy_loom" cargo test -p withy-runtime --lib
-//! ```
+//! They run the real code, with real workers and real switches of stack, on the system that
+//! `sys/model.rs` describes. A lost wake-up shows as a deadlock, and a missing ordering as a race on a
+//! [`Data`].
 //!
-//! Each party is a plain thread, since loom cannot follow a switch of stacks. A lost wake-up shows as
-//! a deadlock, and a missing ordering as a race on a [`Data`]. The scheduler's own protocols are
-//! modelled in `scheduler::models`, where their private parts can be reached.
-//!
-//! Some things are beyond loom, and are left to the tests that use real threads:
-//!
-//! - A task's side of a wait, such as suspending on a socket or answering a nudge, is a switch of
-//!   stacks. The models end where the letter is in the worker's mailbox.
-//! - A call that blocks in the kernel would stop every party. So poll(2) is asked without waiting, turn
-//!   by turn, and what a blocked one does when its descriptor is replaced is not modelled.
-//! - loom has no clock. The pool's keep-alive always runs out, and the watchdog's loop of timed parks
-//!   is not run: its model ends at the flag that decides whether it is unparked.
+//! Left to the tests with real threads are `base::Mutex`, for which loom's stands in, the events of
+//! sockets, and the watchdog's loop of timed parks.
 
 mod channels;
+mod descriptors;
 mod locks;
 mod tasks;
+mod wake;
+mod workers;
 
-use std::sync::Arc;
+use std::io::{self, Write};
+use std::sync::{Arc, Once};
+use std::{panic, process};
 
 use loom::cell::Cell;
-pub(crate) use loom::thread::{JoinHandle, spawn};
+use loom::thread::{JoinHandle, spawn};
 
-use crate::CancelToken;
-use crate::scheduler::Runnable;
-use crate::task::{Identity, new_task};
+use crate::{CancelToken, Runtime, diagnostics, sys};
+
+/// Plain memory: loom fails the model if the protocol does not order two accesses to it.
+type Data = Cell<u8>;
 
 /// Runs `scenario` in every interleaving with at most that many pre-emptions.
-pub(crate) fn check(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
+fn check(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
+    static SET_HOOK: Once = Once::new();
+    SET_HOOK.call_once(|| {
+        // Once a model has failed, the destructors and withy's own hook would only fail again.
+        diagnostics::name_tasks_in_panics();
+        panic::set_hook(Box::new(|panic| {
+            let _ = writeln!(io::stderr(), "{:?} {panic}", std::thread::current().name());
+            process::abort();
+        }));
+    });
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(preemptions);
-    model.check(scenario);
+    model.check(move || {
+        sys::model::boot();
+        scenario();
+    });
+}
+
+/// The settings of a runtime that has no watchdog.
+fn runtime(workers: usize) -> Runtime {
+    Runtime::new().workers(workers).stall_warning(None)
 }
 
 /// Runs `f` on another thread, with a share of `shared`.
-pub(crate) fn spawn_with<S: 'static, T: 'static>(
+fn spawn_with<S: 'static, T: 'static>(
     shared: &Arc<S>,
     f: impl FnOnce(&S) -> T + 'static,
 ) -> JoinHandle<T> {
@@ -51,13 +64,3 @@ fn spawn_cancellable<T: 'static>(f: impl FnOnce() -> T + 'static) -> (CancelToke
     let token = CancelToken::new();
     (token.clone(), spawn(move || token.run(f)))
 }
-
-/// A task that nobody joins.
-#[allow(unsafe_code)]
-pub(crate) fn runnable(identity: Identity, f: impl FnOnce() + Send + 'static) -> Runnable {
-    // SAFETY: it borrows nothing, and is `Send`.
-    unsafe { new_task(identity, f) }.0
-}
-
-/// Plain memory: loom fails the model if the protocol does not order two accesses to it.
-pub(crate) type Data = Cell<u8>;

@@ -1,32 +1,24 @@
 //! Models of the pool, of handing a result to whoever joins, of scopes, of cancelling and of `block_on`.
 //!
-//! A pool job has a task's header and handle, and needs no stack. A pool thread above the minimum
-//! leaves whenever it finds no work, so with a minimum of 0 each job races with a thread that leaves.
+//! A pool thread above the minimum leaves whenever it finds no work, so with a minimum of 0 each job
+//! races with a thread that leaves.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::{Data, check, runnable, spawn, spawn_cancellable};
-use crate::pool::Pool;
-use crate::primitives::atomic::{AtomicU8, Ordering::Relaxed};
-use crate::scheduler::Team;
-use crate::task::Identity;
+use super::{Data, check, runtime, spawn, spawn_cancellable};
+use crate::base::atomic::{AtomicU8, Ordering::Relaxed};
 use crate::{CancelToken, block_on, channel, scope, spawn_blocking, task, unblock};
 
-/// Runs `f` with a pool of that size, and closes the pool.
-fn with_pool(min: usize, max: usize, f: impl FnOnce()) {
-    let team = Team::new(1, 0, false).unwrap();
-    let pool = Pool::new(Arc::new(team), min, max);
-    pool.start_minimum().unwrap();
-    pool.enter(f);
-    pool.close();
+fn with_pool(min: usize, max: usize, root: impl FnOnce()) {
+    runtime(1).blocking_threads(min, max).run(root).unwrap();
 }
 
 #[test]
 fn each_job_reaches_a_pool_thread_and_its_effects_reach_the_caller() {
     for min in [0, 1] {
-        check(4, move || {
+        check(2, move || {
             with_pool(min, 1, || {
                 let mut data = Data::new(0);
                 for _ in 0..2 {
@@ -41,7 +33,7 @@ fn each_job_reaches_a_pool_thread_and_its_effects_reach_the_caller() {
 
 #[test]
 fn the_pool_grows_when_its_only_thread_waits_for_a_later_job() {
-    check(2, || {
+    check(1, || {
         with_pool(1, 2, || {
             let token = CancelToken::new();
             let awaited = token.clone();
@@ -61,7 +53,7 @@ fn a_result_is_dropped_once_whether_it_is_joined_or_its_handle_is_dropped() {
         }
     }
     for joins in [false, true] {
-        check(5, move || {
+        check(3, move || {
             let drops = Arc::new(AtomicU8::new(0));
             let counter = Arc::clone(&drops);
             with_pool(0, 1, || {
@@ -90,17 +82,13 @@ fn a_cancel_of_the_joiner_reaches_the_job_and_the_join_still_gets_its_result() {
 
 #[test]
 fn a_scope_ends_after_its_last_task_and_sees_what_each_did() {
-    check(3, || {
-        let ended = Arc::new(AtomicU8::new(0));
-        scope(|scope| {
-            for ended in [Arc::clone(&ended), Arc::clone(&ended)] {
-                let task = runnable(scope.enrol(Identity::new(None)), move || {
-                    ended.fetch_add(1, Relaxed);
-                });
-                spawn(|| task.run());
-            }
-        });
-        assert_eq!(ended.load(Relaxed), 2);
+    check(1, || {
+        let mut data = [Data::new(0), Data::new(0)];
+        let root = || {
+            scope(|scope| data.iter_mut().for_each(|data| drop(scope.spawn(move || data.set(1)))));
+            data[0].get() + data[1].get()
+        };
+        assert_eq!(runtime(2).run(root).unwrap(), 2);
     });
 }
 

@@ -1,12 +1,13 @@
 //! Starting a runtime's threads, and ending them with nothing left behind.
 #![allow(unsafe_code)]
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use log::Level;
 
+use crate::base::thread;
 use crate::diagnostics::{self, Watchdog};
 use crate::fiber::{Cause, Role, Runnable, SharedBlock, Spans};
 use crate::scheduler::{HandOff, Hold, Seat, Settings, Shared, Spares, Unstarted, current};

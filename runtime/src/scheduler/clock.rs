@@ -15,7 +15,7 @@ pub(crate) struct Clock {
     millis: AtomicU64,
     /// The thread that ticks while any worker is awake, if there is one.
     pub(crate) watchdog: OnceLock<Thread>,
-    pub(super) watchdog_is_parked: AtomicBool,
+    pub(crate) watchdog_is_parked: AtomicBool,
 }
 
 impl Clock {

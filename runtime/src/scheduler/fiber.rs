@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::key::{Address, Key};
 use super::shutdown::Hold;
 use super::trail::Trail;
+use crate::base::per_thread;
 use crate::fiber::{
     Ambient, Coroutine, Header, Runnable, SharedBlock, Spans, Status, Waiting, unwinding,
 };
@@ -101,9 +102,9 @@ impl Parcel {
     }
 }
 
-thread_local! {
+per_thread! {
     /// The fiber that the caller runs in, or null. The task sets it, and the worker clears it.
-    pub(super) static RUNNING: Cell<*const Fiber> = const { Cell::new(ptr::null()) };
+    pub(super) static RUNNING: Cell<*const Fiber> = Cell::new(ptr::null());
 }
 
 impl Fiber {

@@ -159,9 +159,7 @@ impl<J: Job> Pool<J> {
             }
             parker.park(deadline);
             state = self.state.lock();
-            // loom has no clock, and ends every timed wait at once.
-            let is_late =
-                deadline.is_some_and(|it| cfg!(all(test, withy_loom)) || it <= Instant::now());
+            let is_late = deadline.is_some_and(|it| it <= Instant::now());
             // Whoever wakes the thread has taken it off the list, which spares it the search.
             if !parker.take_wake() {
                 let place = state.idle.iter().position(|idle| Arc::ptr_eq(idle, &parker));

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use crate::base::atomic::AtomicU32;
 use crate::base::atomic::Ordering::{AcqRel, Acquire};
-use crate::base::{Mutex, earlier, futex_wait, futex_wake, time_left};
-use crate::sys::{self, Direction, Notifier, Sock};
+use crate::base::{Mutex, earlier, time_left};
+use crate::sys::{self, Direction, Notifier, Sock, futex_wait, futex_wake};
 
 /// A wake or a nudge has come, so the next wait ends at once.
 const SIGNALLED: u32 = 1;
