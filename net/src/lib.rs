@@ -31,14 +31,17 @@
 //! instead. A loop of calls, such as `read_exact` or `write_all`, may have done some of its work.
 
 mod addr;
-pub mod framed;
-mod server;
 mod socket;
-mod tcp;
 mod trace;
 mod twin;
+
+mod tcp;
 mod udp;
 pub mod unix;
+
+mod server;
+
+pub mod framed;
 
 #[doc(no_inline)]
 pub use std::net::{

@@ -8,7 +8,9 @@
 mod daemon;
 mod handler;
 pub mod process;
+
 mod signals;
+
 mod termination;
 
 pub use daemon::{Daemon, Running};

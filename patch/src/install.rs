@@ -14,3 +14,9 @@ pub(crate) fn arm() {
         mode::arm();
     });
 }
+
+/// The same, with an error in place of the panic.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn try_arm() -> Result<(), String> {
+    interpose::check(hooks::HIDDEN).map(|()| arm())
+}

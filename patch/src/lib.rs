@@ -40,23 +40,29 @@ compile_error!(
 );
 
 #[allow(unsafe_code)]
-mod calls;
-#[allow(unsafe_code)]
 mod descriptor;
-#[allow(unsafe_code)]
-mod hooks;
-mod install;
-#[allow(unsafe_code)]
-mod interpose;
 #[allow(unsafe_code)]
 mod mode;
 mod pause;
-mod retry;
+
+#[allow(unsafe_code)]
+mod interpose;
 #[allow(unsafe_code)]
 mod set;
+
+mod retry;
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod threads;
+
+#[allow(unsafe_code)]
+mod calls;
+
+#[allow(unsafe_code)]
+mod hooks;
+
+mod install;
+
 #[allow(unsafe_code)]
 mod virtual_threads;
 

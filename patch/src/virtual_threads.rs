@@ -73,7 +73,9 @@ impl VirtualThreads {
     pub unsafe fn run<T: Send>(self, root: impl FnOnce() -> T + Send) -> io::Result<T> {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the caller's promise.
-        return unsafe { crate::threads::run(self.runtime, self.adopts_threads, root) };
+        return unsafe {
+            crate::threads::run(self.runtime, self.adopts_threads, crate::install::try_arm, root)
+        };
 
         #[cfg(not(target_arch = "x86_64"))]
         {

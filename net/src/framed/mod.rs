@@ -11,8 +11,10 @@
 
 mod format;
 mod inbox;
-mod session;
+
 mod stream;
+
+mod session;
 
 use std::io;
 

@@ -4,6 +4,7 @@ mod connection;
 mod listener;
 mod metrics;
 mod roster;
+
 mod shortage;
 
 use std::cell::Cell;

@@ -11,13 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::event::PollFlags;
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{Errno, ioctl_fionbio};
-use withy_runtime::sync::RwLock;
 
-use super::{Socket, StdSocket, reports};
-
-/// Held to write by whoever clears a listener's flag, and to read from a look at the flag to the end of
-/// the `accept` that relies on it.
-pub(super) static MODES: RwLock<()> = RwLock::new(());
+use super::{MODES, Socket, StdSocket, reports};
 
 impl<T: StdSocket> Socket<T> {
     /// Calls `accept` on this listener, such that it gives `WouldBlock` if there is no client.

@@ -21,11 +21,16 @@ use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, SockRef, Type};
 use withy_runtime::internal::Backoff;
 use withy_runtime::io::Green;
+use withy_runtime::sync::RwLock;
 use withy_runtime::{checkpoint, is_cancelled, sleep, time};
 
 const RECV: RecvFlags = RecvFlags::DONTWAIT;
 const SEND: SendFlags =
     SendFlags::from_bits_retain((libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL).cast_unsigned());
+
+/// Held to write by whoever clears a listener's `O_NONBLOCK`, and to read from a look at the flag to the end of
+/// the `accept` that relies on it.
+static MODES: RwLock<()> = RwLock::new(());
 
 /// One of std's socket types.
 pub(crate) trait StdSocket: AsFd + From<OwnedFd> {
@@ -149,7 +154,7 @@ impl<T: StdSocket> Socket<T> {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {}
             result => result?,
         }
-        let _changing = T::NEEDS_O_NONBLOCK.then(|| accept::MODES.write());
+        let _changing = T::NEEDS_O_NONBLOCK.then(|| MODES.write());
         Ok(ioctl_fionbio(socket, green.nonblocking()?)?)
     }
 

@@ -2,6 +2,7 @@
 
 mod fork;
 mod pidfile;
+
 mod running;
 
 use std::fs::File;

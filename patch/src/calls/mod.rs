@@ -6,11 +6,13 @@
 mod buffers;
 pub(crate) mod child;
 pub(crate) mod connection;
-pub(crate) mod file;
 pub(crate) mod lookup;
+mod room;
+pub(crate) mod sleep;
+
 pub(crate) mod poll;
 pub(crate) mod receive;
-mod room;
 pub(crate) mod send;
-pub(crate) mod sleep;
 pub(crate) mod splice;
+
+pub(crate) mod file;

@@ -12,7 +12,7 @@ use libc::{clockid_t, pthread_attr_t, pthread_t, timespec};
 use withy_runtime::internal::{self, Block};
 
 use super::futex::time_until;
-use super::may_suspend;
+use super::process::may_suspend;
 use super::thread::VirtualThread;
 use crate::mode;
 

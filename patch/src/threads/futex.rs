@@ -13,7 +13,7 @@ use libc::{FUTEX_CMP_REQUEUE, FUTEX_REQUEUE, FUTEX_WAKE_OP, clockid_t, timespec}
 use libc::{FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET};
 use withy_runtime::{internal, task, time};
 
-use super::may_suspend;
+use super::process::may_suspend;
 use super::table::{Outcome, Table};
 use crate::descriptor::{check, fail, from_timespec};
 use crate::interpose::report;

@@ -10,9 +10,9 @@ use libc::{pthread_attr_t, pthread_key_t, pthread_mutexattr_t, pthread_t};
 
 use super::adopt::{self, Routine, refuse};
 use super::destructors::{self, Destructor};
-use super::process::Process;
+use super::process::{Process, may_suspend};
 use super::thread::VirtualThread;
-use super::{credentials, epoll, futex, may_suspend};
+use super::{credentials, epoll, futex};
 use crate::descriptor::from_timespec;
 use crate::interpose::{hooks, report};
 

@@ -15,24 +15,32 @@
 //! | `futex`, `epoll`, `credentials`, `hooks` | The other calls, and the table of all the hooks. |
 //! | `self_test` | Checks the assumptions about glibc, before any of this is turned on. |
 
-mod adopt;
 mod cpu;
-mod credentials;
-mod destructors;
 mod epoll;
-mod futex;
-mod ghost;
-mod glibc;
-mod hooks;
 mod images;
 mod join;
 mod lock;
-mod pool;
-mod process;
-mod self_test;
 mod slots;
+
+mod destructors;
+mod glibc;
 mod table;
+
+mod process;
+
+mod credentials;
+mod futex;
+mod ghost;
+
+mod pool;
+
 mod thread;
+
+mod adopt;
+
+mod hooks;
+
+mod self_test;
 
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -42,8 +50,10 @@ use withy_runtime::{Runtime, internal};
 use self::pool::Pool;
 use self::process::Process;
 use self::thread::VirtualThread;
-use crate::{install, mode};
+use crate::mode;
 
+/// `arm` turns on the rest of the patch.
+///
 /// # Safety
 ///
 /// As for [`VirtualThreads::run`](crate::VirtualThreads::run).
@@ -51,9 +61,10 @@ use crate::{install, mode};
 pub(crate) unsafe fn run<T: Send>(
     runtime: Runtime,
     adopts_threads: bool,
+    arm: fn() -> Result<(), String>,
     root: impl FnOnce() -> T + Send,
 ) -> io::Result<T> {
-    let pool = mode::unpatched(|| Pool::start(prepare_process()?)).map_err(|error| {
+    let pool = mode::unpatched(|| Pool::start(prepare_process(arm)?)).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot run virtual threads: {error}"))
     })?;
     let new_block = move || Ok(VirtualThread::new(Arc::clone(&pool), adopts_threads)? as _);
@@ -62,7 +73,7 @@ pub(crate) unsafe fn run<T: Send>(
 }
 
 /// Turns the hooks on, once the self-test has passed.
-fn prepare_process() -> io::Result<&'static Process> {
+fn prepare_process(arm: fn() -> Result<(), String>) -> io::Result<&'static Process> {
     static FIRST_USE: Mutex<()> = Mutex::new(());
     if let Some(process) = Process::get() {
         return Ok(process);
@@ -71,8 +82,8 @@ fn prepare_process() -> io::Result<&'static Process> {
     if let Some(process) = Process::get() {
         return Ok(process);
     }
+    arm().map_err(glibc::unsupported)?;
     let process = self_test::run()?;
-    install::arm();
     credentials::wrap_signal_handler()?;
     process.publish()
 }
@@ -92,10 +103,4 @@ pub(crate) fn before_exit() -> bool {
         mode::unpatched(run)
     }
     is_virtual
-}
-
-/// Whether the caller is a virtual thread that may be suspended here.
-#[inline]
-fn may_suspend() -> bool {
-    Process::get().is_some() && internal::is_virtual() && mode::is_patched()
 }

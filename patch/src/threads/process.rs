@@ -6,11 +6,14 @@
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{io, ptr};
 
+use withy_runtime::internal;
+
 use super::glibc::{self, Layout};
 use super::images;
 use super::lock::Lock;
 use super::slots::Slots;
 use super::table::Table;
+use crate::mode;
 
 static PUBLISHED: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
@@ -44,4 +47,10 @@ impl Process {
         PUBLISHED.store(ptr::from_ref(process).cast_mut(), Ordering::SeqCst);
         Ok(process)
     }
+}
+
+/// Whether the caller is a virtual thread that may be suspended here.
+#[inline]
+pub(super) fn may_suspend() -> bool {
+    Process::get().is_some() && internal::is_virtual() && mode::is_patched()
 }

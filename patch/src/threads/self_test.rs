@@ -16,7 +16,6 @@ use crate::interpose;
 const LEAST_STACK: usize = 16 << 10;
 
 pub(super) fn run() -> io::Result<Process> {
-    interpose::check(crate::hooks::HIDDEN).map_err(unsupported)?;
     interpose::check(super::hooks::HIDDEN).map_err(unsupported)?;
     glibc::check_version()?;
     if !cpu::can_set_thread_pointer() {

@@ -26,14 +26,16 @@
 //! cancelled task can still flush and remove its files, but a long loop of calls fails. Either way, a
 //! call that fails for a cancel has done nothing: no byte is lost or repeated.
 
+mod dir;
 mod retry;
 
 mod file;
+
 mod options;
 mod read_write;
 
-mod dir;
 mod paths;
+
 pub mod unix;
 
 #[doc(no_inline)]

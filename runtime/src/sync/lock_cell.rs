@@ -14,7 +14,6 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 
-use super::Mutex;
 use super::raw_lock::{Access, RawLock};
 use crate::base::const_unless_loom;
 use crate::wait::{self, Cancelled};
@@ -29,9 +28,6 @@ pub(super) struct LockCell<T: ?Sized> {
 // SAFETY: other threads get `&mut T` one at a time, which needs `Send`, or `&T` together, which
 // needs `Sync`.
 unsafe impl<T: ?Sized + Send + Sync> Sync for LockCell<T> {}
-
-// SAFETY: a `Mutex` never takes its cell's shared lock, so one thread at a time reaches the data.
-unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
 
 // Poisoning tells of a panic, as with std's locks.
 impl<T: ?Sized> UnwindSafe for LockCell<T> {}

@@ -43,6 +43,10 @@ pub struct Mutex<T: ?Sized> {
     cell: LockCell<T>,
 }
 
+#[allow(unsafe_code)]
+// SAFETY: it never takes its cell's shared lock, so one thread at a time reaches the data.
+unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
+
 /// Access to the data of a [`Mutex`]. Dropping it unlocks.
 ///
 /// Like std's, it is not `Send`:
