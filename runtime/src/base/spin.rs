@@ -22,6 +22,10 @@ pub(crate) struct Spin {
 impl Spin {
     /// Says whether `is_done` became true. If not, the caller should sleep.
     pub(crate) fn until(&self, is_done: impl Fn() -> bool) -> bool {
+        // In a model no time would pass, and a second look would show nothing new.
+        if cfg!(all(test, withy_loom)) {
+            return is_done();
+        }
         if self.skips_left.replace(self.skips_left.get().saturating_sub(1)) > 0 {
             return false;
         }

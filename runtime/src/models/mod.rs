@@ -11,6 +11,7 @@ mod channels;
 mod descriptors;
 mod locks;
 mod tasks;
+mod virtual_threads;
 mod wake;
 mod workers;
 
