@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
-use std::{process, ptr};
+use std::{process, ptr, thread};
 
 use libc::{clockid_t, pthread_attr_t, pthread_t, timespec};
 use withy_runtime::internal::{self, Block};
@@ -83,8 +83,50 @@ impl Settings {
     }
 }
 
-/// Joins by the time `deadline` on `clock`, unless that is null.
+/// Joins by the time `deadline` on `clock`, unless that is null. `real` is glibc's form of this call.
 pub(super) unsafe fn join(
+    id: pthread_t,
+    place: *mut *mut c_void,
+    clock: clockid_t,
+    deadline: *const timespec,
+    real: impl FnOnce() -> c_int + Copy,
+) -> c_int {
+    // SAFETY: the caller's arguments.
+    unsafe {
+        join_virtual(id, place, clock, deadline).unwrap_or_else(|| join_real(id, place, real))
+    }
+}
+
+/// glibc's join waits in the kernel, so a virtual thread has a new real one make the call. The blocking
+/// pool would not do: it is bounded, and the thread to be joined may be waiting for a job.
+unsafe fn join_real<F>(id: pthread_t, place: *mut *mut c_void, real: F) -> c_int
+where
+    F: FnOnce() -> c_int + Copy,
+{
+    struct Call<F>(F);
+    // SAFETY: it holds only the call's arguments, which mean the same on any thread.
+    unsafe impl<F> Send for Call<F> {}
+
+    if !may_suspend() {
+        return real();
+    }
+    // SAFETY: the caller's arguments.
+    let mut code = unsafe { libc::pthread_tryjoin_np(id, place) };
+    if code == libc::EBUSY {
+        let (call, code) = (Call(real), &mut code);
+        let helper = thread::Builder::new().name("withy-join".to_owned());
+        let make_call = move || *code = { call }.0();
+        let is_refused = thread::scope(|scope| {
+            mode::unpatched(|| helper.spawn_scoped(scope, make_call).is_err())
+        });
+        if is_refused {
+            return real();
+        }
+    }
+    code
+}
+
+unsafe fn join_virtual(
     id: pthread_t,
     place: *mut *mut c_void,
     clock: clockid_t,
@@ -111,7 +153,7 @@ pub(super) unsafe fn join(
 pub(super) unsafe fn try_join(id: pthread_t, place: *mut *mut c_void) -> Option<c_int> {
     let past = timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the caller's arguments.
-    let code = unsafe { join(id, place, libc::CLOCK_MONOTONIC, &past) }?;
+    let code = unsafe { join_virtual(id, place, libc::CLOCK_MONOTONIC, &past) }?;
     Some(if code == libc::ETIMEDOUT { libc::EBUSY } else { code })
 }
 

@@ -78,17 +78,17 @@ hooks! {
         adopt::create(id, attributes, routine, argument)
     }
     fn pthread_join(id: pthread_t, result: *mut *mut c_void) -> c_int {
-        adopt::join(id, result, CLOCK_REALTIME, ptr::null())
+        |real| adopt::join(id, result, CLOCK_REALTIME, ptr::null(), real)
     }
     fn pthread_tryjoin_np(id: pthread_t, result: *mut *mut c_void) -> c_int {
         adopt::try_join(id, result)
     }
     fn pthread_timedjoin_np(id: pthread_t, result: *mut *mut c_void, time: *const timespec) -> c_int {
-        adopt::join(id, result, CLOCK_REALTIME, time)
+        |real| adopt::join(id, result, CLOCK_REALTIME, time, real)
     }
     fn pthread_clockjoin_np(id: pthread_t, result: *mut *mut c_void, clock: clockid_t,
                             time: *const timespec) -> c_int {
-        adopt::join(id, result, clock, time)
+        |real| adopt::join(id, result, clock, time, real)
     }
     fn pthread_detach(id: pthread_t) -> c_int { adopt::detach(id) }
     fn pthread_getattr_np(id: pthread_t, attributes: *mut pthread_attr_t) -> c_int {

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::thread::JoinHandleExt;
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::{mem, ptr, thread};
 
@@ -125,6 +126,28 @@ fn the_ways_to_join_give_glibcs_answers() {
         drop(writer);
         assert_eq!(libc::pthread_join(thread, &mut result), 0);
         assert_eq!(result.addr(), 100 + usize::from(is_task()));
+    });
+}
+
+#[test]
+fn joining_a_real_thread_holds_up_no_other_task() {
+    virtually(|| {
+        let (sender, receiver) = mpsc::channel();
+        let real = thread::spawn(move || receiver.recv());
+        withy::spawn_local(move || sender.send(4));
+        assert_eq!(real.join().unwrap(), Ok(4));
+    });
+}
+
+#[test]
+fn withys_own_threads_stay_real() {
+    adopting_alone(|| {
+        withy::os::termination().unwrap();
+        let mut child =
+            withy::os::process::spawn(Command::new("cat").stdin(Stdio::piped())).unwrap();
+        let _keeps_it_alive = child.stdin.take();
+        drop(child);
+        assert_eq!(withy::Handle::current().unwrap().metrics().tasks_alive, 1);
     });
 }
 
