@@ -77,7 +77,7 @@ fn round(world: &Arc<World>, mut rng: Rng) {
                 root.world.add_runtime(Handle::current().unwrap());
                 root.live();
             };
-            scope.spawn(move || actor::catch(|| runtime.run(root).unwrap()));
+            scope.spawn(move || actor::catch(|| withy_harness::run(runtime, root).unwrap()));
         }
         for _ in 0..rng.usize(0..=2) {
             let mut actor = Actor::new(world, rng.fork());

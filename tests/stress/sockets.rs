@@ -24,8 +24,11 @@ impl Actor {
     pub fn pass_bytes(&mut self) {
         if self.one_in(8) {
             let listener = self.world.listener.lock().unwrap();
-            let near = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-            let far = listener.accept().unwrap().0;
+            // On a virtual thread, a cancel would end std's calls too.
+            let (near, far) = withy::shield(|| {
+                let near = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+                (near, listener.accept().unwrap().0)
+            });
             drop(listener);
             near.set_nodelay(true).unwrap();
             let [near, far] = [near, far].map(|end| TcpStream::from_std(end).unwrap());

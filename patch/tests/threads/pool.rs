@@ -4,10 +4,15 @@ use std::collections::HashSet;
 use std::sync::{Barrier, Mutex};
 use std::thread;
 
+use withy_harness::heap::{Counting, process_heap_bytes};
 use withy_harness::system::is_resident;
 use withy_harness::{alone, threads, wait_until};
 
+use crate::identity::at_end;
 use crate::stage::*;
+
+#[global_allocator]
+static HEAP: Counting = Counting;
 
 #[test]
 fn the_memory_of_a_burst_goes_back_and_its_addresses_serve_again() {
@@ -27,6 +32,22 @@ fn the_memory_of_a_burst_goes_back_and_its_addresses_serve_again() {
         let resident = || first.iter().filter(|&&block| is_resident(block as usize)).count();
         wait_until("the memory has gone back", || resident() < BURST / 10);
         assert!(burst().intersection(&first).count() > BURST * 8 / 10);
+    });
+}
+
+#[test]
+fn threads_that_have_ended_leave_nothing_on_the_heap() {
+    const ROUNDS: usize = 10_000;
+    adopting_alone(|| {
+        let round = |_| {
+            withy::spawn(|| at_end(|| ())).join().unwrap();
+            thread::spawn(|| at_end(|| ())).join().unwrap();
+        };
+        (0..100).for_each(round);
+        let before = process_heap_bytes();
+        (0..ROUNDS).for_each(round);
+        let grown = process_heap_bytes().saturating_sub(before);
+        assert!(grown < 4 * ROUNDS, "{ROUNDS} rounds left {grown} bytes");
     });
 }
 

@@ -112,6 +112,18 @@ fn exit_runs_the_callers_destructors_which_may_wait_for_another_virtual_thread()
 }
 
 #[test]
+fn exit_resumes_no_task_that_shares_the_thread_locals_which_it_destroys() {
+    let exit = || {
+        at_end(thread::yield_now);
+        withy::spawn_local(process::abort);
+        process::exit(9)
+    };
+    if let Some(output) = in_child(move || virtually(exit)) {
+        assert_eq!(output.status.code(), Some(9));
+    }
+}
+
+#[test]
 fn an_overflow_is_reported() {
     fn recurse(depth: usize) -> usize {
         std::hint::black_box(if depth == usize::MAX { 0 } else { recurse(depth + 1) })
@@ -122,30 +134,10 @@ fn an_overflow_is_reported() {
     }
 }
 
-/// From now on, the calling thread and those that it starts get `ENOSYS` from this system call.
-fn go_without(call: libc::c_long) {
-    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut filter = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // SAFETY: the kernel copies the program.
-    unsafe {
-        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64), 0);
-        assert_eq!(
-            libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as u64, &program),
-            0
-        );
-    }
-}
-
 #[test]
 fn a_failed_self_test_refuses_to_run_and_says_why() {
     alone(|| {
-        go_without(libc::SYS_prctl);
+        withy_harness::old_kernel::without_pr_get_tid_address();
         let error = try_run(VirtualThreads::new(Runtime::new()), || unreachable!()).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::Unsupported);
         assert_says(error, &["cannot run virtual threads", "PR_GET_TID_ADDRESS"]);

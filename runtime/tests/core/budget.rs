@@ -206,7 +206,7 @@ fn checkpoint_yields_only_when_that_is_due() {
         for _ in 0..2 {
             // The slice begins at the second checkpoint of a turn.
             assert_eq!(switches_in(|| (0..2).for_each(|_| checkpoint().unwrap())), 0);
-            thread::sleep(2 * MS);
+            hold_thread(2 * MS);
             assert_eq!(switches_in(|| checkpoint().unwrap()), 1);
         }
         assert!((1..=BUDGET).contains(&calls_in_a_turn(|| checkpoint().unwrap())));

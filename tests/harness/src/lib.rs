@@ -45,9 +45,23 @@ pub fn in_chosen_mode(runtime: Runtime) -> Runtime {
     if is_batching() { withy_runtime::internal::batch_every_call(runtime) } else { runtime }
 }
 
+/// Whether [`run`], and so each function below, makes every task a virtual thread.
+pub const ON_VIRTUAL_THREADS: bool = cfg!(feature = "virtual-threads");
+
+/// [`Runtime::run`], or the same on virtual threads.
+#[track_caller]
+pub fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Result<T> {
+    #[cfg(feature = "virtual-threads")]
+    #[allow(unsafe_code)]
+    // SAFETY: the suites that use this feature rely on no kernel thread for their soundness.
+    return unsafe { withy_patch::VirtualThreads::new(runtime).run(root) };
+    #[cfg(not(feature = "virtual-threads"))]
+    runtime.run(root)
+}
+
 /// Runs `f` as the root of `runtime`.
 pub fn on<T: Send + 'static>(runtime: Runtime, f: impl FnOnce() -> T + Send + 'static) -> T {
-    within_limit(|| in_chosen_mode(runtime).run(f).expect("the runtime starts"))
+    within_limit(|| run(in_chosen_mode(runtime), f).expect("the runtime starts"))
 }
 
 /// Runs `f` as the root of a runtime with `count` workers.
@@ -124,6 +138,14 @@ macro_rules! skip_if {
         if $condition {
             return $crate::report_skip($reason);
         }
+    };
+}
+
+/// [`skip_if`], for a promise that only plain tasks make, or that a test can check only of them.
+#[macro_export]
+macro_rules! skip_on_virtual_threads {
+    ($reason:expr) => {
+        $crate::skip_if!($crate::ON_VIRTUAL_THREADS, $reason)
     };
 }
 

@@ -24,6 +24,11 @@ pub fn without_io_uring() {
     }
 }
 
+/// A kernel that is built without checkpoint and restore does not say which word a thread's end clears.
+pub fn without_pr_get_tid_address() {
+    reject(libc::SYS_prctl, 0, libc::PR_GET_TID_ADDRESS as u32);
+}
+
 /// Makes the system call fail with `EINVAL` whenever its argument number `index` is `value`.
 fn reject(call: libc::c_long, index: usize, value: u32) {
     reject_if(call, offset_of!(seccomp_data, args) + index * size_of::<u64>(), value);

@@ -98,8 +98,13 @@ pub fn block_until(mut done: impl FnMut() -> bool) {
     let deadline = Instant::now() + LIMIT / 2;
     while !done() {
         assert!(Instant::now() < deadline, "gave up holding the thread");
-        thread::sleep(MS / 4);
+        hold_thread(MS / 4);
     }
+}
+
+/// Sleeps without giving up the worker, even on a virtual thread.
+pub fn hold_thread(time: Duration) {
+    withy_runtime::internal::unpatched(|| thread::sleep(time));
 }
 
 /// Starts a task on a worker other than the caller's, which it holds until then.
