@@ -102,6 +102,7 @@ FIB_STD = cargo(ROOT, "--package", "withy-patch", "--example", "fib_std")("--lis
 MOVING = binary("patch", "moving")
 HOOKED = binary("patch", "hooked")
 UNHOOKED = binary("patch", "unhooked")
+VIRTUAL = binary("patch", "virtual")
 
 TOKIO = binary("peers", "on-tokio")
 MAY = binary("peers", "on-may")

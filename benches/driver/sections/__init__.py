@@ -17,6 +17,7 @@ from . import (
     redis,
     scheduler,
     traffic,
+    virtual,
     workers,
 )
 
@@ -35,5 +36,6 @@ SECTIONS = {
         http,
         hooks,
         redis,
+        virtual,
     )
 }

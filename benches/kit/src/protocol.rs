@@ -5,6 +5,9 @@ use std::io::{self, Read, Write};
 /// The size of a message to the echo server.
 pub const MESSAGE: usize = 64 * 1024;
 
+/// The `Date` of the `tiny_http` server's replies. It is fixed, so that each of their bytes is known.
+pub const HTTP_DATE: &str = "Thu, 01 Jan 2026 00:00:00 GMT";
+
 /// One connection's side of a conversation.
 pub trait Protocol: Default + Send + 'static {
     /// How much to read at a time.

@@ -1,7 +1,8 @@
-//! Blocking code that knows nothing of the patch. `hooked` runs it with withy-patch linked in, and
-//! `unhooked` without.
+//! Blocking code that knows nothing of the patch. `hooked` runs it with withy-patch linked in,
+//! `virtual` on virtual threads, and `unhooked` without the patch.
 
 use bench_kit::cli;
+use bench_kit::protocol::HTTP_DATE;
 use bench_kit::timing::time_each;
 use std::fs::File;
 use std::io::Write;
@@ -11,6 +12,17 @@ use std::time::{Duration, Instant};
 pub fn time_writes() {
     let mut sink = File::options().write(true).open("/dev/null").unwrap();
     time_each(1, |writes| (0..writes).for_each(|_| sink.write_all(b".").unwrap()));
+}
+
+/// Serves with `tiny_http`, which starts a thread for each connection. The caller's thread answers.
+pub fn serve_tiny_http() {
+    let server = tiny_http::Server::http(cli::ANY_PORT).unwrap();
+    cli::announce(server.server_addr().to_ip().unwrap());
+    let date = tiny_http::Header::from_bytes("Date", HTTP_DATE).unwrap();
+    for request in server.incoming_requests() {
+        // A client that has gone is the load generator's to report.
+        let _ = request.respond(tiny_http::Response::from_data("hello").with_header(date.clone()));
+    }
 }
 
 /// One client's part in `redis PORT CLIENTS SECONDS`: it returns its number of round trips.

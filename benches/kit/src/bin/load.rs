@@ -1,11 +1,11 @@
 //! The load generator: `load JOB PORT SERVER_PID WARM_UP_SECONDS SECONDS [CONNECTIONS]`.
 //!
-//! `fib` and `echo` keep one request in flight on each connection; `connect` makes a connection for
-//! each request. Every byte of every reply is checked. It waits for a reply for ever, so the driver
-//! gives it a time limit.
+//! `fib`, `echo` and `tiny-http` keep one request in flight on each connection; `connect` makes a
+//! connection for each request. Every byte of every reply is checked. It waits for a reply for ever,
+//! so the driver gives it a time limit.
 
 use bench_kit::cli;
-use bench_kit::protocol::MESSAGE;
+use bench_kit::protocol::{HTTP_DATE, MESSAGE};
 use bench_kit::readiness::{Arrivals, take};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::time::{ClockId, clock_getcpuclockid};
@@ -20,14 +20,20 @@ const FIB_OF_ONE: &[u8] = b"1\n";
 fn main() -> io::Result<()> {
     let job = cli::job();
     let server = SocketAddr::from((Ipv4Addr::LOCALHOST, cli::argument(2, "the server's port")));
-    let message = match job.as_str() {
-        "fib" => FIB_OF_ONE.to_vec(),
-        "echo" => (0..=u8::MAX - 1).cycle().take(MESSAGE).collect(),
+    let echoed = |message: Vec<u8>| (message.clone(), message);
+    let (message, reply) = match job.as_str() {
+        "fib" => echoed(FIB_OF_ONE.to_vec()),
+        "echo" => echoed((0..=u8::MAX - 1).cycle().take(MESSAGE).collect()),
+        "tiny-http" => {
+            let head = format!("HTTP/1.1 200 OK\r\nServer: tiny-http (Rust)\r\nDate: {HTTP_DATE}");
+            let reply = head + "\r\nContent-Length: 5\r\n\r\nhello";
+            (b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec(), reply.into_bytes())
+        }
         "connect" => return measure(|end, latencies| come_and_go(server, end, latencies)),
         job => cli::unknown(job),
     };
     let mut clients =
-        Clients::connect(server, cli::argument(6, "a number of connections"), message)?;
+        Clients::connect(server, cli::argument(6, "a number of connections"), message, reply)?;
     measure(|end, latencies| clients.ask_until(end, latencies))
 }
 
@@ -69,7 +75,7 @@ fn measure(
 fn come_and_go(server: SocketAddr, end: Instant, latencies: &mut Vec<Duration>) -> io::Result<()> {
     loop {
         let start = Instant::now();
-        ask_once(&mut TcpStream::connect(server)?, FIB_OF_ONE)?;
+        ask_once(&mut TcpStream::connect(server)?, FIB_OF_ONE, FIB_OF_ONE)?;
         latencies.push(start.elapsed());
         if start >= end {
             return Ok(());
@@ -77,11 +83,11 @@ fn come_and_go(server: SocketAddr, end: Instant, latencies: &mut Vec<Duration>) 
     }
 }
 
-fn ask_once(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
-    let mut reply = vec![0; message.len()];
+fn ask_once(stream: &mut TcpStream, message: &[u8], expected: &[u8]) -> io::Result<()> {
+    let mut reply = vec![0; expected.len()];
     stream.write_all(message)?;
     stream.read_exact(&mut reply)?;
-    check(&reply, message)
+    check(&reply, expected)
 }
 
 fn check(received: &[u8], expected: &[u8]) -> io::Result<()> {
@@ -106,21 +112,27 @@ impl Client {
     }
 }
 
-/// Connections that all send `message`, and expect it back.
+/// Connections that all send `message`, and expect `reply`.
 struct Clients {
     all: Vec<Client>,
     arrivals: Arrivals,
     message: Vec<u8>,
+    reply: Vec<u8>,
 }
 
 impl Clients {
-    fn connect(server: SocketAddr, count: usize, message: Vec<u8>) -> io::Result<Self> {
+    fn connect(
+        server: SocketAddr,
+        count: usize,
+        message: Vec<u8>,
+        reply: Vec<u8>,
+    ) -> io::Result<Self> {
         let arrivals = Arrivals::new()?;
         let mut all: Vec<Client> = Vec::with_capacity(count);
         for key in 0..count {
             // A reply shows that the last connection was accepted, so no backlog overflows.
             if let Some(last) = all.last_mut() {
-                ask_once(&mut last.stream, &message)?;
+                ask_once(&mut last.stream, &message, &reply)?;
             }
             let stream = TcpStream::connect(server)?;
             stream.set_nodelay(true)?;
@@ -129,25 +141,25 @@ impl Clients {
             arrivals.watch(&stream, key)?;
             all.push(Client { stream, asked_at: Instant::now(), received: 0 });
         }
-        Ok(Self { all, arrivals, message })
+        Ok(Self { all, arrivals, message, reply })
     }
 
     /// Returns once every connection has had the reply to its last request.
     fn ask_until(&mut self, end: Instant, latencies: &mut Vec<Duration>) -> io::Result<()> {
-        let Self { all, arrivals, message } = self;
+        let Self { all, arrivals, message, reply } = self;
         all.iter_mut().try_for_each(|client| client.ask(message, Instant::now()))?;
         let mut in_flight = all.len();
         // The spare bytes let a reply that is too long show.
-        let mut buffer = vec![0; message.len() + 64];
+        let mut buffer = vec![0; reply.len() + 64];
         let mut keys = Vec::new();
         while in_flight > 0 {
             arrivals.wait(&mut keys)?;
             for key in keys.drain(..) {
                 let client = &mut all[key];
                 let part = take(&client.stream, &mut buffer)?;
-                check(part, &message[client.received..])?;
+                check(part, &reply[client.received..])?;
                 client.received += part.len();
-                if part.is_empty() || client.received < message.len() {
+                if part.is_empty() || client.received < reply.len() {
                     continue;
                 }
                 let now = Instant::now();
