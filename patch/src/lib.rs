@@ -170,3 +170,7 @@ pub fn unpatched<T>(f: impl FnOnce() -> T) -> T {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/patch.md")]
 mod manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/virtual-threads.md")]
+mod manual_on_virtual_threads {}
