@@ -16,6 +16,7 @@ mod process;
 mod stage;
 mod stress;
 mod tasks;
+mod twins;
 
 #[test]
 #[ignore = "LEFT OUT: it builds many crates, and needs PostgreSQL and Redis; `.ci/run threads` does that"]
