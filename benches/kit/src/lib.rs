@@ -5,6 +5,7 @@
 
 pub mod blocking;
 pub mod cli;
+pub mod files;
 pub mod memory;
 pub mod protocol;
 pub mod readiness;

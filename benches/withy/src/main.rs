@@ -2,6 +2,7 @@
 //! servers are not here: the driver runs the demos themselves.
 
 mod crowd;
+mod files;
 mod workers;
 
 use bench_kit::protocol::{Echo, converse};
@@ -75,6 +76,7 @@ fn main() -> io::Result<()> {
         "pool" => on_workers(workers::trips_to_the_pool),
         "stream" => on_workers(workers::stream),
         "mutex" => on_workers(workers::contend),
+        "file" => withy::run(files::run),
         "crowd" => crowd::count_instructions(cli::argument(2, "a number of tasks")),
         "park-small" => Runtime::new().stack_size(64 * 1024).run(|| blocking::run::<Withy>("park")),
         job => Runtime::new().run(|| blocking::run::<Withy>(job)),

@@ -1,5 +1,6 @@
 //! The jobs on tokio. Each runtime has only the drivers that its job needs, which is tokio's best.
 
+mod files;
 mod one_worker;
 mod servers;
 mod workers;
@@ -27,6 +28,7 @@ fn main() -> std::io::Result<()> {
         "spawn-four" => time(workers::runtime(count()), 4, |runs| workers::spawn_and_join(4, runs)),
         "pool" => time(workers::runtime(count()), 1, workers::trips_to_the_pool),
         "stream" => time(workers::runtime(count()), 1, workers::stream),
+        "file" => files::run(),
         "mutex" => workers::contend(count()),
         job => cli::unknown(job),
     }

@@ -1,0 +1,35 @@
+"""Calls on a file that is in the page cache, against tokio::fs."""
+
+import os
+from collections.abc import Iterator
+
+from ..programs import TARGET, TOKIO, WITHY, each
+from ..rounds import Case, Results
+from ..tables import Target, by_case
+
+PATH = TARGET / "cached-file"
+
+
+def call(name: str, title: str, job: str, path: os.PathLike[str] | str = PATH) -> Case:
+    return Case(name, title, each({"withy": WITHY, "tokio": TOKIO}, "file", job, path), 9)
+
+
+CASES = [
+    call("read", "read 4 KiB", "read"),
+    call("open", "open and close", "open"),
+    call("open-relative", "open and close, by a relative path", "open", os.path.relpath(PATH)),
+    call("whole", "read a whole file of 4 KiB", "whole"),
+    call("write", "write 4 KiB", "write"),
+]
+GOALS = {"read": 0.1, "open": 0.15, "whole": 0.35, "write": 1}
+
+
+def tables(results: Results) -> Iterator[str]:
+    yield by_case(results, "Nanoseconds", "ns")
+
+
+def targets(results: Results) -> Iterator[Target]:
+    for case in results.cases:
+        if case.name in GOALS:
+            ours, theirs = (results.series(case.name, name, "ns") for name in ("withy", "tokio"))
+            yield Target(f"{case.title}, against tokio", ours / theirs, at_most=GOALS[case.name])
