@@ -78,6 +78,7 @@ test_pages! {
     readme: "../README.md",
     cancelling: "../docs/cancelling.md",
     design: "../docs/design.md",
+    pools: "../docs/pools.md",
     porting: "../docs/porting.md",
     production: "../docs/production.md",
     troubleshooting: "../docs/troubleshooting.md",
