@@ -29,14 +29,14 @@
 //! | Wait, or let others run | [`JoinHandle`], [`sleep`], [`time`], [`yield_now`], [`checkpoint`] |
 //! | Bound or stop a wait | [`with_timeout`], [`CancelToken`], [`shield`], [`Cancelled`] |
 //! | Use sockets | [`net`], a twin of `std::net` |
-//! | Write a server | [`net::Server`], [`net::framed`] |
+//! | Write a server | [`net::Server`], [`net::framed`]; for HTTP, the crate `withy-http` |
 //! | Use files and the standard streams | [`fs`], a twin of `std::fs`; [`io::stdin`], [`io::stdout`] |
 //! | Wait for any other descriptor | [`io::Green`], [`io::wait`], [`io::Selector`] |
 //! | Share data | [`sync`], a twin of `std::sync`; [`task_local!`] |
 //! | Pass messages | [`channel`], [`channel::broadcast`], [`channel::watch`] |
 //! | Wait for the first of several things | [`channel::Select`] |
 //! | Compute, or call what blocks | [`unblock`], [`unblock_cancellable`], [`spawn_blocking`] |
-//! | Wait for a future, or write an iterator as a loop | [`block_on`], [`Generator`] |
+//! | Wait for a future, or write an iterator as a loop | [`block_on`], [`future`], [`Generator`] |
 //! | Handle signals, run children, become a daemon | [`os`] |
 //! | Build a primitive of your own | [`task::park`], [`task::waker`] |
 //! | Find what is stuck | [`Runtime::stall_warning`], [`Handle::dump`], [`Handle::metrics`] |
@@ -60,12 +60,13 @@ pub use withy_os as os;
 pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};
 pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, Yielder};
 pub use withy_runtime::{block_on, run, sleep, yield_now};
-pub use withy_runtime::{channel, fs, io, sync, task, task_local, time};
+pub use withy_runtime::{channel, fs, future, io, sync, task, task_local, time};
 pub use withy_runtime::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
 pub use withy_runtime::{scope, spawn, spawn_local, try_map};
 pub use withy_runtime::{spawn_blocking, unblock, unblock_cancellable};
 
-/// Makes a test of every Rust block in these pages. `withy-patch` does so for its own.
+/// Makes a test of every Rust block in these pages. `withy-patch` and `withy-http` do so for those that
+/// need them.
 macro_rules! test_pages {
     ($($name:ident: $path:literal),* $(,)?) => {$(
         #[cfg(doctest)]
@@ -75,12 +76,10 @@ macro_rules! test_pages {
 }
 
 test_pages! {
-    readme: "../README.md",
     cancelling: "../docs/cancelling.md",
     design: "../docs/design.md",
     pools: "../docs/pools.md",
     porting: "../docs/porting.md",
-    production: "../docs/production.md",
     troubleshooting: "../docs/troubleshooting.md",
     tutorial: "../docs/tutorial.md",
 }

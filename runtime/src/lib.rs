@@ -23,8 +23,9 @@ mod wait;
 pub mod task;
 pub mod time;
 
+pub mod future;
+
 mod blocking;
-mod future;
 mod generator;
 
 pub mod channel;
@@ -48,7 +49,7 @@ mod models;
 
 pub use blocking::{spawn_blocking, unblock, unblock_cancellable};
 pub use diagnostics::{Dump, Metrics};
-pub use future::block_on;
+pub use future::block_on::block_on;
 pub use generator::{Generator, Yielder};
 pub use runtime::{Handle, Runtime, run};
 pub use task::builder::{spawn, spawn_local};

@@ -6,6 +6,8 @@
 
 mod accept;
 mod datagram;
+#[cfg(feature = "futures-io")]
+mod futures;
 mod stream;
 pub(crate) mod sys;
 

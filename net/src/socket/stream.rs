@@ -13,7 +13,7 @@ use withy_runtime::{Cancelled, checkpoint, with_timeout};
 use super::{RECV, SEND, Socket, StdSocket, reports, would_block};
 
 /// `IOV_MAX`. The kernel refuses a call with more buffers, so as in std the rest are left out.
-const MAX_BUFFERS: usize = 1024;
+pub(super) const MAX_BUFFERS: usize = 1024;
 
 impl<T: StdSocket> Socket<T> {
     #[inline(always)]
@@ -123,7 +123,7 @@ impl<T: StdSocket> Socket<T> {
     }
 
     #[cold]
-    fn failed_send(&self, sent: usize, error: io::Error) -> io::Result<usize> {
+    pub(super) fn failed_send(&self, sent: usize, error: io::Error) -> io::Result<usize> {
         match (sent, Errno::from_io_error(&error)) {
             (0, Some(Errno::PIPE)) => Err(self.take_reset().unwrap_or(error)),
             (0, _) => Err(error),

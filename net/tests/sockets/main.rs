@@ -6,6 +6,7 @@ mod cancelling;
 mod converting;
 mod differential;
 mod fixtures;
+mod futures;
 mod hanging_up;
 mod leftovers;
 mod lifetime;

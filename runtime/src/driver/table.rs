@@ -15,6 +15,9 @@
 //! until a hook closes it, and the next call resumes under the same id with no `epoll_ctl`. A close that
 //! has no hook leaves that id stale, so a wait under a resumed id must have a deadline.
 //!
+//! `block_on` waits for descriptors that it cannot borrow, since its future may drop them. It holds a
+//! [weak](Registration::downgrade) registration, which is not counted, and which the last drop closes.
+//!
 //! The child of a fork shares its parent's pollers, and must leave them alone. So it has a table of its
 //! own, which an inherited registration enters when it is first used there.
 
@@ -54,6 +57,8 @@ struct Entry {
     registrations: AtomicU32,
     /// How often the number has been closed in spite of them.
     closes: AtomicU32,
+    /// How often the last registration has left it while it was armed.
+    departures: AtomicU32,
     /// The calls of [`Registration::while_open`] that are under way.
     attempts: AtomicU32,
     /// `Green::close` has made the number a placeholder's.
@@ -123,6 +128,10 @@ impl Watchers {
 
     fn wake_all(&mut self, sock: Sock) {
         self.leave_pollers(sock, true);
+        self.wake_subscribers();
+    }
+
+    fn wake_subscribers(&self) {
         self.subscribers.iter().for_each(|(_, waker)| waker.wake_by_ref());
     }
 }
@@ -132,34 +141,64 @@ impl Watchers {
 #[derive(Debug)]
 pub struct Registration {
     pub(crate) sock: Sock,
-    /// The entry's `closes` at the start. `None` for an owner, which goes on with the file that a
-    /// `dup2` puts in its place.
-    closes: Option<u32>,
+    kind: Kind,
     /// The table that counts it.
     forks: AtomicU32,
     /// Tells it from the number's other registrations. It is 0 until it is first armed.
     id: AtomicU32,
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    /// It goes on with the file that a `dup2` puts in its place.
+    Owner,
+    /// With the entry's `closes` at the start.
+    Wait(u32),
+    /// With the entry's `departures` at the start.
+    Weak(u32),
+}
+
 impl Registration {
     /// For a wait that any close ends.
     pub(crate) fn new(sock: Sock) -> Self {
         let mut this = Self::for_owner(sock);
-        this.closes = Some(entry(sock).closes.load(SeqCst));
+        this.kind = Kind::Wait(entry(sock).closes.load(SeqCst));
         this
     }
 
     pub(crate) fn for_owner(sock: Sock) -> Self {
         sys::count_forks();
         entry(sock).registrations.fetch_add(1, SeqCst);
-        Self { sock, closes: None, forks: AtomicU32::new(sys::forks()), id: AtomicU32::new(0) }
+        Self { sock, kind: Kind::Owner, forks: AtomicU32::new(sys::forks()), id: AtomicU32::new(0) }
+    }
+
+    /// A stand-in for this one, which may outlive the descriptor. The two share their place in a poller.
+    #[inline]
+    pub(crate) fn downgrade(&self) -> Self {
+        let entry = self.entry();
+        if self.id() == 0 {
+            // This gives it an id, and makes sure that the last drop is counted in `departures`.
+            drop(self.lock());
+        }
+        let kind = Kind::Weak(entry.departures.load(SeqCst));
+        Self { sock: self.sock, kind, forks: AtomicU32::new(sys::forks()), id: self.id().into() }
+    }
+
+    /// Equal for a registration that has been downgraded and its stand-ins, and for no other.
+    #[inline]
+    pub(crate) fn identity(&self) -> (Sock, u32) {
+        (self.sock, self.id())
+    }
+
+    fn is_counted(&self) -> bool {
+        !matches!(self.kind, Kind::Weak(_))
     }
 
     fn entry(&self) -> &'static Entry {
         let forks = sys::forks();
         if self.forks.load(Relaxed) != forks && self.forks.swap(forks, Relaxed) != forks {
             self.id.store(0, Relaxed);
-            entry(self.sock).registrations.fetch_add(1, SeqCst);
+            entry(self.sock).registrations.fetch_add(self.is_counted().into(), SeqCst);
         }
         entry(self.sock)
     }
@@ -184,7 +223,11 @@ impl Registration {
     pub fn is_closed(&self) -> bool {
         let entry = self.entry();
         entry.is_revoked.load(SeqCst)
-            || self.closes.is_some_and(|seen| seen != entry.closes.load(SeqCst))
+            || match self.kind {
+                Kind::Owner => false,
+                Kind::Wait(seen) => seen != entry.closes.load(SeqCst),
+                Kind::Weak(seen) => seen != entry.departures.load(SeqCst),
+            }
     }
 
     /// Calls `attempt`, unless the descriptor is closed, and holds off a close meanwhile. So `attempt`
@@ -239,7 +282,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if self.forks.load(Relaxed) != sys::forks() {
+        if !self.is_counted() || self.forks.load(Relaxed) != sys::forks() {
             return;
         }
         let entry = entry(self.sock);
@@ -250,7 +293,10 @@ impl Drop for Registration {
             let mut watchers = entry.watchers.lock();
             // One that has come meanwhile will do this in its turn.
             if entry.registrations.load(SeqCst) == 0 {
+                entry.departures.fetch_add(1, SeqCst);
                 watchers.leave_pollers(self.sock, false);
+                // A thread's poll(2) would keep the file open.
+                watchers.wake_subscribers();
                 entry.is_armed.store(false, SeqCst);
                 entry.is_revoked.store(false, SeqCst);
             }

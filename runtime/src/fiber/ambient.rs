@@ -45,6 +45,8 @@ pub(crate) struct Ambient {
     pub(crate) regions: Regions,
     pub(crate) locals: RefCell<Vec<Local>>,
     pub(crate) held_locks: HeldLocks,
+    /// The reactor of the innermost `block_on` on its stack. Only `future/reactor.rs` touches this.
+    pub(crate) reactor: Cell<Option<NonNull<()>>>,
     /// Its stack, or an empty range if that is a thread's.
     pub(crate) stack: Range<usize>,
     /// A task's or a pool job's header, and whether its `cancelled` is watched yet.

@@ -20,6 +20,7 @@ pub use self::lookup::look_up;
 pub use crate::base::Backoff;
 pub use crate::driver::Registration;
 pub use crate::fiber::{Block, NewBlock, unpatched};
+pub use crate::io::poll::{poll_read, poll_send};
 pub use crate::sys::{Direction, pidfd};
 use crate::task::{Builder, Options};
 use crate::{Cancelled, Scope, ScopedJoinHandle};
@@ -45,6 +46,15 @@ pub fn spawn_scoped_local<'scope, T: 'scope>(
     f: impl FnOnce() -> T + 'scope,
 ) -> io::Result<ScopedJoinHandle<'scope, T>> {
     scope.spawn_local_with(builder.options(), f)
+}
+
+/// Runs the local task that the caller has just spawned, ahead of those that are ready, until it waits or
+/// ends. What the two share is then still in the cache. It spends the caller's budget, and never fails.
+#[inline]
+pub fn yield_to_child() {
+    if !crate::wait::is_spent() {
+        crate::wait::yield_to_child();
+    }
 }
 
 /// [`Builder::spawn_scoped`], for a task that logs and dumps should say was spawned at `location`.

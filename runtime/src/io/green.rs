@@ -39,11 +39,11 @@ use crate::wait;
 /// ```
 pub struct Green<T: AsFd> {
     /// Before `inner`, so that it leaves the pollers before the descriptor closes.
-    registration: Registration,
+    pub(super) registration: Registration,
     inner: T,
     /// Made at first need: most sockets have none.
     settings: OnceLock<Arc<Settings>>,
-    short_reads: ShortReads,
+    pub(super) short_reads: ShortReads,
     closed: AtomicBool,
 }
 
@@ -209,7 +209,7 @@ impl<T: AsFd> Green<T> {
     }
 
     #[inline]
-    fn check_open(&self) -> io::Result<()> {
+    pub(super) fn check_open(&self) -> io::Result<()> {
         if self.is_closed() { Err(closed()) } else { Ok(()) }
     }
 
@@ -258,7 +258,7 @@ impl<T: AsFd> Green<T> {
 }
 
 #[cold]
-fn closed() -> io::Error {
+pub(super) fn closed() -> io::Error {
     io::Error::new(ErrorKind::NotConnected, "the socket or descriptor is closed")
 }
 

@@ -11,6 +11,7 @@ mod green;
 mod selector;
 mod stdin;
 
+pub(crate) mod poll;
 mod read_write;
 mod stdout;
 

@@ -25,6 +25,8 @@ use crate::timer::{Timed, Timer};
 pub(crate) enum Request {
     /// Resume me after the others that are ready.
     Yield,
+    /// Run the local task that I have just spawned, and resume me next.
+    YieldToChild,
     /// Resume me when this socket has something to receive.
     Recv(Sock),
     /// Resume me when this socket has room to send.

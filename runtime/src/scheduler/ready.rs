@@ -56,6 +56,21 @@ impl ReadyDeque {
         self.deque.borrow_mut().push_back(Ready::Local);
     }
 
+    /// Moves the local task at the back to the front, and puts `parent` behind it. Gives the number of
+    /// tasks that have gone to the front.
+    #[inline]
+    pub(super) fn push_behind_child(&self, parent: Rc<Fiber>) -> usize {
+        let mut deque = self.deque.borrow_mut();
+        let Some(child) = deque.pop_back_if(|last| matches!(last, Ready::Local)) else {
+            deque.push_back(Ready::Started(parent));
+            return 0;
+        };
+        self.local.borrow_mut().rotate_right(1);
+        deque.push_front(Ready::Started(parent));
+        deque.push_front(child);
+        2
+    }
+
     /// A stolen task goes first: it has waited long enough, and nobody could steal it from here.
     pub(super) fn push_stolen(&self, task: Unstarted) {
         self.local.borrow_mut().push_front(task);

@@ -41,6 +41,12 @@ impl Round {
         self.turns_left.get().checked_sub(1).map(|left| self.turns_left.set(left)).is_some()
     }
 
+    /// Gives turns to `tasks` more, which have gone to the front of the ready deque.
+    #[inline]
+    pub(super) fn extend(&self, tasks: usize) {
+        self.turns_left.update(|left| left + tasks);
+    }
+
     /// Whether the running task should hand its socket call over.
     #[inline]
     pub(super) fn wants_transfer(&self) -> bool {
@@ -60,7 +66,7 @@ impl Round {
     fn submit(&self, ready: &ReadyDeque, remote: &Remote, shared: &Shared) {
         let go_on = |task| {
             ready.push_front(task);
-            self.turns_left.update(|left| left + 1);
+            self.extend(1);
         };
         match self.batch.submit(go_on) {
             Ok(calls) => remote.counts.batched_calls.add(calls as i64),

@@ -70,6 +70,7 @@ impl Worker {
                 };
                 match request {
                     Request::Yield => self.ready.push_back(task),
+                    Request::YieldToChild => self.round.extend(self.ready.push_behind_child(task)),
                     Request::Recv(sock) => {
                         self.wait(task, |task| recv_wait.push(sock, self.turn(), task))
                     }
@@ -291,7 +292,7 @@ impl Worker {
     fn trace(&self, task: &Fiber, request: Option<Request>) {
         let what = match request {
             None => "wakes".to_owned(),
-            Some(Request::Yield) => "yields".to_owned(),
+            Some(Request::Yield | Request::YieldToChild) => "yields".to_owned(),
             Some(Request::Transfer) => "adds a call to the batch".to_owned(),
             Some(Request::End) => "ends".to_owned(),
             Some(_) => format!("waits for {}", task.status.waiting()),

@@ -33,8 +33,20 @@ pub(super) fn take_wake() -> bool {
 #[inline]
 pub(crate) fn give_way() {
     Ambient::with(Ambient::begin_turn);
+    yield_with(Request::Yield);
+}
+
+/// Lets the local task that the caller has just spawned run until it waits or ends, and no other. The
+/// caller's turn goes on, so its budget bounds how often it can do this.
+#[inline]
+pub(crate) fn yield_to_child() {
+    yield_with(Request::YieldToChild);
+}
+
+#[inline]
+fn yield_with(request: Request) {
     if current::is_task() && (!unwinding::is_unannounced() || current::has_own_locals()) {
-        suspend(Request::Yield, None, true);
+        suspend(request, None, true);
     }
 }
 

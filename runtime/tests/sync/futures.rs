@@ -33,6 +33,7 @@ fn a_green_wait_inside_a_poll_does_not_use_up_the_futures_wake() {
     in_virtual_time(|| {
         let future = pending_once(|waker| {
             waker.wake();
+            withy::task::waker().wake();
             withy::task::park().unwrap();
             block_on(pending_once(Waker::wake)).unwrap();
             with_timeout(SECOND, || block_on(pending::<()>())).unwrap_err();

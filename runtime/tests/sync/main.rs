@@ -11,6 +11,7 @@ mod once;
 mod properties;
 mod select;
 mod select_conditions;
+mod sleeping_futures;
 mod try_map;
 mod twins;
 mod virtual_time;

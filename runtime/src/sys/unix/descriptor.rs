@@ -76,10 +76,18 @@ pub(crate) fn poll(
     socks: impl IntoIterator<Item = (Sock, Direction)>,
     time: Option<Duration>,
 ) -> io::Result<Option<usize>> {
+    Ok(poll_each(socks, time)?.position(|is_ready| is_ready))
+}
+
+/// The same, which says of each whether it is ready.
+pub(crate) fn poll_each<S: IntoIterator<Item = (Sock, Direction)>>(
+    socks: S,
+    time: Option<Duration>,
+) -> io::Result<impl Iterator<Item = bool> + use<S>> {
     let mut entries: Vec<_> = socks.into_iter().map(|(sock, way)| poll_entry(sock, way)).collect();
     let time = time.and_then(|time| Timespec::try_from(time).ok());
     match rustix::event::poll(&mut entries, time.as_ref()) {
-        Ok(_) | Err(Errno::INTR) => Ok(entries.iter().position(|it| !it.revents().is_empty())),
+        Ok(_) | Err(Errno::INTR) => Ok(entries.into_iter().map(|it| !it.revents().is_empty())),
         Err(error) => Err(error.into()),
     }
 }
