@@ -10,7 +10,8 @@ server=
 trap '[ -z "$server" ] || kill "$server"; rm -rf "$scratch"' EXIT
 export CARGO_TARGET_DIR=$checkout/target/packages
 
-# ask REQUEST REPLY COMMAND...: starts a server that prints `listening on ADDR`, asks once, and stops it.
+# ask REQUEST REPLY COMMAND...: starts a server that prints `listening on ADDR`, sends it a line, checks the
+# first line of its reply, and stops it.
 ask() {
   local line reply
   exec 3< <(exec "${@:3}")
@@ -26,33 +27,44 @@ ask() {
   server=
 }
 
-# try_crate NAME MANIFEST: builds the README's server, on a free port, with this end to its manifest.
-try_crate() {
-  cargo new --quiet --vcs none "$scratch/$1"
-  cd "$scratch/$1"
-  echo "$2" >>Cargo.toml
-  sed -n '/^```rust/,/^```$/{/^```/d;p}' "$checkout/README.md" |
-    sed 's/TcpListener::bind("127.0.0.1:7000")?/announced(TcpListener::bind("127.0.0.1:0")?)/' >src/main.rs
+# readme_server N: the README's Nth Rust block, as a server that `ask` can use.
+readme_server() {
+  awk -v wanted="$1" '/^```/ { inside = /^```rust/ && ++count == wanted; next } inside' "$checkout/README.md" |
+    sed -E 's/TcpListener::bind\("127.0.0.1:[0-9]+"\)\?/announced(TcpListener::bind("127.0.0.1:0")?)/'
   echo 'fn announced(it: TcpListener) -> TcpListener {
           withy::os::termination().unwrap();
           println!("listening on {}", it.local_addr().unwrap());
           it
-        }' >>src/main.rs
+        }'
+}
+
+# try_crate NAME MANIFEST: builds the README's echo and HTTP servers, with this end to their manifest.
+try_crate() {
+  cargo new --quiet --vcs none "$scratch/$1"
+  cd "$scratch/$1"
+  echo "$2" >>Cargo.toml
+  mkdir src/bin
+  readme_server 1 >src/main.rs
+  readme_server 2 >"src/bin/$1-http.rs"
   cargo build --quiet
   ask hello hello "$CARGO_TARGET_DIR/debug/$1"
-  ! cargo tree --prefix none | grep -E '^(clap|env_logger|httparse|loom|withy-harness|withy-patch) ' ||
+  ask $'GET / HTTP/1.0\r\n\r' $'HTTP/1.0 200 OK\r' "$CARGO_TARGET_DIR/debug/$1-http"
+  ! cargo tree --prefix none | grep -E '^(axum|clap|env_logger|loom|postgres|withy-harness|withy-patch) ' ||
     fail "a user of withy compiles the crates above, which only its demos and tests need"
+  ! cargo tree --prefix none --package withy | grep -E '^(httparse|hyper|tokio) ' ||
+    fail "a user of withy alone compiles the crates above, which only withy-http needs"
   cd "$checkout"
 }
 
-try_crate from-git "withy = { git = \"file://$checkout\" }"
+try_crate from-git "withy = { git = \"file://$checkout\" }
+withy-http = { git = \"file://$checkout\" }"
 
 cargo install --quiet --debug --root "$scratch" --git "file://$checkout" withy --example fib
 ask 10 55 "$scratch/bin/fib" --listen 127.0.0.1:0
 
 rm -rf "$CARGO_TARGET_DIR/package"
 cargo package --quiet --workspace --exclude withy-harness --no-verify --allow-dirty
-manifest=$'withy = "*"\n[patch.crates-io]'
+manifest=$'withy = "*"\nwithy-http = "*"\n[patch.crates-io]'
 for crate in "$CARGO_TARGET_DIR"/package/*.crate; do
   folder=$(basename "$crate" .crate)
   tar --extract --touch --file "$crate" --directory "$scratch"

@@ -42,6 +42,7 @@ def describe():
     versions = {
         "Rust": tool_version("rustc", "--version"),
         "tokio": crate_version("tokio"),
+        "hyper": crate_version("hyper"),
         "may": crate_version("may"),
         "Go": tool_version("go", "version"),
         "Redis": tool_version("redis-server", "--version"),

@@ -26,6 +26,8 @@ func main() {
 		serve(answerFib)
 	case "echo":
 		serve(answerEcho)
+	case "http":
+		serveHTTP()
 	case "yield":
 		takeTurns(count())
 	case "spawn":

@@ -30,13 +30,23 @@ impl<const PORT: u16> Service<PORT> {
         runtime: Runtime,
         serve: impl FnOnce(Server<TcpListener>) -> io::Result<()>,
     ) -> io::Result<()> {
-        runtime.workers(self.workers.unwrap_or(0)).batch_io(!self.no_batch_io).run(|| {
-            // Whoever has read `listening on` may send a signal, so the handlers come first.
-            let terminated = termination()?;
-            log_dumps(Handle::current().expect("the root is a task"))?;
-            let server = Server::new(self.listen.bind()?).drain_timeout(DRAIN_TIMEOUT);
-            terminated.run(|| serve(server))
-        })?
+        self.configure(runtime).run(|| self.serve(serve))?
+    }
+
+    pub fn configure(&self, runtime: Runtime) -> Runtime {
+        runtime.workers(self.workers.unwrap_or(0)).batch_io(!self.no_batch_io)
+    }
+
+    /// The root task's part of [`run`](Self::run).
+    pub fn serve(
+        &self,
+        serve: impl FnOnce(Server<TcpListener>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        // Whoever has read `listening on` may send a signal, so the handlers come first.
+        let terminated = termination()?;
+        log_dumps(Handle::current().expect("the root is a task"))?;
+        let server = Server::new(self.listen.bind()?).drain_timeout(DRAIN_TIMEOUT);
+        terminated.run(|| serve(server))
     }
 }
 

@@ -30,6 +30,12 @@ fn build(profile_dir: &Path) {
         cargo.args(["--target", name(target_dir)]);
         target_dir = target_dir.parent().unwrap();
     }
+    // What cargo has told this test about its package would make it run ring's build script again.
+    let about_this =
+        |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start));
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(about_this)) {
+        cargo.env_remove(name);
+    }
     let output = cargo.arg("--target-dir").arg(target_dir).output().unwrap();
     assert!(output.status.success(), "{cargo:?}: {}", String::from_utf8_lossy(&output.stderr));
 }

@@ -23,6 +23,11 @@ impl Process {
         field(&self.proc_file("status"), "RssAnon:")
     }
 
+    #[allow(dead_code, reason = "the tests of withy-http use it")]
+    pub fn peak_resident_kib(&self) -> u64 {
+        field(&self.proc_file("status"), "VmHWM:")
+    }
+
     pub fn mapped_kib(&self) -> u64 {
         field(&self.proc_file("status"), "VmSize:")
     }

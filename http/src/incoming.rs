@@ -1,0 +1,192 @@
+//! A request's body, and the limits on its size and on the client's silence.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::io::{self, BufRead, ErrorKind, Read};
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use http::StatusCode;
+use http_body::{Body as _, Frame, SizeHint};
+use withy_runtime::block_on;
+use withy_runtime::future::{Sleep, sleep};
+
+use crate::limits::Limits;
+
+/// A request's body. It is `Read` and `BufRead`, and for tower services an [`http_body::Body`].
+///
+/// The client can send only a little more than has been read, so memory does not follow the body's size.
+/// A client that asks with `Expect: 100-continue` is told to go on at the first read.
+///
+/// A read fails if the caller is cancelled, and otherwise only through the client's fault. Later reads
+/// then fail in the same way, and unless the response has begun, the client gets the status below in
+/// place of any other that the handler gives.
+///
+/// | The body | Error kind | Status |
+/// |---|---|---|
+/// | Is larger than [`max_body_size`](crate::Server::max_body_size) | `FileTooLarge` | 413 |
+/// | Stops coming for [`idle_timeout`](crate::Server::idle_timeout) | `TimedOut` | 408 |
+/// | Is malformed or cut short | `InvalidData` | 400 |
+///
+/// To call a handler in a test, make one from bytes: `Request::new(Incoming::from(b"hi".to_vec()))`.
+#[derive(Default)]
+pub struct Incoming {
+    /// Received, and not yet read.
+    chunk: Bytes,
+    /// `None` if nothing more can come.
+    rest: Option<Box<Rest>>,
+}
+
+struct Rest {
+    body: hyper::body::Incoming,
+    received: u64,
+    max_size: u64,
+    idle_timeout: Duration,
+    /// Runs from when a read begins to wait.
+    silence: Option<Sleep>,
+    fault: Arc<OnceLock<Fault>>,
+}
+
+/// What the client did wrong.
+#[derive(Clone)]
+pub(crate) struct Fault {
+    pub(crate) status: StatusCode,
+    pub(crate) message: String,
+    kind: ErrorKind,
+}
+
+impl Fault {
+    pub(crate) fn too_large(max_size: u64) -> Self {
+        let message = format!("the request's body is larger than the limit of {max_size} bytes");
+        Self { status: StatusCode::PAYLOAD_TOO_LARGE, message, kind: ErrorKind::FileTooLarge }
+    }
+
+    fn silent(time: Duration) -> Self {
+        let message = format!("no more of the request's body came for {time:?}");
+        Self { status: StatusCode::REQUEST_TIMEOUT, message, kind: ErrorKind::TimedOut }
+    }
+
+    fn broken() -> Self {
+        let message = "the request's body is malformed or cut short".to_owned();
+        Self { status: StatusCode::BAD_REQUEST, message, kind: ErrorKind::InvalidData }
+    }
+
+    fn to_error(&self) -> io::Error {
+        io::Error::new(self.kind, self.message.clone())
+    }
+}
+
+impl Incoming {
+    pub(crate) fn new(body: hyper::body::Incoming, limits: &Limits) -> Self {
+        let rest = (!body.is_end_stream()).then(|| {
+            let (max_size, idle_timeout) = (limits.max_body_size, limits.idle_timeout);
+            let (received, silence, fault) = Default::default();
+            Box::new(Rest { body, received, max_size, idle_timeout, silence, fault })
+        });
+        Self { chunk: Bytes::new(), rest }
+    }
+
+    /// Where the client's fault will be noted, if there is a body to have one.
+    pub(crate) fn fault(&self) -> Option<Arc<OnceLock<Fault>>> {
+        self.rest.as_ref().map(|rest| rest.fault.clone())
+    }
+
+    fn poll_rest(&mut self, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
+        if let Some(fault) = rest.fault.get() {
+            return Poll::Ready(Some(Err(fault.to_error())));
+        }
+        let frame = ready!(rest.poll_frame(context));
+        rest.silence = None;
+        Poll::Ready(match frame {
+            Ok(Some(frame)) => Some(Ok(frame)),
+            Ok(None) => {
+                self.rest = None;
+                None
+            }
+            Err(fault) => Some(Err(rest.fault.get_or_init(|| fault).to_error())),
+        })
+    }
+}
+
+impl Rest {
+    fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
+            let silence = self.silence.get_or_insert_with(|| sleep(self.idle_timeout));
+            return Pin::new(silence).poll(context).map(|()| Err(Fault::silent(self.idle_timeout)));
+        };
+        let frame = frame.transpose().map_err(|_| Fault::broken())?;
+        self.received += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+        let fits = self.received <= self.max_size;
+        Poll::Ready(if fits { Ok(frame) } else { Err(Fault::too_large(self.max_size)) })
+    }
+}
+
+impl BufRead for Incoming {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.chunk.is_empty() && self.rest.is_some() {
+            if let Some(frame) = block_on(poll_fn(|context| self.poll_rest(context)))? {
+                self.chunk = frame?.into_data().unwrap_or_default();
+            }
+        }
+        Ok(&self.chunk)
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.chunk.advance(count.min(self.chunk.len()));
+    }
+}
+
+impl Read for Incoming {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        if buf.is_empty() {
+            return Ok(0);
+        }
+        let count = self.fill_buf()?.read(buf)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+/// Poll it under [`block_on`], as [`serve_tower`](crate::Server::serve_tower) does.
+impl http_body::Body for Incoming {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        if self.chunk.is_empty() {
+            return self.poll_rest(context);
+        }
+        Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.chunk)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.chunk.is_empty() && self.rest.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = self.rest.as_ref().map_or(Some(0), |rest| rest.body.size_hint().exact());
+        rest.map(|rest| SizeHint::with_exact(rest + self.chunk.len() as u64)).unwrap_or_default()
+    }
+}
+
+impl From<Vec<u8>> for Incoming {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { chunk: bytes.into(), rest: None }
+    }
+}
+
+impl fmt::Debug for Incoming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Incoming").field("left", &self.size_hint().exact()).finish()
+    }
+}

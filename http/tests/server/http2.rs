@@ -1,0 +1,145 @@
+//! What is particular to HTTP/2.
+
+use std::io::Write;
+
+use withy::{shield, sleep};
+use withy_harness::probes::{Journal, MS, SECOND};
+use withy_harness::{in_virtual_time, on_each_runtime};
+use withy_http::Response;
+
+use crate::fixture::{Site, taking};
+use crate::frames::{
+    DATA, END_STREAM, GOAWAY, HEADERS, Http2, OK, PING, PREFACE, RST_STREAM, WINDOW_UPDATE,
+};
+
+#[test]
+fn streams_wait_side_by_side() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        (1..200).step_by(2).for_each(|stream| client.get(stream, "/sleep/3"));
+        taking(3, || (0..100).for_each(|_| assert_eq!(client.next(HEADERS).payload[0], OK)));
+    });
+}
+
+#[test]
+fn a_preface_may_come_byte_by_byte() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut socket = site.socket();
+        for byte in PREFACE {
+            sleep(MS).unwrap();
+            socket.write_all(&[*byte]).unwrap();
+        }
+        let mut client = Http2::after_preface(socket);
+        client.get(1, "/");
+        assert_eq!(client.body(), "hello");
+    });
+}
+
+#[test]
+fn a_body_streams_both_ways_at_once() {
+    on_each_runtime(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        client.request(1, "POST", "/echo", 0);
+        for word in [b"ping", b"pong"] {
+            client.send(DATA, 0, 1, word);
+            assert_eq!(client.next(DATA).payload, word);
+        }
+        client.send(DATA, END_STREAM, 1, b"end");
+        assert_eq!(client.body(), "end");
+    });
+}
+
+#[test]
+fn the_response_to_head_ends_with_its_headers() {
+    on_each_runtime(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        client.request(1, "HEAD", "/", END_STREAM);
+        assert_eq!(client.next(HEADERS).flags & END_STREAM, END_STREAM);
+    });
+}
+
+#[test]
+fn a_stream_past_the_limit_is_refused_and_the_others_go_on() {
+    in_virtual_time(|| {
+        const REFUSED_STREAM: u32 = 7;
+        let site = Site::with(|server| server.max_streams(2));
+        let mut client = site.http2();
+        [1, 3, 5].into_iter().for_each(|stream| client.get(stream, "/sleep/1"));
+        let refusal = taking(0, || client.next(RST_STREAM));
+        assert_eq!((refusal.stream, &refusal.payload[..]), (5, &REFUSED_STREAM.to_be_bytes()[..]));
+        assert_eq!([client.body(), client.body()], ["rested", "rested"]);
+    });
+}
+
+#[test]
+fn resetting_streams_does_not_start_more_handlers_than_the_limit() {
+    in_virtual_time(|| {
+        let journal = Journal::default();
+        let theirs = journal.clone();
+        let site = Site::serving(move |server| {
+            server.max_streams(2).serve(|request, _| {
+                theirs.note(request.uri().path());
+                shield(|| sleep(SECOND))?;
+                Ok(Response::new("done".into()))
+            })
+        });
+        let mut client = site.http2();
+        for stream in (1..20).step_by(2) {
+            client.get(stream, &format!("/{stream}"));
+            sleep(MS).unwrap();
+            client.reset(stream);
+        }
+        client.get(21, "/last");
+        assert_eq!(client.body(), "done");
+        assert_eq!(journal.events(), ["/1", "/3", "/last"]);
+    });
+}
+
+#[test]
+fn pings_do_not_keep_an_idle_connection_open() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        taking(60, || {
+            for _ in 0..5 {
+                sleep(10 * SECOND).unwrap();
+                client.send(PING, 0, 0, &[0; 8]);
+            }
+            client.next(GOAWAY);
+        });
+        taking(1, || client.rest());
+    });
+}
+
+#[test]
+fn a_client_may_grant_room_slowly_but_one_that_stops_is_dropped() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        client.get(1, "/large");
+        for _ in 0..3 {
+            sleep(59 * SECOND).unwrap();
+            for stream in [0, 1] {
+                client.send(WINDOW_UPDATE, 0, stream, &1000_u32.to_be_bytes());
+            }
+        }
+        taking(60, || client.rest());
+    });
+}
+
+#[test]
+fn a_stream_that_stalls_frees_its_handler_while_others_keep_the_connection() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        client.get(1, "/sleep/100");
+        client.get(3, "/endless");
+        sleep(61 * SECOND).unwrap();
+        assert_eq!(site.journal.events(), ["sleeping", "stopped writing"]);
+        assert_eq!([client.next(HEADERS).stream, client.next(HEADERS).stream], [3, 1]);
+    });
+}

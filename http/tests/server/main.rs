@@ -1,0 +1,16 @@
+//! The server, through the public API, with clients that the tests play by hand.
+#![cfg(unix)]
+
+mod bodies;
+mod client;
+mod draining;
+mod failures;
+mod fixture;
+mod frames;
+mod http2;
+mod leaving;
+mod limits;
+mod requests;
+mod tls;
+mod tower;
+mod upgrades;
