@@ -13,7 +13,7 @@ use withy::net::unix::UnixStream;
 use withy::net::{TcpListener, TcpStream};
 use withy::{block_on, future, spawn_local, time, with_timeout};
 use withy_harness::probes::{
-    Flag, SECOND, SHORT, assert_closed, assert_says, let_others_wait, panic_of, start, switches_in,
+    Flag, SECOND, SHORT, assert_closed, assert_says, panic_of, start, switches_in, watched,
 };
 use withy_harness::{assert_idle, everywhere, in_virtual_time, on_workers, seeds};
 
@@ -180,9 +180,10 @@ fn a_socket_that_is_dropped_while_it_is_waited_for_closes_and_is_forgotten() {
 fn a_closed_stream_fails_its_future_and_a_broken_one_gives_the_error() {
     everywhere(|| {
         let (mut ours, theirs) = UnixStream::pair().unwrap();
-        let leave = start(move || (let_others_wait(), drop(theirs)));
-        let written = block_on(AsyncWriteExt::write_all(&mut ours, &vec![0; 8 << 20])).unwrap();
-        let kind = written.unwrap_err().kind();
+        let (write, until_it_waits) =
+            watched(move || block_on(AsyncWriteExt::write_all(&mut ours, &vec![0; 8 << 20])));
+        let leave = start(move || (until_it_waits(), drop(theirs)));
+        let kind = write().unwrap().unwrap_err().kind();
         assert!(matches!(kind, ErrorKind::BrokenPipe | ErrorKind::ConnectionReset), "{kind}");
         leave();
         UnixStream::close(&ours).unwrap();

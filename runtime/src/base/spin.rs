@@ -57,7 +57,11 @@ mod tests {
         let spin = Spin::default();
         let has_spun = |_: &u32| {
             let was_asked = Cell::new(false);
-            assert!(!spin.until(|| was_asked.replace(true) && false));
+            let never = || {
+                was_asked.set(true);
+                false
+            };
+            assert!(!spin.until(never));
             was_asked.get()
         };
         assert!((0..10_000).filter(has_spun).count() < 50);

@@ -22,11 +22,11 @@ pub(super) fn tracer() -> impl FnMut() -> Vec<usize> + Send {
             frames.len() < MOST_FRAMES
         };
         // `backtrace::trace` would wait for the lock that printing a dump holds while it reads symbols.
-        #[allow(unsafe_code)]
-        // SAFETY: on Unix this is `_Unwind_Backtrace`, which any threads may call at once.
-        spare.as_mut().map(|spare| {
-            corosensei::on_stack(spare, || unsafe { backtrace::trace_unsynchronized(note) })
-        });
+        if let Some(spare) = &mut spare {
+            #[allow(unsafe_code)]
+            // SAFETY: on Unix this is `_Unwind_Backtrace`, which any threads may call at once.
+            corosensei::on_stack(spare, || unsafe { backtrace::trace_unsynchronized(note) });
+        }
         frames
     }
 }

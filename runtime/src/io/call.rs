@@ -76,11 +76,11 @@ impl<'a> Call<'a> {
                 wait::wait_for_one(&edges.registration, Direction::Recv, false, deadline)
                     .map(|()| edges.clear())
             }
-            (None, pauses) => Ok(wait::park(
-                Cause::Timer.into(),
-                earlier(deadline, Some(current::now() + pauses.next())),
-                true,
-            )),
+            (None, pauses) => {
+                let until = earlier(deadline, Some(current::now() + pauses.next()));
+                wait::park(Cause::Timer.into(), until, true);
+                Ok(())
+            }
         }
     }
 

@@ -67,7 +67,9 @@ impl Wake for OnClose {
     fn wake(self: Arc<Self>) {
         let (keys, waiter) = &mut *self.1.lock();
         keys.push(self.0);
-        waiter.take().map(Waker::wake);
+        if let Some(a) = waiter.take() {
+            Waker::wake(a)
+        }
     }
 }
 

@@ -35,7 +35,9 @@ pub(crate) unsafe fn run<T>(plan: io::Result<Plan>, root: impl FnOnce() -> T) ->
     // The caller's spans go with the root, and come back from it.
     let mut spans = Some(Spans::exit_to(None));
     let root = || {
-        spans.take().map(Spans::enter);
+        if let Some(a) = spans.take() {
+            Spans::enter(a)
+        }
         let result = task::catch(root);
         spans = Some(Spans::exit_to(None));
         current::shared().inspect(|runtime| runtime.close());
@@ -48,7 +50,9 @@ pub(crate) unsafe fn run<T>(plan: io::Result<Plan>, root: impl FnOnce() -> T) ->
     let ran = plan.and_then(|plan| start(plan, task));
     stack::unmap_unused();
     let result = ran.map(|()| claim.take().flatten());
-    spans.map(Spans::enter);
+    if let Some(_spans) = spans {
+        Spans::enter(_spans)
+    }
     match result {
         Ok(result) => Ok(result.unwrap_or_else(|payload| task::resume_panic(payload))),
         Err(error) => {

@@ -48,9 +48,9 @@ pub(crate) use self::no_ring::Ring;
 pub(crate) use self::own_poller::OwnPoller;
 pub use self::readiness::Direction;
 pub(crate) use self::readiness::{Event, Interest, Sock, Timeout};
-pub(crate) use self::transfer::Transfer;
 #[cfg(not(all(test, withy_loom)))]
 pub(crate) use self::threads::*;
+pub(crate) use self::transfer::Transfer;
 pub(crate) use self::unix::descriptor::{
     AsFd, AsRawFd, BorrowedFd, Notifier, OwnedFd, Placeholder, RawFd, has_low_water_mark,
     has_only_an_error, is_always_ready, poll_each, poller_sock, set_nonblocking, would_block,

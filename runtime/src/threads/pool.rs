@@ -115,7 +115,9 @@ impl<J: Job> Pool<J> {
         }
         let within_bound = (state.queue.len() >= QUEUE_BOUND).then(Arc::<Latch>::default);
         state.queue.push_back((job, within_bound.clone()));
-        state.idle.pop_back().map(Wake::wake);
+        if let Some(a) = state.idle.pop_back() {
+            Wake::wake(a)
+        }
         Ok(within_bound)
     }
 

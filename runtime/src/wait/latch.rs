@@ -19,7 +19,10 @@ pub(crate) fn wait_for_latch(latch: &Latch, waiting: Waiting) -> Result<(), Canc
 
 /// Waits until `latch` is set, whatever is cancelled.
 pub(crate) fn wait_for_latch_regardless(latch: &Latch, waiting: Waiting) {
-    let _ = wait_while_unset(latch, || Ok(park(waiting, None, false)));
+    let _ = wait_while_unset(latch, || {
+        park(waiting, None, false);
+        Ok(())
+    });
 }
 
 /// Waits until `latch` is set. If the caller is cancelled meanwhile, this tells `pass_on` why.
@@ -39,7 +42,8 @@ fn wait_while_unset(
     wait: impl Fn() -> Result<(), Cancelled>,
 ) -> Result<(), Cancelled> {
     if latch.is_set() {
-        return Ok(spend_budget_regardless());
+        spend_budget_regardless();
+        return Ok(());
     }
     let Ok(ticket) = latch.watch(Watcher::Waker(nudger())) else { return Ok(()) };
     loop {

@@ -86,7 +86,8 @@ pub(crate) fn wait_for_one(
         return wait_on_thread(&[(it, direction)], deadline);
     }
     if !current::arm(it, direction, edge_ok)? {
-        return Ok(give_way());
+        give_way();
+        return Ok(());
     }
     let (request, cause) = match direction {
         Direction::Recv => (Request::Recv(it.sock), Cause::Recv),
@@ -113,7 +114,8 @@ pub(crate) fn wait_for_any(
     }
     for (it, direction) in any {
         if !current::arm(it, *direction, false)? {
-            return Ok(give_way());
+            give_way();
+            return Ok(());
         }
     }
     let mut socks: Vec<_> = any.iter().map(|(it, direction)| (it.sock, *direction)).collect();
