@@ -181,7 +181,7 @@ fn a_closed_stream_fails_its_future_and_a_broken_one_gives_the_error() {
     everywhere(|| {
         let (mut ours, theirs) = UnixStream::pair().unwrap();
         let (write, until_it_waits) =
-            watched(move || block_on(AsyncWriteExt::write_all(&mut ours, &vec![0; 8 << 20])));
+            watched(|| block_on(AsyncWriteExt::write_all(&mut ours, &vec![0; 8 << 20])));
         let leave = start(move || (until_it_waits(), drop(theirs)));
         let kind = write().unwrap().unwrap_err().kind();
         assert!(matches!(kind, ErrorKind::BrokenPipe | ErrorKind::ConnectionReset), "{kind}");
