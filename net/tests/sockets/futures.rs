@@ -13,7 +13,7 @@ use withy::net::unix::UnixStream;
 use withy::net::{TcpListener, TcpStream};
 use withy::{block_on, future, spawn_local, time, with_timeout};
 use withy_harness::probes::{
-    Flag, SECOND, SHORT, assert_closed, assert_says, panic_of, start, switches_in, watched,
+    Flag, SECOND, SHORT, Waiters, assert_closed, assert_says, panic_of, start, switches_in,
 };
 use withy_harness::{assert_idle, everywhere, in_virtual_time, on_workers, seeds};
 
@@ -180,10 +180,12 @@ fn a_socket_that_is_dropped_while_it_is_waited_for_closes_and_is_forgotten() {
 fn a_closed_stream_fails_its_future_and_a_broken_one_gives_the_error() {
     everywhere(|| {
         let (mut ours, theirs) = UnixStream::pair().unwrap();
-        let (write, until_it_waits) =
-            watched(|| block_on(AsyncWriteExt::write_all(&mut ours, &vec![0; 8 << 20])));
-        let leave = start(move || (until_it_waits(), drop(theirs)));
-        let kind = write().unwrap().unwrap_err().kind();
+        let waiters = Waiters::default();
+        let writer = waiters.clone();
+        let leave = start(move || (writer.wait_for(1), drop(theirs)));
+        let written =
+            waiters.call(|| block_on(AsyncWriteExt::write_all(&mut ours, &vec![0; 8 << 20])));
+        let kind = written.unwrap().unwrap_err().kind();
         assert!(matches!(kind, ErrorKind::BrokenPipe | ErrorKind::ConnectionReset), "{kind}");
         leave();
         UnixStream::close(&ours).unwrap();
