@@ -47,6 +47,7 @@ fn run(workers: usize, root: impl FnOnce(HandOff) + 'static) {
         blocking_threads: (0, 1),
         virtual_time: false,
         may_spin: false,
+        least_batch: None,
         new_block: Some(Box::new(|| Ok(Arc::new(Address)))),
     };
     let (runtime, spares) = (Shared::new(settings).unwrap(), Spares::new((0, usize::MAX), false));
