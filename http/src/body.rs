@@ -22,6 +22,7 @@ use crate::upgraded::Upgraded;
 /// use withy_http::{Body, Response};
 ///
 /// let greeting: Response<Body> = Response::new("Hello, world!\n".into());
+/// let magic: Response<Body> = Response::new(b"\x89PNG".into());
 /// let countdown = Response::new(Body::from_writer(|out| {
 ///     for number in (1..=3).rev() {
 ///         writeln!(out, "{number}")?;
@@ -118,6 +119,12 @@ macro_rules! from_bytes {
 }
 
 from_bytes!(&'static str, &'static [u8], String, Vec<u8>, Bytes);
+
+impl<const N: usize> From<&'static [u8; N]> for Body {
+    fn from(bytes: &'static [u8; N]) -> Self {
+        bytes.as_slice().into()
+    }
+}
 
 impl fmt::Debug for Body {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

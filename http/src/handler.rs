@@ -51,7 +51,7 @@ enum Failure {
     Panic(String),
 }
 
-fn attempt(work: impl FnOnce() -> Result<()>) -> std::result::Result<(), Failure> {
+fn attempt(work: impl FnOnce() -> Result<()>) -> Result<(), Failure> {
     catch_unwind(AssertUnwindSafe(work))
         .map_err(|panic| {
             let formatted = panic.downcast_ref::<String>().map(String::as_str);

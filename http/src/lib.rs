@@ -76,15 +76,19 @@ pub use upgraded::Upgraded;
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a handler returns.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Makes a test of every Rust block in the pages that use this crate.
 #[cfg(all(doctest, feature = "tls"))]
 mod manual {
-    #[doc = include_str!("../../README.md")]
-    mod readme {}
     #[doc = include_str!("../../docs/http.md")]
     mod http {}
-    #[doc = include_str!("../../docs/production.md")]
-    mod production {}
+
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+    mod with_virtual_threads {
+        #[doc = include_str!("../../README.md")]
+        mod readme {}
+        #[doc = include_str!("../../docs/production.md")]
+        mod production {}
+    }
 }

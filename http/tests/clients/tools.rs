@@ -1,27 +1,28 @@
 //! The programs that these tests run, and what happens where one is not installed.
 
 use std::env;
-use std::path::PathBuf;
 use std::process::Command;
+
+use withy_harness::postgres::PostgresServer;
 
 use crate::driver::{Finished, Process};
 
 /// Skips the calling test unless these programs are there. With `WITHY_REQUIRE_TOOLS`, it fails instead.
 macro_rules! need {
     ($($name:literal),*) => {$(
-        withy_harness::skip_if!($crate::tools::find($name).is_none(), concat!($name, " is not installed"));
+        withy_harness::skip_if!(!$crate::tools::has($name), concat!($name, " is not installed"));
     )*};
 }
 pub(crate) use need;
 
-/// Looks on `PATH`, and where Debian keeps PostgreSQL's programs.
-pub fn find(name: &str) -> Option<PathBuf> {
-    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+pub fn has(name: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&path).chain(versions.map(|it| it.path().join("bin")));
-    let found = folders.map(|folder| folder.join(name)).find(|path| path.is_file());
-    assert!(found.is_some() || env::var_os("WITHY_REQUIRE_TOOLS").is_none(), "{name} is required");
-    found
+    let is_there = match name {
+        "PostgreSQL" => PostgresServer::is_installed(),
+        _ => env::split_paths(&path).any(|folder| folder.join(name).is_file()),
+    };
+    assert!(is_there || env::var_os("WITHY_REQUIRE_TOOLS").is_none(), "{name} is required");
+    is_there
 }
 
 /// Starts a command line, whose words have no spaces.

@@ -8,6 +8,7 @@ mod failures;
 mod fixture;
 mod frames;
 mod http2;
+mod identity;
 mod leaving;
 mod limits;
 mod requests;

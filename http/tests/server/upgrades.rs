@@ -13,7 +13,7 @@ use withy_http::{Body, Connection, Incoming, Request, Response, Result, Upgraded
 
 use crate::client::Client;
 use crate::fixture::{Site, get, taking};
-use crate::tls::Identity;
+use crate::identity::Identity;
 
 const UPGRADE: &str = "GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n";
 
@@ -56,7 +56,8 @@ fn tungstenite_takes_the_stream_with_and_without_tls() {
         converse(Site::of(websocket).socket());
         let identity = Identity::new();
         let tls = identity.tls();
-        converse(identity.connect(&Site::serving(|server| server.tls(tls).serve(websocket)), &[]));
+        let site = Site::serving(|server| server.tls(tls).serve(websocket));
+        converse(identity.connect(site.socket(), &[]));
     });
 }
 
@@ -105,7 +106,7 @@ fn a_non_blocking_stream_can_be_waited_for_inside_tls() {
                 .tls(tls)
                 .serve(|_, _| Ok(Response::builder().status(101).body(Body::upgrade(talk))?))
         });
-        let mut client = Client::new(identity.connect(&site, &[]));
+        let mut client = Client::new(identity.connect(site.socket(), &[]));
         client.send(UPGRADE).head();
         client.0.read_exact(&mut [0]).unwrap();
         assert_eq!(io::read_to_string(&mut client.send("!").0).unwrap(), "!");

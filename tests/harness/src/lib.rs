@@ -4,6 +4,8 @@ pub mod heap;
 mod logs;
 #[cfg(target_os = "linux")]
 pub mod old_kernel;
+#[cfg(target_os = "linux")]
+pub mod postgres;
 pub mod probes;
 mod process;
 pub mod system;

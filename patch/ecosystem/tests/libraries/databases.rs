@@ -11,9 +11,9 @@ use std::{env, fs, thread};
 use postgres::{Client, NoTls};
 use r2d2_postgres::PostgresConnectionManager;
 use redis::Commands;
+use withy_harness::postgres::PostgresServer;
 use withy_harness::{alone, wait_until};
 
-use crate::postgres_server::PostgresServer;
 use crate::redis_server::RedisServer;
 use crate::stage::*;
 

@@ -3,7 +3,6 @@
 
 mod databases;
 mod locks;
-mod postgres_server;
 #[path = "../../../tests/libraries/redis_server.rs"]
 mod redis_server;
 #[path = "../../../tests/threads/stage.rs"]
