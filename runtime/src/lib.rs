@@ -48,7 +48,7 @@ pub mod internal;
 mod models;
 
 pub use blocking::{spawn_blocking, unblock, unblock_cancellable};
-pub use diagnostics::{Dump, Metrics};
+pub use diagnostics::{Dump, Metrics, WorkerMetrics};
 pub use future::block_on::block_on;
 pub use generator::{Generator, Yielder};
 pub use runtime::{Handle, Runtime, run};

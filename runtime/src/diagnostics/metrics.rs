@@ -1,7 +1,9 @@
 //! A runtime's counts.
 
+use std::time::Duration;
+
 use crate::base::Count;
-use crate::scheduler::{Counts, Shared, current};
+use crate::scheduler::{Counts, Remote, Shared, current};
 use crate::stack;
 
 /// What a runtime holds and has done, summed over its workers. See [`Handle::metrics`](crate::Handle::metrics).
@@ -44,6 +46,42 @@ pub struct Metrics {
     pub stack_bytes: usize,
     /// The address space that the whole process has mapped for stacks, in use or not.
     pub mapped_stack_bytes: usize,
+    /// How busy each worker is, by its number.
+    pub by_worker: Vec<WorkerMetrics>,
+}
+
+/// How busy one worker is, and how long that makes its tasks wait.
+///
+/// All is in real time, even on a virtual clock. *Recent* is the last 9 to 17 seconds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WorkerMetrics {
+    /// How long it has had tasks to run, since the runtime began. Divide its growth by the time between
+    /// two readings to get the worker's load.
+    pub busy: Duration,
+    /// The longest that one task has recently held it.
+    ///
+    /// Turns are sampled and not timed, so this may be too short by 10 ms, or by 100 ms on a worker that
+    /// is mostly idle. Without [`Runtime::stall_warning`](crate::Runtime::stall_warning), a long turn
+    /// may be averaged with the others in its round.
+    pub longest_turn: Duration,
+    /// How long a task that became ready at a random recent moment had to wait for its turn, on average.
+    ///
+    /// It is estimated from the times between the worker's looks at its sockets and timers.
+    pub mean_delay: Duration,
+    /// The longest that it has recently gone without such a look, while it had tasks to run.
+    pub longest_delay: Duration,
+}
+
+impl WorkerMetrics {
+    fn of(Remote { load, .. }: &Remote) -> Self {
+        Self {
+            busy: load.busy(),
+            longest_turn: load.longest_turn(),
+            mean_delay: load.mean_delay(),
+            longest_delay: load.longest_delay(),
+        }
+    }
 }
 
 impl Metrics {
@@ -75,6 +113,7 @@ impl Metrics {
             pool_queue,
             stack_bytes: sum(|it| &it.stack_bytes) as usize,
             mapped_stack_bytes: stack::mapped_bytes(),
+            by_worker: workers.iter().map(|worker| WorkerMetrics::of(worker)).collect(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod metrics;
 mod panics;
+mod short_stalls;
 mod trace;
 
 mod dump;
@@ -9,6 +10,6 @@ mod dump;
 mod watchdog;
 
 pub use self::dump::Dump;
-pub use self::metrics::Metrics;
+pub use self::metrics::{Metrics, WorkerMetrics};
 pub(crate) use self::panics::name_tasks_in_panics;
 pub(crate) use self::watchdog::Watchdog;

@@ -13,7 +13,8 @@ use std::{io, thread};
 use log::Level;
 
 use super::dump::Dump;
-use crate::fiber::{Activity, Status};
+use super::short_stalls::ShortStalls;
+use crate::fiber::{Activity, Header, Status};
 use crate::scheduler::{HandOff, Remote, Shared};
 
 const LONGEST_TICK: Duration = Duration::from_millis(50);
@@ -58,6 +59,9 @@ struct Watch {
     turns: Vec<Turn>,
     /// How many stalls each place of spawning has had.
     stalls: HashMap<&'static Location<'static>, u64>,
+    short_stalls: ShortStalls,
+    /// How often those have added up to a warning.
+    sums_of_stalls: u64,
     /// How long all must be still before that is reported. It grows with each report, as a program that
     /// plain threads feed may be still again and again.
     stillness: Duration,
@@ -78,7 +82,9 @@ impl Watch {
         let turns =
             vec![Turn { switches: 0, since: Instant::now(), reports: 0 }; runtime.workers.len()];
         let stillness = limit.saturating_mul(4);
-        Self { runtime, limit, turns, stalls: HashMap::new(), stillness, examined: 0 }
+        let short_stalls = ShortStalls::new(runtime.workers.len(), limit);
+        let (stalls, sums_of_stalls, examined) = Default::default();
+        Self { runtime, limit, turns, stalls, short_stalls, sums_of_stalls, stillness, examined }
     }
 
     fn run(mut self, mut hand_off: Option<HandOff>, stop: &AtomicBool) {
@@ -89,6 +95,7 @@ impl Watch {
         let all_asleep = || runtime.workers.iter().all(|worker| worker.mailbox.is_asleep());
         while !stop.load(SeqCst) {
             let before = switches();
+            let tick = tick.min(self.short_stalls.tick(&runtime));
             thread::park_timeout(hand_off.as_mut().map_or(tick, |it| it.check().min(tick)));
             runtime.clock.tick();
             runtime.workers.iter().for_each(|worker| self.check_turn(worker));
@@ -118,18 +125,25 @@ impl Watch {
             *turn = Turn { switches, since: now, reports: 0 };
         }
         let held = now - turn.since;
+        if let Some((stalled, within)) = self.short_stalls.note(worker, held) {
+            self.sums_of_stalls += 1;
+            if self.sums_of_stalls.is_power_of_two() {
+                self.runtime.log.log(Level::Warn, format_args!(
+                    "worker {} has spent {stalled:.2?} of the last {within:.2?} in turns of 10 ms or more, \
+                     which stall the other tasks there{}; move blocking or long work into `withy::unblock`",
+                    worker.index,
+                    running_task(worker, switches)
+                        .map(|task| format!(": the latest is {task}, spawned at {}", task.spawned_at))
+                        .unwrap_or_default(),
+                ));
+            }
+        }
         if turn.reports == REPORTS_OF_A_STALL
             || held <= self.limit.saturating_mul(4_u32.pow(turn.reports))
         {
             return;
         }
-        let running = |status: &Status| {
-            matches!(status.activity(0), Activity::Running).then(|| status.header().clone())
-        };
-        let running = worker.roster.read(|all| all.filter_map(running).next());
-        let Some(task) = running.filter(|_| worker.counts.switches.get() == switches) else {
-            return;
-        };
+        let Some(task) = running_task(worker, switches) else { return };
 
         // Tasks from one place that stall again and again are reported ever more rarely.
         let count = self.stalls.entry(task.spawned_at).or_default();
@@ -177,4 +191,13 @@ impl Watch {
             self.stillness = self.stillness.saturating_mul(4);
         }
     }
+}
+
+/// The task that runs on `worker`, unless that has gone on from its count of `switches`.
+fn running_task(worker: &Remote, switches: u64) -> Option<Arc<Header>> {
+    let running = |status: &Status| {
+        matches!(status.activity(0), Activity::Running).then(|| status.header().clone())
+    };
+    let running = worker.roster.read(|all| all.filter_map(running).next());
+    running.filter(|_| worker.counts.switches.get() == switches)
 }

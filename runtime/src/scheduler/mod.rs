@@ -17,6 +17,7 @@
 mod clock;
 mod gate;
 mod key;
+mod load;
 mod pace;
 mod shutdown;
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::clock::Clock;
 use super::gate::Gate;
+use super::load::Load;
 use super::message::Lease;
 use super::placed::Placed;
 use super::roster::Roster;
@@ -30,6 +31,7 @@ pub(crate) struct Remote {
     pub(super) robbed_at: AtomicU64,
     pub(super) gate: Gate,
     pub(crate) counts: Counts,
+    pub(crate) load: Load,
 }
 
 /// Only the worker writes these.
@@ -97,7 +99,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(settings: Settings) -> io::Result<Arc<Self>> {
         let remote = |index| {
-            let (roster, placed, is_idle, robbed_at, gate, counts) = Default::default();
+            let (roster, placed, is_idle, robbed_at, gate, counts, load) = Default::default();
             Ok(Arc::new(Remote {
                 index,
                 mailbox: Lease::new()?,
@@ -107,6 +109,7 @@ impl Shared {
                 robbed_at,
                 gate,
                 counts,
+                load,
             }))
         };
         Ok(Arc::new(Self {

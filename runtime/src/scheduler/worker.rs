@@ -60,6 +60,7 @@ impl Worker {
     pub(super) fn run(&self) {
         let Driver { recv_wait, send_wait, .. } = &self.driver;
         loop {
+            self.remote.load.note_busy(self.turn());
             // A round: the tasks that are ready now. Those that they wake run in the next.
             let round = self.round.begin(&self.ready);
             while self.round.take_turn(&self.ready, &self.remote, &self.shared) {
@@ -401,7 +402,9 @@ impl Worker {
 
     /// With more tasks ready: wakes those whose socket or timer has come, without sleeping.
     fn look(&self) {
-        self.pace.note_look();
+        let now = Instant::now();
+        self.pace.note_look(now);
+        self.remote.load.note_look(now, self.turn());
         self.shared.clock.tick_unless_watchdog_does();
         self.poll_now();
         self.fire_timers();
@@ -416,6 +419,7 @@ impl Worker {
     /// With no task ready: sleeps until there may be one, or until `deadline`.
     #[inline]
     fn sleep(&self, deadline: Option<Instant>) {
+        self.remote.load.note_idle(self.turn());
         let deadline = earlier(deadline, self.chores().run());
         let next_timer = match &self.shared.virtual_now {
             None => self.timers.earliest(),

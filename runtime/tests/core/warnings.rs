@@ -139,3 +139,16 @@ fn a_timer_a_socket_or_a_pool_job_is_no_deadlock() {
         assert_eq!(logs_with("deadlock"), [""; 0]);
     });
 }
+
+#[test]
+fn short_stalls_that_add_up_are_reported_with_a_task() {
+    watched(Runtime::new(), || {
+        let stall = || hold_thread(20 * MS);
+        wait_until("the sum is reported", || {
+            named("hog").spawn(stall).unwrap().join().unwrap();
+            !logs_with("the latest is").is_empty()
+        });
+        let parts = ["worker 0 has spent", "in turns of 10 ms or more", "\"hog\"", file!()];
+        assert_says(&logs_with("the latest is")[0], &parts);
+    });
+}
