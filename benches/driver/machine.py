@@ -43,6 +43,7 @@ def describe():
         "Rust": tool_version("rustc", "--version"),
         "tokio": crate_version("tokio"),
         "hyper": crate_version("hyper"),
+        "monoio": crate_version("monoio"),
         "may": crate_version("may"),
         "Go": tool_version("go", "version"),
         "Redis": tool_version("redis-server", "--version"),

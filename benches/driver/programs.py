@@ -87,8 +87,8 @@ def binary(package, name, **variables):
     return cargo(BENCHES, "--package", f"bench-{package}", "--bin", name, **variables)
 
 
-def demo(name):
-    return cargo(ROOT, "--example", name)("--workers", 1, "--listen", "127.0.0.1:0")
+def demo(name, workers=1):
+    return cargo(ROOT, "--example", name)("--workers", workers, "--listen", "127.0.0.1:0")
 
 
 LOAD = binary("kit", "load")
@@ -105,6 +105,7 @@ UNHOOKED = binary("patch", "unhooked")
 VIRTUAL = binary("patch", "virtual")
 
 TOKIO = binary("peers", "on-tokio")
+MONOIO = binary("peers", "on-monoio")
 MAY = binary("peers", "on-may")
 THREADS = binary("peers", "on-threads")
 GO = Program(go_peer)

@@ -1,17 +1,24 @@
-"""Counts the system calls of one request, with `strace -c`."""
+"""Counts the system calls of one request, with `perf stat`.
+
+The kernel does the counting. A tracer would slow each call so much that a reply is always there before
+anything has to wait for it, and so would change the count.
+"""
 
 import tempfile
 from collections import Counter
 
 from .programs import installed
 
-STRACE = installed("strace")
+PERF = installed("perf")
 KINDS = {
     "receive": {"read", "readv", "recvfrom", "recvmsg"},
     "send": {"write", "writev", "sendto", "sendmsg"},
     "wait": {"epoll_wait", "epoll_pwait", "epoll_pwait2", "poll", "ppoll"},
     "epoll_ctl": {"epoll_ctl"},
+    "io_uring": {"io_uring_enter"},
 }
+EVENTS = {f"syscalls:sys_enter_{name}": kind for kind, names in KINDS.items() for name in names}
+EVERY_CALL = "raw_syscalls:sys_enter"
 HEADINGS = {kind: kind for kind in (*KINDS, "other")}
 
 
@@ -26,11 +33,13 @@ def per_request(program, run):
 
 def count(program, run, seconds):
     with tempfile.NamedTemporaryFile("r") as summary:
-        strace = STRACE("-f", "-c", "-U", "name,calls", "-o", summary.name)
-        requests = run(strace(*program.command()), seconds)
+        events = ",".join([*EVENTS, EVERY_CALL])
+        perf = PERF("stat", "-x", ",", "-e", events, "-o", summary.name, "--")
+        requests = run(perf(*program.command()), seconds)
         calls = Counter()
-        for name, number, *_ in map(str.split, summary):
-            if number.isdigit() and name != "total":
-                kind = next((kind for kind, names in KINDS.items() if name in names), "other")
-                calls[kind] += int(number)
+        for line in summary:
+            if line[0].isdigit():
+                number, _, event, *_ = line.split(",")
+                calls[EVENTS.get(event, "other")] += int(number)
+        calls["other"] -= sum(calls[kind] for kind in KINDS)
         return requests, calls

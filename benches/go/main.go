@@ -24,6 +24,9 @@ func main() {
 	switch job {
 	case "fib":
 		serve(answerFib)
+	case "fib-across":
+		runtime.GOMAXPROCS(count())
+		serve(answerFib)
 	case "echo":
 		serve(answerEcho)
 	case "http":

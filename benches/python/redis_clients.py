@@ -25,10 +25,11 @@ def main(_job, port, count, seconds):
     # A connection of its own spares each call the pool, and no timeout spares it a timer.
     options = {"single_connection_client": True, "socket_timeout": None}
     clients = [redis.Redis("127.0.0.1", int(port), **options) for _ in range(int(count))]
-    start = time.monotonic()
+    start, cpu_before = time.monotonic(), time.process_time()
     greenlets = [gevent.spawn(ping_until, client, start + float(seconds)) for client in clients]
     trips = sum(greenlet.get() for greenlet in greenlets)
-    print(json.dumps({"requests": trips, "rate": trips / (time.monotonic() - start)}))
+    rate, cpu = trips / (time.monotonic() - start), time.process_time() - cpu_before
+    print(json.dumps({"requests": trips, "rate": rate, "cpu_us": cpu * 1e6 / trips}))
 
 
 main(*sys.argv[1:])

@@ -7,13 +7,13 @@ from ..processes import FIRST_CORE, figures, serving
 from ..programs import LOAD
 from ..rounds import Case
 from ..tables import Target, by_contender
-from .fib import SERVERS, TIMED
+from .fib import CONTENDERS
 
 
 def count_calls(connections):
     def run(program, seconds):
-        # strace outlives a SIGTERM, and writes its summary once the server has gone.
-        with serving(program, FIRST_CORE, stop_with=signal.SIGTERM) as server:
+        # perf outlives a SIGINT, and writes its summary once the server has gone.
+        with serving(program, FIRST_CORE, stop_with=signal.SIGINT) as server:
             return figures(LOAD("fib", server.port, server.pid, 0, seconds, connections))[
                 "requests"
             ]
@@ -21,7 +21,7 @@ def count_calls(connections):
     return lambda program: syscalls.per_request(program, run)
 
 
-CASES = [Case("64", "64 connections", SERVERS | TIMED, 1, count_calls(64))]
+CASES = [Case("64", "64 connections", CONTENDERS, 1, count_calls(64))]
 
 
 def tables(results):
@@ -30,4 +30,5 @@ def tables(results):
 
 def targets(results):
     for kind, goal in ("receive", 1.01), ("send", 1.01), ("epoll_ctl", 0.01):
-        yield Target(f"{kind} calls per request", results.series("64", "withy", kind), at_most=goal)
+        calls = results.series("64", "unbatched", kind)
+        yield Target(f"unbatched: {kind} calls per request", calls, at_most=goal)

@@ -2,17 +2,18 @@
 
 from ..chart import Panel
 from ..load import against_the_floor, cpu_ratio, under_load
-from ..programs import FIB, FLOOR, PEERS, TOKIO, each
+from ..programs import FIB, FLOOR, MONOIO, PEERS, TOKIO, each
 from ..rounds import Case
 from ..tables import Target, by_case
 
 SERVERS = {"withy": FIB, "floor": FLOOR("fib"), **each(PEERS, "fib")}
 TIMED = {"withy+timeout": FIB("--idle-timeout", 60), "tokio+timeout": TOKIO("fib-timeout", 60)}
+CONTENDERS = SERVERS | {"monoio": MONOIO("fib"), "unbatched": FIB("--no-batch-io")} | TIMED
 
 
 def connections(count, seconds, rounds):
     title = f"{count:,} connection{'s' * (count > 1)}"
-    return Case(str(count), title, SERVERS | TIMED, rounds, under_load("fib", count, seconds))
+    return Case(str(count), title, CONTENDERS, rounds, under_load("fib", count, seconds))
 
 
 CASES = [
@@ -30,6 +31,12 @@ def tables(results):
 
 
 def targets(results):
+    goals = ("64", "floor", 0.95), ("1", "monoio", 1), ("64", "monoio", 1), ("1000", "monoio", 1)
+    for name, peer, goal in goals:
+        title = f"{int(name):,} at once, against {peer}"
+        ours, theirs = (results.series(name, it, "cpu_us") for it in ("withy", peer))
+        yield Target(f"plain CPU, {title}", ours / theirs, at_most=goal)
+        yield Target(f"CPU, {title}", cpu_ratio(results, name, "withy", peer), at_most=goal)
     for case in results.cases:
         for variant, note in ("", ""), ("+timeout", ", read timeout"):
             peer, goal = ("floor", 1.03) if case.name in ("1", "64") else ("tokio" + variant, 1)

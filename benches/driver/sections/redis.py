@@ -38,16 +38,19 @@ def count_calls(program):
 
 
 CASES = [
-    Case("rate", "round trips", CLIENTS, 5, round_trips),
+    Case("rate", "round trips", CLIENTS, 9, round_trips),
     Case("calls", "system calls", CLIENTS, 1, count_calls),
 ]
 
 
 def tables(results):
-    yield by_contender(results, "rate", "100 clients", {"rate": "Round trips per second"})
+    headings = {"rate": "Round trips per second", "cpu_us": "CPU for each, µs"}
+    yield by_contender(results, "rate", "100 clients", headings)
     yield by_contender(results, "calls", "Calls per round trip", syscalls.HEADINGS)
 
 
 def targets(results):
     ours, theirs = (results.series("rate", name, "rate") for name in ("withy", "gevent"))
     yield Target("round trips, against gevent", ours / theirs, at_least=3)
+    ours, theirs = (results.series("rate", name, "cpu_us") for name in ("withy", "threads"))
+    yield Target("CPU, against threads", ours / theirs, at_most=1)

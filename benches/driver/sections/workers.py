@@ -1,9 +1,9 @@
 """What a second worker gains, and what sharing between two workers costs."""
 
-from ..processes import BOTH_CORES, figures
-from ..programs import GO, TOKIO, WITHY, each
+from ..processes import BOTH_CORES, figures, serving
+from ..programs import GO, LOAD, TOKIO, WITHY, demo, each
 from ..rounds import Case
-from ..tables import Target, by_case
+from ..tables import Target, by_case, by_contender
 
 CONTENDERS = {"withy": WITHY, "tokio": TOKIO, "Go": GO}
 
@@ -14,6 +14,11 @@ def on_two(program):
 
 def gain(program):
     return {"gain": figures(program(1), BOTH_CORES)["ns"] / on_two(program)["ns"]}
+
+
+def serve_on_two(program):
+    with serving(program, BOTH_CORES) as server:
+        return figures(LOAD("fib", server.port, server.pid, 0.05, 0.2, 256), BOTH_CORES)
 
 
 GAINS = [
@@ -32,13 +37,16 @@ COSTS = [
 SLOW = {"withy": WITHY("slow-round-trip", 2), "no spinning": WITHY("slow-round-trip", 3)}
 FUTILE = Case("futile", "a slow round trip", SLOW, 15, lambda it: figures(it, BOTH_CORES))
 AGAINST_TOKIO = {"round-trip": 2, "spawn-one": 2, "spawn-four": 1, "mutex": 1, "pool": 0.25}
-CASES = [*GAINS, *COSTS, FUTILE]
+SERVERS = {"withy": demo("fib", 2), "tokio": TOKIO("fib-across", 2), "Go": GO("fib-across", 2)}
+CASES = [*GAINS, *COSTS, FUTILE, Case("fib", "fib", SERVERS, 15, serve_on_two)]
 
 
 def tables(results):
     yield by_case(results, "Speed of two workers against one", "gain", [it.name for it in GAINS])
     yield by_case(results, "Nanoseconds, on two workers", "ns", [it.name for it in COSTS])
     yield by_case(results, "Nanoseconds of CPU", "cpu_ns", [it.name for it in COSTS])
+    headings = {"rate": "Requests per second", "cpu_us": "CPU, µs", "p99_us": "99th percentile, µs"}
+    yield by_contender(results, "fib", "fib, 256 connections", headings)
 
 
 def targets(results):

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 /// round meet the same machine.
 const WINDOW: f64 = 0.04;
 
-/// Reports the nanoseconds that one operation takes, by the clock and in CPU time, where `run(n)` does `n * batch` of them.
+/// Reports the nanoseconds that one operation takes, by the clock and in CPU time, where `run(n)` does
+/// `n * batch` of them.
 ///
 /// Runs that end too soon are the warm-up, and so is the first, however long it takes.
 pub fn time_each(batch: usize, mut run: impl FnMut(usize)) {
@@ -28,6 +29,6 @@ pub fn time_each(batch: usize, mut run: impl FnMut(usize)) {
 }
 
 /// The CPU time of all of this process's threads.
-fn cpu_seconds() -> f64 {
+pub fn cpu_seconds() -> f64 {
     Duration::from(ClockId::CLOCK_PROCESS_CPUTIME_ID.now().unwrap()).as_secs_f64()
 }

@@ -3,7 +3,7 @@
 
 use bench_kit::cli;
 use bench_kit::protocol::HTTP_DATE;
-use bench_kit::timing::time_each;
+use bench_kit::timing::{cpu_seconds, time_each};
 use std::fs::File;
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -36,11 +36,12 @@ pub fn time_redis(run_all: impl FnOnce(Vec<Client>) -> u64) {
         .map(|_| server.get_connection().unwrap())
         .collect();
 
-    let start = Instant::now();
+    let (start, cpu_before) = (Instant::now(), cpu_seconds());
     let end = start + Duration::from_secs_f64(cli::argument(4, "seconds"));
     let client = |connection| Box::new(move || ping_until(connection, end)) as Client;
     let trips = run_all(connections.into_iter().map(client).collect()) as f64;
-    cli::report(&[("requests", trips), ("rate", trips / start.elapsed().as_secs_f64())]);
+    let (rate, cpu) = (trips / start.elapsed().as_secs_f64(), cpu_seconds() - cpu_before);
+    cli::report(&[("requests", trips), ("rate", rate), ("cpu_us", cpu * 1e6 / trips)]);
 }
 
 fn ping_until(mut connection: redis::Connection, end: Instant) -> u64 {

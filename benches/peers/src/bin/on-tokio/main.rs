@@ -16,6 +16,7 @@ fn main() -> std::io::Result<()> {
     match cli::job().as_str() {
         "fib" => servers::serve::<Fib>(None)?,
         "fib-timeout" => servers::serve::<Fib>(Some(Duration::from_secs(count() as u64)))?,
+        "fib-across" => servers::serve_on_workers::<Fib>(count())?,
         "echo" => servers::serve::<Echo>(None)?,
         "yield" => one_worker::take_turns(count()),
         "spawn" => one_worker::spawn_and_join(count()),

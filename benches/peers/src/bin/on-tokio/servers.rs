@@ -1,4 +1,4 @@
-//! A task for each connection, on one thread.
+//! A task for each connection.
 
 use bench_kit::cli;
 use bench_kit::protocol::Protocol;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
+/// On one thread.
 pub fn serve<P: Protocol>(read_timeout: Option<Duration>) -> io::Result<()> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     if read_timeout.is_some() {
@@ -14,6 +15,12 @@ pub fn serve<P: Protocol>(read_timeout: Option<Duration>) -> io::Result<()> {
     }
     let runtime = builder.enable_io().build()?;
     runtime.block_on(runtime.spawn(accept::<P>(read_timeout)))?
+}
+
+pub fn serve_on_workers<P: Protocol>(workers: usize) -> io::Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_io().build()?;
+    runtime.block_on(runtime.spawn(accept::<P>(None)))?
 }
 
 async fn accept<P: Protocol>(read_timeout: Option<Duration>) -> io::Result<()> {
