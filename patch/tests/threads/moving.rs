@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::io::{Read, Write};
 use std::rc::Rc;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use std::{hint, thread};
 
 use withy::channel::bounded;
-use withy::{Handle, sleep, spawn, spawn_local, yield_now};
+use withy::{CancelToken, Handle, JoinHandle, sleep, spawn, spawn_local, yield_now};
 use withy_harness::probes::*;
 use withy_harness::wait_until;
 
@@ -24,18 +24,30 @@ fn worker() -> usize {
     line.split_once("worker ").unwrap().1[..1].parse().unwrap()
 }
 
-/// Runs `f` in `count` tasks that all start on worker 1, of two. Worker 0 is idle.
+/// Starts `count` tasks on worker 1, of two, and then lets them all call `f`.
+fn crowd(count: usize, f: impl Fn() + Send + Sync + 'static) -> Vec<JoinHandle<()>> {
+    let (f, go, mut tasks) = (Arc::new(f), CancelToken::new(), Vec::new());
+    // New tasks go to the worker with the fewest.
+    (0..4 * count).for_each(|_| drop(spawn_local(until_cancelled)));
+    while tasks.len() < count {
+        let (f, go, (report, reported)) = (f.clone(), go.clone(), bounded(1));
+        let task = spawn(move || {
+            // Worker 0 steals it if worker 1 is slow to wake.
+            let is_in_place = worker() == 1;
+            report.send(is_in_place).unwrap();
+            if is_in_place && go.cancelled().is_ok() {
+                f();
+            }
+        });
+        tasks.extend(reported.recv().unwrap().then_some(task));
+    }
+    go.cancel();
+    tasks
+}
+
+/// Runs `f` to its end in a [`crowd`]. Worker 0 is idle.
 fn crowded(count: usize, f: impl Fn() + Send + Sync + 'static) {
-    adopting(2, move || {
-        let ballast = withy::CancelToken::new();
-        // New tasks go to the worker with the fewest.
-        for _ in 0..4 * count {
-            let ballast = ballast.clone();
-            spawn_local(move || ballast.cancelled());
-        }
-        withy::scope(|scope| (0..count).for_each(|_| drop(scope.spawn(&f))));
-        ballast.cancel();
-    });
+    adopting(2, move || crowd(count, f).into_iter().for_each(|task| task.join().unwrap()));
 }
 
 /// Keeps its worker busy, in short turns.
@@ -81,7 +93,7 @@ fn thread_locals_guards_and_errno_go_along() {
 #[test]
 fn old_wakers_cancels_sockets_and_timers_still_reach_a_task_that_has_moved() {
     crowded(8, || {
-        let ((near, far), token) = (socket_pair(), withy::CancelToken::new());
+        let ((near, far), token) = (socket_pair(), CancelToken::new());
         let (waker, woken) = (withy::task::waker(), Flag::default());
         token.run(|| {
             assert_timed_out(withy::with_timeout(MS, || (&near).read(&mut [0])));
@@ -149,14 +161,11 @@ fn tasks_that_take_turns_come_together_and_stay() {
 fn shutdown_cancels_tasks_that_have_moved_or_are_moving() {
     for _ in 0..10 {
         adopting(2, || {
-            let _ballast = [(); 32].map(|()| spawn_local(until_cancelled));
-            for _ in 0..8 {
-                spawn(|| {
-                    while !withy::is_cancelled() {
-                        work()
-                    }
-                });
-            }
+            crowd(8, || {
+                while !withy::is_cancelled() {
+                    work()
+                }
+            });
             wait_until("a task has moved", || metrics().moves > 0);
         });
     }
