@@ -30,7 +30,7 @@ use smallvec::SmallVec;
 
 use super::remote::RemotePoller;
 use crate::base::atomic::Ordering::{Relaxed, SeqCst};
-use crate::base::atomic::{AtomicBool, AtomicU32};
+use crate::base::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use crate::base::{Mutex, MutexGuard, Sparse, Ticket, WaitList, shared_static};
 use crate::sys::{self, BorrowedFd, Interest, Placeholder, Sock, futex_wait};
 
@@ -52,6 +52,8 @@ pub(crate) fn has_entry(sock: Sock) -> bool {
     find_entry(sock).is_some()
 }
 
+const REVOKED: u64 = u64::MAX;
+
 #[derive(Default)]
 struct Entry {
     registrations: AtomicU32,
@@ -61,8 +63,8 @@ struct Entry {
     departures: AtomicU32,
     /// The calls of [`Registration::while_open`] that are under way.
     attempts: AtomicU32,
-    /// `Green::close` has made the number a placeholder's.
-    is_revoked: AtomicBool,
+    /// 0, unless `Green::close` has revoked the number. Then it is the placeholder's inode, or `REVOKED`.
+    revoked: AtomicU64,
     /// It has been locked for arming since the last registration left.
     is_armed: AtomicBool,
     /// The id under which it lingers, or 0.
@@ -168,7 +170,11 @@ impl Registration {
 
     pub(crate) fn for_owner(sock: Sock) -> Self {
         sys::count_forks();
-        entry(sock).registrations.fetch_add(1, SeqCst);
+        let entry = entry(sock);
+        entry.registrations.fetch_add(1, SeqCst);
+        if entry.is_revoked() {
+            entry.forget_old_revocation(sock);
+        }
         Self { sock, kind: Kind::Owner, forks: AtomicU32::new(sys::forks()), id: AtomicU32::new(0) }
     }
 
@@ -222,7 +228,7 @@ impl Registration {
     /// Whether the descriptor has been closed in spite of this registration.
     pub fn is_closed(&self) -> bool {
         let entry = self.entry();
-        entry.is_revoked.load(SeqCst)
+        entry.is_revoked()
             || match self.kind {
                 Kind::Owner => false,
                 Kind::Wait(seen) => seen != entry.closes.load(SeqCst),
@@ -274,9 +280,13 @@ impl Registration {
     /// placeholder's. If there is none to be had, the registrations are closed all the same.
     pub(crate) fn revoke(&self, descriptor: BorrowedFd<'_>) -> io::Result<()> {
         let placeholder = Placeholder::new();
-        self.entry().is_revoked.store(true, SeqCst);
-        self.entry().close(self.sock);
-        placeholder?.replace(descriptor)
+        let entry = self.entry();
+        entry.revoked.store(REVOKED, SeqCst);
+        entry.close(self.sock);
+        placeholder?.replace(descriptor)?;
+        let inode = sys::inode(self.sock).unwrap_or(REVOKED);
+        let _ = entry.revoked.compare_exchange(REVOKED, inode, SeqCst, SeqCst);
+        Ok(())
     }
 }
 
@@ -288,7 +298,7 @@ impl Drop for Registration {
         let entry = entry(self.sock);
         if entry.registrations.fetch_sub(1, SeqCst) == 1
             && entry.lingering.load(SeqCst) == 0
-            && (entry.is_armed.load(SeqCst) || entry.is_revoked.load(SeqCst))
+            && (entry.is_armed.load(SeqCst) || entry.is_revoked())
         {
             let mut watchers = entry.watchers.lock();
             // One that has come meanwhile will do this in its turn.
@@ -298,7 +308,7 @@ impl Drop for Registration {
                 // A thread's poll(2) would keep the file open.
                 watchers.wake_subscribers();
                 entry.is_armed.store(false, SeqCst);
-                entry.is_revoked.store(false, SeqCst);
+                entry.revoked.store(0, SeqCst);
             }
         }
     }
@@ -322,6 +332,21 @@ impl Drop for Subscription {
 }
 
 impl Entry {
+    #[inline]
+    fn is_revoked(&self) -> bool {
+        self.revoked.load(SeqCst) != 0
+    }
+
+    /// The last registration's drop ends a revocation. If one was leaked there is no last, and the
+    /// number's next file would be taken for closed.
+    #[cold]
+    fn forget_old_revocation(&self, sock: Sock) {
+        let placeholder = self.revoked.load(SeqCst);
+        if placeholder != REVOKED && sys::inode(sock) != Some(placeholder) {
+            let _ = self.revoked.compare_exchange(placeholder, 0, SeqCst, SeqCst);
+        }
+    }
+
     fn close(&self, sock: Sock) {
         self.closes.fetch_add(1, SeqCst);
         while let attempts @ 1.. = self.attempts.load(SeqCst) {
@@ -355,7 +380,7 @@ pub(crate) fn closing<T>(sock: Sock, close: impl FnOnce() -> T) -> T {
     stop_lingering(sock);
     if let Some(entry) = find() {
         entry.close(sock);
-        entry.is_revoked.store(false, SeqCst);
+        entry.revoked.store(0, SeqCst);
     }
     let result = close();
     // A wait that began during the close may have armed the old file. It must try again.

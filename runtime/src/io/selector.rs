@@ -67,8 +67,8 @@ impl Wake for OnClose {
     fn wake(self: Arc<Self>) {
         let (keys, waiter) = &mut *self.1.lock();
         keys.push(self.0);
-        if let Some(a) = waiter.take() {
-            Waker::wake(a)
+        if let Some(waiter) = waiter.take() {
+            waiter.wake();
         }
     }
 }

@@ -35,8 +35,8 @@ pub(crate) unsafe fn run<T>(plan: io::Result<Plan>, root: impl FnOnce() -> T) ->
     // The caller's spans go with the root, and come back from it.
     let mut spans = Some(Spans::exit_to(None));
     let root = || {
-        if let Some(a) = spans.take() {
-            Spans::enter(a)
+        if let Some(spans) = spans.take() {
+            spans.enter();
         }
         let result = task::catch(root);
         spans = Some(Spans::exit_to(None));
@@ -50,8 +50,8 @@ pub(crate) unsafe fn run<T>(plan: io::Result<Plan>, root: impl FnOnce() -> T) ->
     let ran = plan.and_then(|plan| start(plan, task));
     stack::unmap_unused();
     let result = ran.map(|()| claim.take().flatten());
-    if let Some(_spans) = spans {
-        Spans::enter(_spans)
+    if let Some(spans) = spans {
+        spans.enter();
     }
     match result {
         Ok(result) => Ok(result.unwrap_or_else(|payload| task::resume_panic(payload))),

@@ -53,7 +53,8 @@ pub(crate) use self::threads::*;
 pub(crate) use self::transfer::Transfer;
 pub(crate) use self::unix::descriptor::{
     AsFd, AsRawFd, BorrowedFd, Notifier, OwnedFd, Placeholder, RawFd, has_low_water_mark,
-    has_only_an_error, is_always_ready, poll_each, poller_sock, set_nonblocking, would_block,
+    has_only_an_error, inode, is_always_ready, poll_each, poller_sock, set_nonblocking,
+    would_block,
 };
 pub(crate) use self::unix::fault::{SignalStack, abort_with, handle_faults};
 pub(crate) use self::unix::file::{

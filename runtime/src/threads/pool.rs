@@ -115,8 +115,8 @@ impl<J: Job> Pool<J> {
         }
         let within_bound = (state.queue.len() >= QUEUE_BOUND).then(Arc::<Latch>::default);
         state.queue.push_back((job, within_bound.clone()));
-        if let Some(a) = state.idle.pop_back() {
-            Wake::wake(a)
+        if let Some(idle) = state.idle.pop_back() {
+            idle.wake();
         }
         Ok(within_bound)
     }

@@ -114,6 +114,11 @@ impl Notifier {
     }
 }
 
+/// The number that tells a socket from all others, if the system gives one.
+pub(crate) fn inode(sock: Sock) -> Option<u64> {
+    rustix::fs::fstat(sock.as_fd()).ok().map(|status| status.st_ino).filter(|&inode| inode != 0)
+}
+
 /// What keeps the number of a closed descriptor taken: a stream socket that was never connected. It
 /// needs no path, and every read, write and accept on it fails, with no signal.
 pub(crate) struct Placeholder(UnixStream);
