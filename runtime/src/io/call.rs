@@ -10,7 +10,7 @@ use crate::base::{Backoff, earlier};
 use crate::driver::{Edges, Registration};
 use crate::fiber::Cause;
 use crate::scheduler::current;
-use crate::sys::{self, Direction};
+use crate::sys::{self, Direction, Sock};
 use crate::wait;
 
 pub(super) struct Call<'a> {
@@ -63,6 +63,16 @@ impl<'a> Call<'a> {
             return self.wait_for_change(deadline);
         }
         wait::wait_for_one(registration, direction, edge_ok, deadline)
+    }
+
+    /// The same, where what the `Green` wraps now gives another descriptor than it first did.
+    #[cold]
+    pub(super) fn wait_for_other(&mut self, sock: Sock) -> io::Result<()> {
+        if !self.may_wait() {
+            return Err(sys::would_block());
+        }
+        let deadline = earlier(wait::admit_or_refuse()?, self.timeout);
+        wait::wait_for_one(&Registration::new(sock), self.direction, false, deadline)
     }
 
     #[cold]

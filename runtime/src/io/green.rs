@@ -157,7 +157,10 @@ impl<T: AsFd> Green<T> {
         match error.kind() {
             // After a `close`, here or on another `Green`, the error is about the placeholder.
             _ if self.registration.is_closed() => Err(closed()),
-            ErrorKind::WouldBlock => call.wait(self.short_reads.is_trusted()),
+            ErrorKind::WouldBlock => match Sock::of(self.inner.as_fd()) {
+                sock if sock == self.registration.sock => call.wait(self.short_reads.is_trusted()),
+                other => call.wait_for_other(other),
+            },
             ErrorKind::Interrupted => Ok(()),
             _ => Err(error),
         }

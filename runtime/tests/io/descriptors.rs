@@ -250,3 +250,21 @@ fn wait_leaves_no_registration_behind() {
         assert_idle();
     });
 }
+
+#[test]
+fn green_waits_for_the_descriptor_that_its_source_gives_now() {
+    struct Either([Green<UnixStream>; 2], std::cell::Cell<usize>);
+    impl AsFd for Either {
+        fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+            self.0[self.1.get()].as_fd()
+        }
+    }
+    everywhere(|| {
+        let ((first, _silent), (second, peer)) = (socket_pair(), socket_pair());
+        let green = Green::new(Either([first, second], 0.into())).unwrap();
+        green.get_ref().1.set(1);
+        let read = || green.recv_with(|it| it.0[1].get_ref().read(&mut [0]));
+        let write = || (&peer).write_all(b"!").unwrap();
+        assert_eq!(woken(|| woken_by_thread(write, read)).unwrap(), 1);
+    });
+}
