@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use withy_runtime::internal::{self, Backoff, Budget, Direction, Registration};
-use withy_runtime::{Cancelled, time};
+use withy_runtime::{Cancelled, shield, time};
 
 /// The pauses between looks at what no descriptor announces.
 pub(crate) const PAUSES: Backoff =
@@ -34,6 +34,13 @@ pub(crate) fn wait<'a>(
     deadline: Option<Instant>,
     pauses: &mut Backoff,
 ) -> io::Result<()> {
+    if let Some(end) = ready.and_then(|_| deadline_after(internal::reprieve())) {
+        let until = Some(deadline.map_or(end, |deadline| deadline.min(end)));
+        let waited = shield(|| internal::wait_once(ready, others.clone(), until));
+        if waited.is_ok() && time::now() < end {
+            return Ok(());
+        }
+    }
     if ready.is_none() || internal::wait_once(ready, others.clone(), deadline).is_err() {
         internal::wait_once(None, others, next_look(pauses, deadline))?;
     }

@@ -172,3 +172,18 @@ fn a_library_that_retries_after_a_cancel_is_slowed_down() {
         });
     });
 }
+
+#[test]
+fn a_library_that_retries_without_end_gets_its_reply_and_its_caller_gets_the_error() {
+    in_virtual_time(|| {
+        let ask = || {
+            let (near, far) = unix_pair();
+            withy::spawn(move || withy::sleep(BRIEF).map(|()| WRITES[0](fd(&far), b"!", 0)));
+            patched(|| RECVS[0](fd(&near), &mut [0], 0))
+        };
+        withy::with_timeout(Duration::ZERO, || {
+            assert!((0..25).any(|_| ask() == Ok(1)));
+            assert!((0..10).any(|_| ask() == Err(ETIMEDOUT)));
+        });
+    });
+}

@@ -58,6 +58,12 @@ pub fn refuse_if_cancelled() -> Result<(), Cancelled> {
     wait::status().map(drop).map_err(wait::refuse_library)
 }
 
+/// How long a library's call may wait although it is cancelled. It is `None` but for a few calls of a
+/// library that has retried many times.
+pub fn reprieve() -> Option<std::time::Duration> {
+    wait::reprieve_library()
+}
+
 /// Notes that the caller is sending on `fd`, so that virtual time waits for those bytes.
 #[inline]
 pub fn note_send(fd: crate::sys::RawFd) {

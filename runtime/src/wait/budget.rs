@@ -17,6 +17,7 @@ const OVERDRAFT: u16 = 4096;
 const SLICE: Duration = Duration::from_millis(1);
 /// A caller whose waits fail this many times in a row is ignoring them.
 const STUBBORN: u16 = 1000;
+const STUBBORN_LIBRARY: u16 = 20;
 
 /// Counts a call that may not have to wait, and says whether that is one too many for this turn.
 #[inline]
@@ -100,7 +101,22 @@ pub(crate) fn refuse(cancelled: Cancelled) -> Cancelled {
 pub(crate) fn refuse_library(cancelled: Cancelled) -> Cancelled {
     let pause =
         |count: u16| Some(Duration::from_millis(200.min(4 << count.checked_sub(5)?.min(6))));
-    fail_after_pause(cancelled, 20, pause)
+    fail_after_pause(cancelled, STUBBORN_LIBRARY, pause)
+}
+
+/// Says how long a library's call may wait although it is cancelled, if at all.
+///
+/// Some libraries retry for as long as it takes: a pool that checks each connection finds a new one after
+/// each pause. So of the waits that follow a run of failures, a few are let through. Then the failures go
+/// on, and reach the library's caller.
+pub(crate) fn reprieve_library() -> Option<Duration> {
+    const LET_THROUGH: u16 = 7;
+    let is_due = |count| count % (STUBBORN_LIBRARY + LET_THROUGH) >= STUBBORN_LIBRARY;
+    if !is_due(Ambient::with(|it| it.refusals.get())) || status().is_ok() {
+        return None;
+    }
+    Ambient::with(|it| it.refusals.update(|count| count.saturating_add(1)));
+    Some(Duration::from_millis(200))
 }
 
 /// `pause` is given the count of failures in a row, and the log is told when that is `warn_at`.

@@ -15,7 +15,7 @@ mod park;
 pub(crate) mod queue;
 
 pub use self::budget::{Budget, budget, checkpoint};
-pub(crate) use self::budget::{admit_or_refuse, refuse, refuse_library};
+pub(crate) use self::budget::{admit_or_refuse, refuse, refuse_library, reprieve_library};
 pub(crate) use self::budget::{is_spent, spend_budget, spend_budget_regardless};
 pub use self::cancel::{Cancelled, is_cancelled, shield, with_deadline, with_timeout};
 pub(crate) use self::cancel::{
