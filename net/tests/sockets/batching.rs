@@ -121,6 +121,29 @@ fn a_write_during_a_panic_lets_no_other_task_see_that_panic() {
     });
 }
 
+#[test]
+fn a_panic_hook_that_has_waited_goes_on_before_the_tasks_of_a_batch() {
+    skip_if!(!has_io_uring(), NO_RING);
+    alone(|| {
+        std::panic::set_hook(Box::new(|_| _ = withy::shield(|| withy::sleep(MS))));
+        let panics = batching(|| {
+            let count = Cell::new(0);
+            together(5, |index| {
+                if index < 4 {
+                    let (mut near, _far) = UnixStream::pair().unwrap();
+                    near.write_all(b"x").unwrap();
+                }
+                // A panic while another task is in the hook would abort.
+                panic_of(|| panic!("on purpose"));
+                count.update(|count| count + 1);
+            });
+            count.get()
+        });
+        drop(std::panic::take_hook());
+        assert_eq!(panics, 5);
+    });
+}
+
 fn assert_falls_back(run: fn() -> u64) {
     skip_if!(is_emulated(), "an emulator has no seccomp");
     alone(move || {

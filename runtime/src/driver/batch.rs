@@ -2,8 +2,8 @@
 //!
 //! A task that would make a receive or a send hands it over instead, and is *held*. When the batch is due,
 //! its calls are made, and its tasks go on with their turns, ahead of the rest of the round. So a round
-//! ends with nobody held, and no poll, wake or cancel ever meets a task in a batch. A task's budget runs on
-//! across a batch, which bounds the round.
+//! ends with nobody held, and no poll comes between a call and its task's seeing the outcome. A held task is
+//! ready, so a wake or a cancel does not end its call. Its budget runs on, which bounds the round.
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
@@ -50,9 +50,11 @@ impl<T> Batch<T> {
         self.held.borrow().len() + 1 + turns_left >= self.least.get()
     }
 
+    /// Adds a call. The caller asks [`is_due`](Self::is_due) between any two, so that they fit the ring.
+    ///
     /// # Safety
     ///
-    /// `transfer` must stay valid until `task` is given back. The batch must not be due.
+    /// `transfer` must stay valid until `task` is given back.
     #[inline]
     pub(crate) unsafe fn hold(&self, task: T, transfer: NonNull<Transfer<'static>>) {
         if self.is_empty() {
@@ -74,7 +76,7 @@ impl<T> Batch<T> {
     /// A task whose call has no outcome makes it itself: there were too few, or the kernel has refused.
     /// After an error batching is off.
     pub(crate) fn submit(&self, give_back: impl FnMut(T)) -> io::Result<usize> {
-        let mut held = self.held.borrow_mut();
+        let held = self.held.borrow();
         // SAFETY: `hold` was promised that each is valid, and its task does not run meanwhile.
         let transfer = |index: usize| unsafe { held[index].1.cast().as_ref() };
         let ring = self.ring.borrow_mut().take_if(|_| held.len() >= self.least.get());
@@ -89,7 +91,13 @@ impl<T> Batch<T> {
                 Err(error)
             }
         };
-        held.drain(..).rev().map(|(task, _)| task).for_each(give_back);
+        drop(held);
+        self.dissolve(give_back);
         made
+    }
+
+    /// Gives the tasks back as `submit` does, and makes no call.
+    pub(crate) fn dissolve(&self, give_back: impl FnMut(T)) {
+        self.held.borrow_mut().drain(..).rev().map(|(task, _)| task).for_each(give_back);
     }
 }

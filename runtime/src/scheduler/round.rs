@@ -58,20 +58,27 @@ impl Round {
     #[allow(unsafe_code)]
     pub(super) fn hold(&self, task: Rc<Fiber>) {
         let transfer = task.transfer.take().expect("the request comes with its transfer");
-        // SAFETY: the transfer is in a frame of the task's, which stays until the task is resumed. Each
-        // turn begins with a batch that is not due.
+        // SAFETY: the transfer is in a frame of the task's, which stays until the task is resumed.
         unsafe { self.batch.hold(task, transfer) };
     }
 
+    /// For a worker that must poll in the middle of a round. The batch's tasks make their own calls.
+    pub(super) fn dissolve_batch(&self, ready: &ReadyDeque) {
+        self.batch.dissolve(|task| self.go_on(task, ready));
+    }
+
     fn submit(&self, ready: &ReadyDeque, remote: &Remote, shared: &Shared) {
-        let go_on = |task| {
-            ready.push_front(task);
-            self.extend(1);
-        };
-        match self.batch.submit(go_on) {
+        match self.batch.submit(|task| self.go_on(task, ready)) {
             Ok(calls) => remote.counts.batched_calls.add(calls as i64),
             Err(error) => report_refusal(shared, &error),
         }
+    }
+
+    /// Has a task that was held go on with its turn, ahead of the rest of the round.
+    #[inline]
+    fn go_on(&self, task: Rc<Fiber>, ready: &ReadyDeque) {
+        ready.push_front(task);
+        self.extend(1);
     }
 }
 

@@ -207,11 +207,17 @@ impl Worker {
     #[cold]
     fn wait_only_for(&self, task: &Rc<Fiber>) {
         task.is_exclusive.set(false);
+        self.round.dissolve_batch(&self.ready);
         let until = Instant::now() + task.exclusive_for.get();
-        while !self.ready.move_to_front(task) && Instant::now() < until {
+        while !self.ready.move_to_front(task) {
+            if Instant::now() >= until {
+                return;
+            }
             let timer = self.timers.earliest().filter(|_| self.shared.virtual_now.is_none());
             self.wait_for_events(earlier(timer, Some(until)));
         }
+        // It goes on in this round, since a task that is stolen between rounds goes first.
+        self.round.extend(1);
     }
 
     /// Moves a task that waits to the back of the ready deque. Any other is left as it is.

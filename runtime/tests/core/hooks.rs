@@ -7,7 +7,7 @@ use std::panic;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use rustix::stdio::dup2_stderr;
-use withy::{shield, sleep, spawn, unblock};
+use withy::{Runtime, shield, sleep, spawn, unblock};
 use withy_harness::probes::*;
 use withy_harness::system::{is_asleep, this_thread};
 use withy_harness::{alone, in_child_with};
@@ -47,6 +47,30 @@ fn a_hook_that_waits_and_was_set_inside_run_reports_two_panics() {
             set_hook_that_waits();
             assert_two_panics_are_reported();
         });
+    });
+}
+
+#[test]
+fn a_hook_that_has_waited_goes_on_before_a_task_that_its_worker_steals() {
+    alone(|| {
+        // The wait is long enough for the second task to become overdue.
+        panic::set_hook(Box::new(|_| _ = shield(|| sleep(20 * MS))));
+        let root = || {
+            let release = Flag::default();
+            let released = release.clone();
+            spawn_elsewhere(move || released.block());
+            // With one more task here, the next is placed on the worker that is stuck. Its timer
+            // makes this worker look for events, and steal, when the hook's wait is over.
+            waiting(|| sleep(HOUR));
+            let second = spawn::<_, ()>(|| panic!("second"));
+            let messages = [panic_of(|| panic!("first")), panic_in(second.join())];
+            release.raise();
+            (messages, metrics().steals)
+        };
+        let (messages, steals) = Runtime::new().workers(2).run(root).unwrap();
+        drop(panic::take_hook());
+        assert_eq!(messages, ["first", "second"]);
+        assert!(steals > 0);
     });
 }
 
