@@ -1,10 +1,15 @@
 //! Requests and replies on one socket, which stays in the poller from one receive to the next.
 
 use std::fs::{self, File};
+use std::future::poll_fn;
+use std::io::Read;
 use std::os::fd::IntoRawFd;
+use std::task::Context;
 
+use withy::io::Green;
 use withy_harness::assert_idle;
 use withy_harness::probes::switches_in;
+use withy_runtime::internal::poll_read;
 
 use crate::stage::*;
 
@@ -31,6 +36,26 @@ fn a_socket_stays_in_the_poller_until_it_is_closed_even_with_a_duplicate_open() 
             assert!(is_in_a_poller(number));
             drop(near);
             assert!(!is_in_a_poller(number));
+        });
+    });
+}
+
+#[test]
+fn a_future_that_drops_a_socket_which_stayed_in_the_poller_fails_no_other_sockets_read() {
+    let poll = |socket: &Green<File>, context: &mut Context<'_>| {
+        poll_read(socket, context, 1, |mut file| file.read(&mut [0]))
+    };
+    alone(move || {
+        in_patched_task(move || {
+            let ((old, old_far), (other, other_far)) = (unix_pair(), unix_pair());
+            exchange(&old, &old_far);
+            let (mut old, other) = (Some(Green::new(old).unwrap()), Green::new(other).unwrap());
+            let read = poll_fn(|context| {
+                old.take().inspect(|old| assert!(poll(old, context).is_pending()));
+                poll(&other, context)
+            });
+            let (read, ()) = meanwhile(|| withy::block_on(read), || put(&other_far, b"!"));
+            assert_eq!(read.unwrap().unwrap(), 1);
         });
     });
 }

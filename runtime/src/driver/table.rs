@@ -12,8 +12,8 @@
 //! So a waiter either finds its registration closed, or is woken.
 //!
 //! A patched call can make a descriptor *linger*: it stays in its pollers after the last registration,
-//! until a hook closes it, and the next call resumes under the same id with no `epoll_ctl`. A close that
-//! has no hook leaves that id stale, so a wait under a resumed id must have a deadline.
+//! until a hook closes it or a `Green` around it is dropped. The next call resumes under the same id, with
+//! no `epoll_ctl`. A close that has no hook leaves that id stale, so such a wait must have a deadline.
 //!
 //! `block_on` waits for descriptors that it cannot borrow, since its future may drop them. It holds a
 //! [weak](Registration::downgrade) registration, which is not counted, and which the last drop closes.
@@ -152,11 +152,11 @@ pub struct Registration {
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
-    /// It goes on with the file that a `dup2` puts in its place.
+    /// A `Green`'s. A `dup2` does not close it: it goes on with the new file.
     Owner,
-    /// With the entry's `closes` at the start.
+    /// One call's. It is closed once the entry's `closes` differs from this.
     Wait(u32),
-    /// With the entry's `departures` at the start.
+    /// A `block_on`'s. It is closed once the entry's `departures` differs from this.
     Weak(u32),
 }
 
@@ -296,6 +296,10 @@ impl Drop for Registration {
             return;
         }
         let entry = entry(self.sock);
+        // The descriptor is about to be closed, which the weak registrations must hear of.
+        if matches!(self.kind, Kind::Owner) && entry.lingering.load(SeqCst) != 0 {
+            entry.lingering.store(0, SeqCst);
+        }
         if entry.registrations.fetch_sub(1, SeqCst) == 1
             && entry.lingering.load(SeqCst) == 0
             && (entry.is_armed.load(SeqCst) || entry.is_revoked())
