@@ -7,8 +7,7 @@ use withy_runtime::internal::{self, Backoff, Budget, Direction, Registration};
 use withy_runtime::{Cancelled, shield, time};
 
 /// The pauses between looks at what no descriptor announces.
-pub(crate) const PAUSES: Backoff =
-    Backoff::new(Duration::from_micros(250), Duration::from_millis(32));
+pub(crate) const PAUSES: Backoff = Backoff::USUAL;
 
 /// When a call that may take `limit` from now must end. `None` is never.
 pub(crate) fn deadline_after(limit: Option<Duration>) -> Option<Instant> {

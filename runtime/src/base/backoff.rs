@@ -10,6 +10,9 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// What waits use, unless they have a reason for another series.
+    pub const USUAL: Self = Self::new(Duration::from_micros(250), Duration::from_millis(32));
+
     /// A series that starts at `first`, and stays at `longest` once it gets there.
     pub const fn new(first: Duration, longest: Duration) -> Self {
         Self { next: first, longest }

@@ -3,14 +3,13 @@
 //! The blocking calls for these cannot be cancelled, and enough of them would take all the pool's threads.
 
 use std::io;
-use std::time::Duration;
 
 use crate::base::Backoff;
 use crate::time::sleeping::sleep;
 
 /// Calls `attempt` until it gives something, with growing pauses in between.
 pub(super) fn retry<T>(mut attempt: impl FnMut() -> io::Result<Option<T>>) -> io::Result<T> {
-    let mut pauses = Backoff::new(Duration::from_micros(250), Duration::from_millis(32));
+    let mut pauses = Backoff::USUAL;
     let mut paused = Ok(());
     loop {
         // A last attempt after a cancel finds a peer that came during the pause.

@@ -1,7 +1,6 @@
 //! Waiting for a child process.
 
 use std::io;
-use std::time::Duration;
 
 use crate::base::Backoff;
 use crate::io::{Wait, wait};
@@ -27,7 +26,7 @@ pub fn wait_for_child<T>(
     {
         return Err(error);
     }
-    let mut pauses = Backoff::new(Duration::from_micros(250), Duration::from_millis(32));
+    let mut pauses = Backoff::USUAL;
     loop {
         if let Some(found) = attempt()? {
             return Ok(found);

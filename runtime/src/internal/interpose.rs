@@ -113,11 +113,6 @@ pub fn note_exit() {
     current::before_thread_locals_end();
 }
 
-/// For a virtual thread: the thread pointer of the kernel thread that it is on, until its next wait.
-pub fn host_thread_pointer() -> Option<usize> {
-    current::host_thread_pointer()
-}
-
 /// The stack that the caller runs on, if it is a task's or a generator's.
 pub fn stack_bounds() -> Option<Range<usize>> {
     // SAFETY: the caller's own ambient is alive.

@@ -19,7 +19,7 @@ pub use self::interpose::*;
 pub use self::lookup::look_up;
 pub use crate::base::Backoff;
 pub use crate::driver::Registration;
-pub use crate::fiber::{Block, NewBlock, unpatched};
+pub use crate::fiber::{Block, unpatched};
 pub use crate::io::poll::{poll_read, poll_send};
 pub use crate::sys::{Direction, pidfd};
 use crate::task::{Builder, Options};

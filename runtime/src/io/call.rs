@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::settings::Settings;
 use crate::base::{Backoff, earlier};
@@ -79,8 +79,7 @@ impl<'a> Call<'a> {
     fn wait_for_change(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let Some(_close) = self.registration.subscribe(wait::nudger()) else { return Ok(()) };
         // A new poller reports the error once, so the first wait ends at once, and a try follows.
-        let pauses = Backoff::new(Duration::from_micros(250), Duration::from_millis(32));
-        let new = || Box::new((Edges::new(self.registration.sock, self.direction), pauses));
+        let new = || Box::new((Edges::new(self.registration.sock, self.direction), Backoff::USUAL));
         match &mut **self.detour.get_or_insert_with(new) {
             (Some(edges), _) => {
                 wait::wait_for_one(&edges.registration, Direction::Recv, false, deadline)

@@ -177,12 +177,6 @@ pub(crate) fn block() -> Option<Arc<SharedBlock>> {
     unsafe { with_fiber(|task| task.block.borrow().clone()) }?
 }
 
-/// The thread pointer of the kernel thread that a virtual thread is on.
-pub(crate) fn host_thread_pointer() -> Option<usize> {
-    // SAFETY: it only reads a field.
-    unsafe { with_fiber(|task| task.is_virtual().then(|| task.host.get())) }?
-}
-
 /// Says whether the task's waker has been woken, and sets that to `woken`.
 #[inline]
 pub(crate) fn replace_woken(woken: bool) -> Option<bool> {

@@ -68,19 +68,21 @@ pub(super) struct TaskState {
     pub(super) thread_pointer: Cell<usize>,
     /// An address near the top of its stack at its last wait.
     pub(super) stack_pointer: Cell<usize>,
+    /// The call of its coming `Request::Transfer`, which is on its stack.
     pub(super) transfer: Cell<Option<NonNull<Transfer<'static>>>>,
+    /// When its coming or present wait ends.
     pub(super) deadline: Cell<Option<Instant>>,
     pub(super) timer: Timer,
     pub(super) socks: RefCell<Vec<(Sock, Direction)>>,
     pub(super) exclusive_for: Cell<Duration>,
-    /// A virtual thread's thread-locals and floating-point modes, the address of its worker, and the
-    /// thread pointer of the thread that it is on.
+    /// A virtual thread's thread-locals, and its floating-point modes.
     pub(super) block: RefCell<Option<Arc<SharedBlock>>>,
     float_modes: Cell<FloatModes>,
+    /// The address of its `Worker`.
     pub(super) worker: Cell<*const ()>,
-    pub(super) host: Cell<usize>,
     /// A virtual thread's present turn, which its worker's gate is open for.
     pub(super) turn: Cell<u64>,
+    /// There once it has moved.
     pub(super) trail: RefCell<Option<Box<Trail>>>,
 }
 
@@ -93,8 +95,8 @@ unsafe impl Send for Parcel {}
 impl Parcel {
     /// # Safety
     ///
-    /// The task must be a virtual thread, and this must be opened by the worker that has its other `Rc`s
-    /// and the other tasks of its block, if there are any.
+    /// The task must be a virtual thread. If any other `Rc` of it exists, or another task shares its block,
+    /// only the worker that has those may open the parcel.
     pub(super) unsafe fn new(task: Rc<Fiber>) -> Self {
         Self(task)
     }
@@ -112,15 +114,14 @@ per_thread! {
 impl Fiber {
     pub(super) fn vacant(key: Key, stack: Stack) -> Self {
         let (status, woken, is_exclusive, thread_pointer, stack_pointer) = Default::default();
-        let (deadline, timer, socks, exclusive_for, block, host, turn, trail) = Default::default();
+        let (deadline, timer, socks, exclusive_for, block, turn, trail) = Default::default();
         let (waker, transfer) = ((key.address(), 0).into(), None.into());
         let (key, hold, request) = (key.into(), Hold::ByWorker.into(), (Request::End, 0).into());
         let (float_modes, worker) = (FloatModes::DEFAULT.into(), ptr::null::<()>().into());
         #[rustfmt::skip]
         let state = TaskState {
             status, key, woken, is_exclusive, hold, request, thread_pointer, stack_pointer, deadline,
-            timer, socks, exclusive_for, block, float_modes, worker, host, waker, turn, trail,
-            transfer,
+            timer, socks, exclusive_for, block, float_modes, worker, waker, turn, trail, transfer,
         };
         Self::new(stack, state, Self::main)
     }
@@ -185,7 +186,6 @@ impl Fiber {
     #[inline]
     pub(super) fn run(self: &Rc<Self>) -> Request {
         if self.is_virtual() {
-            self.host.set(sys::thread_pointer());
             // SAFETY: `Block` promises that it can be switched to. Its tasks share this worker, which
             // runs one at a time.
             return unsafe { self.resume_on(self.thread_pointer.get(), &self.float_modes) };
