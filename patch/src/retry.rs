@@ -33,7 +33,7 @@ pub(crate) struct Call {
     is_announced: bool,
     /// Whether the descriptor is a socket that may linger in the poller, for the next receive.
     may_linger: bool,
-    /// When it began to wait on trust.
+    /// When it began to wait *on trust*: without asking for the socket's timeout, or arming it.
     trusted_since: Option<Instant>,
     timed_out: bool,
 }

@@ -13,7 +13,7 @@
 //! | unstarted | A worker's queue, as a `Runnable` | Whoever takes it out owns its closure. |
 //! | `Running` | On its worker's thread | The task: its `Ambient`, and its fiber's record of the next wait. |
 //! | `LeftBehind` | On a thread that its worker has left | The same. Its worker: its `timer` and `hold`. |
-//! | `Ready`, `Woken` | The ready deque, or the mail | Its worker: all of the fiber. In the mail, nobody. |
+//! | `Ready`, `Woken` | The ready deque, a batch, held back for its block, or the mail | Its worker: all of the fiber. In the mail, nobody. |
 //! | `Waiting` | The timers and the wait maps, or nowhere | The same. A wake takes it out of them. |
 //! | ended | Nowhere: its fiber is vacant | Whoever has its `Claim` owns the result. |
 //!

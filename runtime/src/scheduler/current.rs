@@ -77,7 +77,8 @@ unsafe fn with_home<R>(f: impl FnOnce(&Remote, &Arc<Shared>) -> R) -> Option<R> 
     Some(unsafe { f(&(*worker).remote, &(*worker).shared) })
 }
 
-/// Gives a virtual thread its worker, unless it has been left behind. Gives null to anyone else.
+/// Closes the gate for a virtual thread, which may then use the worker that this gives until `open_gate`.
+/// Gives null if the thread has been left behind, or is a plain one.
 fn close_gate() -> *const Worker {
     // SAFETY: these only read fields, and use an atomic.
     let worker = unsafe {
@@ -307,7 +308,7 @@ pub(crate) fn arm(
     }
 }
 
-/// Notes that a read has just left nothing in `sock`, with no switch since.
+/// Notes that a read has left nothing in `sock`, and that the worker has not polled since.
 #[inline]
 pub(crate) fn note_empty(sock: Sock) {
     // SAFETY: as in `arm`.

@@ -36,8 +36,8 @@ impl Seat {
 #[derive(Clone)]
 pub(crate) struct Standby(Arc<Worker>);
 
-// SAFETY: without the gate it reads only the worker's `remote`, which never changes. If it is the last
-// owner, every loop has returned, and no task is left.
+// SAFETY: until it has closed the gate it reads only the worker's `remote`, which never changes. It may
+// drop the worker on another thread, but only after every loop has returned, when no task is left.
 unsafe impl Send for Standby {}
 // SAFETY: as above.
 unsafe impl Sync for Standby {}

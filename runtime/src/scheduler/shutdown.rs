@@ -15,6 +15,7 @@ pub(crate) enum Hold {
     ByWorker,
     /// Taken before the closing.
     Early,
+    /// Taken after it.
     Late,
     /// An adopted thread's. It keeps the workers, but not `run`.
     Detached,
@@ -62,6 +63,8 @@ impl Shutdown {
     /// Whether anything is left from before the closing. Only then may other threads still add tasks,
     /// since it may be waiting for them. Otherwise they could keep the runtime going for ever.
     pub(crate) fn admits_outsiders(&self) -> bool {
+        // `late` is read on both sides of `holds`, so that a late hold which comes or goes meanwhile is
+        // not taken for an early one.
         let (late, holds) = (self.late.load(SeqCst), self.holds.load(SeqCst));
         u64::from(holds as u32) > (holds >> 32) + late.max(self.late.load(SeqCst))
     }

@@ -2,8 +2,9 @@
 //!
 //! A waker holds a key, which names a slot on one worker. When the task leaves, that slot stays
 //! reserved, and its worker forwards wakes to the task's [`Whereabouts`]. Those are unknown while the
-//! task is on its way, and a wake is then dropped. That loses nothing: only a ready task moves, and it
-//! arrives as if woken, after the lock that the dropped wake was checked under.
+//! task is in the mail, and a wake is then dropped. That loses nothing, since the task arrives as if
+//! woken. It also sees what the waker wrote: the forwarder found `None` under the lock of the whereabouts,
+//! and the new worker takes that lock afterwards, before it runs the task.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

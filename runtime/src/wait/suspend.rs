@@ -152,7 +152,8 @@ fn suspend_with_care(request: Request, wait: Option<Wait>, can_fail: bool) {
     if current::has_own_locals() {
         return current::suspend(request, wait);
     }
-    // The subscriber may wait too, and so use up what would have ended this wait, which then ends at once.
+    // Exiting a span calls the subscriber, which may wait too. That wait could use up a wake that is meant
+    // for this one. So an earlier wake is kept aside, and if the subscriber did wait, this returns early.
     let woken = current::replace_woken(false) == Some(true);
     let (turn, spans) = (current::turn(), Spans::exit_to(None));
     let has_waited = current::turn() != turn;
