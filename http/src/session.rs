@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
+use withy_runtime::internal::let_polls_batch;
 use withy_runtime::sync::Semaphore;
 use withy_runtime::{block_on, scope, with_timeout};
 
@@ -108,6 +109,8 @@ impl Session<'_> {
             .max_buf_size(self.limits.max_head_size.max(BUFFER))
             .serve_connection(&mut self.wire, service_fn(|request| dispatcher.call(request)));
         let end = self.supervisor.run(|context, wind_down| {
+            // Unlike its HTTP/2, hyper's HTTP/1 holds no lock while it reads or writes.
+            let_polls_batch();
             if wind_down {
                 Pin::new(&mut hyper).graceful_shutdown();
             }

@@ -12,8 +12,10 @@ from ..rounds import Case, Results
 from ..tables import Target, by_case
 
 WRK = installed("wrk")("--threads", 1, "--connections", 64, "--duration", 1)
+WITHY = binary("http", "http-on-withy")
 SERVERS = {
-    "withy": binary("http", "http-on-withy"),
+    "withy": WITHY("true"),
+    "unbatched": WITHY("false"),
     "tokio": binary("http", "http-on-tokio"),
     "Go": GO("http"),
 }
@@ -77,3 +79,5 @@ def targets(results: Results) -> Iterator[Target]:
         yield Target(f"{case.title}: CPU against tokio", ours / theirs, at_most=1.05)
         scaled = cpu_ratio(results, case.name, "withy", "tokio")
         yield Target(f"{case.title}: the same, scaled by wrk's CPU", scaled, at_most=1.05)
+        plain = results.series(case.name, "unbatched", "cpu_us")
+        yield Target(f"{case.title}, unbatched: CPU against tokio", plain / theirs, at_most=1.05)

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
+use withy::Runtime;
 use withy::net::{TcpListener, TcpStream};
-use withy_harness::probes::assert_says;
-use withy_harness::{assert_idle, in_virtual_time, on_each_runtime, on_workers};
+use withy_harness::probes::{assert_says, metrics};
+use withy_harness::{assert_idle, in_virtual_time, on, on_each_runtime, on_workers, skip_if};
 use withy_http::{Body, Response, Server};
 
 use crate::client::Client;
@@ -59,6 +60,31 @@ fn a_client_that_pipelines_starves_nobody() {
         assert_eq!(site.send(get("/")).reply().said(), "200 hello");
         assert!(site.journal.events().len() < 500);
     });
+}
+
+#[test]
+fn http1_joins_the_workers_batches_and_http2_does_not() {
+    fn batched(work: impl FnOnce()) -> u64 {
+        let before = metrics().batched_calls;
+        work();
+        metrics().batched_calls - before
+    }
+    let counts = on(withy_runtime::internal::batch_every_call(Runtime::new()), || {
+        let site = Site::new();
+        let (mut http1, mut http2) = (site.connect(), site.http2());
+        let has_batches = metrics().batched_calls > 0;
+        // These clients are threads, whose own calls are never batched.
+        let mut http2 = withy::unblock(move || {
+            http2.get(1, "/");
+            http2.body();
+            http2
+        });
+        let on_http2 = batched(|| drop(withy::unblock(move || (http2.get(3, "/"), http2.body()))));
+        let on_http1 = batched(|| drop(withy::unblock(move || http1.send(get("/")).reply())));
+        has_batches.then_some((on_http1, on_http2))
+    });
+    skip_if!(counts.is_none(), "this system has no io_uring");
+    assert!(matches!(counts, Some((1.., 0))), "{counts:?}");
 }
 
 #[test]

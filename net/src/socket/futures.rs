@@ -7,12 +7,18 @@ use std::task::{Context, Poll};
 
 use futures_io::{AsyncRead, AsyncWrite};
 use rustix::net::{self, SendAncillaryBuffer};
-use withy_runtime::internal::{poll_read, poll_send};
+use withy_runtime::internal::{
+    may_polls_batch, poll_read, poll_send, recv_in_batch, send_in_batch,
+};
 
 use super::stream::MAX_BUFFERS;
 use super::{RECV, SEND, Socket, StdSocket};
 use crate::TcpStream;
 use crate::unix::UnixStream;
+
+/// Up to this many bytes, buffers are copied into one: a `send` costs less than a `sendmsg`, and can join
+/// a batch.
+const MAX_GATHERED: usize = 4096;
 
 impl<T: StdSocket> Socket<T> {
     fn poll_read(&self, context: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
@@ -20,16 +26,43 @@ impl<T: StdSocket> Socket<T> {
             return Poll::Ready(self.std().map(|_| 0));
         }
         let len = buf.len();
-        poll_read(&self.green, context, len, |socket| Ok(net::recv(socket, &mut *buf, RECV)?.0))
-            .map(|read| self.or_reset(read?))
+        let recv = |socket: &T| {
+            let batched = may_polls_batch().then(|| recv_in_batch(socket.as_fd(), buf)).flatten();
+            batched.unwrap_or_else(|| Ok(net::recv(socket, &mut *buf, RECV)?.0))
+        };
+        poll_read(&self.green, context, len, recv).map(|read| self.or_reset(read?))
+    }
+
+    fn poll_write(&self, context: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_send(context, |socket| {
+            let batched = may_polls_batch().then(|| send_in_batch(socket.as_fd(), buf)).flatten();
+            batched.unwrap_or_else(|| Ok(net::send(socket, buf, SEND)?))
+        })
+    }
+
+    fn poll_write_vectored(
+        &self,
+        context: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let bufs = &bufs[..bufs.len().min(MAX_BUFFERS)];
+        let len = bufs.iter().map(|buf| buf.len()).fold(0, usize::saturating_add);
+        if len > MAX_GATHERED {
+            return self.poll_send(context, |socket| {
+                Ok(net::sendmsg(socket, bufs, &mut SendAncillaryBuffer::default(), SEND)?)
+            });
+        }
+        let mut gathered = Vec::with_capacity(len);
+        bufs.iter().for_each(|buf| gathered.extend_from_slice(buf));
+        self.poll_write(context, &gathered)
     }
 
     fn poll_send(
         &self,
         context: &mut Context<'_>,
-        send: impl Fn(&T) -> rustix::io::Result<usize>,
+        send: impl Fn(&T) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
-        poll_send(&self.green, context, |socket| Ok(send(socket)?))
+        poll_send(&self.green, context, send)
             .map(|sent| sent.or_else(|error| self.failed_send(0, error)))
     }
 }
@@ -55,7 +88,7 @@ macro_rules! async_read_and_write {
                 context: &mut Context<'_>,
                 buf: &[u8],
             ) -> Poll<io::Result<usize>> {
-                self.0.poll_send(context, |socket| net::send(socket, buf, SEND))
+                self.0.poll_write(context, buf)
             }
 
             fn poll_write_vectored(
@@ -63,10 +96,7 @@ macro_rules! async_read_and_write {
                 context: &mut Context<'_>,
                 bufs: &[IoSlice<'_>],
             ) -> Poll<io::Result<usize>> {
-                let bufs = &bufs[..bufs.len().min(MAX_BUFFERS)];
-                self.0.poll_send(context, |socket| {
-                    net::sendmsg(socket, bufs, &mut SendAncillaryBuffer::default(), SEND)
-                })
+                self.0.poll_write_vectored(context, bufs)
             }
 
             fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

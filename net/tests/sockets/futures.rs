@@ -2,6 +2,7 @@
 
 use std::future::{pending, poll_fn};
 use std::io::{ErrorKind, IoSlice, Read, Write};
+use std::os::fd::AsRawFd;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -15,7 +16,7 @@ use withy::{block_on, future, spawn_local, time, with_timeout};
 use withy_harness::probes::{
     Flag, SECOND, SHORT, Waiters, assert_closed, assert_says, panic_of, start, switches_in,
 };
-use withy_harness::{assert_idle, everywhere, in_virtual_time, on_workers, seeds};
+use withy_harness::{alone, assert_idle, everywhere, in_virtual_time, on_workers, seeds};
 
 fn tcp_pair() -> (TcpStream, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -47,9 +48,26 @@ fn one_future_reads_and_writes_a_stream_at_once() {
             writer.write_all(&sent[count..]).await?;
             writer.close().await
         };
-        let (written, read) = block_on(join(write, reader.read_to_end(&mut received))).unwrap();
-        assert_eq!((written.unwrap(), read.unwrap()), ((), echo() as usize));
+        let read = futures_util::io::copy(&mut reader, &mut received);
+        let (written, read) = block_on(join(write, read)).unwrap();
+        assert_eq!((written.unwrap(), read.unwrap()), ((), echo()));
         assert!(received == sent);
+    });
+}
+
+#[test]
+fn a_vectored_write_of_any_size_keeps_its_order() {
+    everywhere(|| {
+        let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+        for size in [0, 1, 4094, 4095, 9000] {
+            let middle = vec![b'-'; size];
+            let parts = [&b"<"[..], &middle, b"", b">"];
+            let slices = parts.map(IoSlice::new);
+            let written = block_on(AsyncWriteExt::write_vectored(&mut ours, &slices));
+            let mut received = vec![0; written.unwrap().unwrap()];
+            Read::read_exact(&mut theirs, &mut received).unwrap();
+            assert!(received.len() > size.min(4096) && parts.concat().starts_with(&received));
+        }
     });
 }
 
@@ -173,6 +191,49 @@ fn a_socket_that_is_dropped_while_it_is_waited_for_closes_and_is_forgotten() {
         let (reused, peer) = tcp_pair();
         [&reused, &peer].into_iter().for_each(|stream| send(stream, b"unread"));
         assert_idle();
+    });
+}
+
+#[test]
+fn a_dropped_socket_is_forgotten_even_if_its_number_is_still_registered() {
+    alone(|| {
+        on_workers(1, || {
+            let (mut ours, _theirs) = UnixStream::pair().unwrap();
+            let (mut other, peer) = UnixStream::pair().unwrap();
+            #[allow(unsafe_code)]
+            // SAFETY: nothing waits on it. It stands for a patched call that has yet to notice the close.
+            let _stale = unsafe { withy_runtime::internal::register(ours.as_raw_fd()) };
+            spawn_local(move || {
+                withy::sleep(SHORT).unwrap();
+                send(peer, b"hi");
+            });
+            let received = block_on(async {
+                poll_immediate(receive(&mut ours)).await;
+                drop(ours);
+                receive(&mut other).await
+            });
+            assert_eq!(received.unwrap().unwrap(), b"hi");
+        })
+    });
+}
+
+#[test]
+fn a_future_that_waits_again_is_left_alone_until_its_time() {
+    everywhere(|| {
+        let (mut ours, _theirs) = tcp_pair();
+        let mut polls = 0;
+        let naps = async {
+            future::sleep(Duration::from_millis(1)).await;
+            future::sleep(Duration::from_millis(100)).await;
+        };
+        let (read, naps) = (pin!(receive(&mut ours)), pin!(naps));
+        let mut both = select(read, naps);
+        let counted = poll_fn(|context| {
+            polls += 1;
+            Pin::new(&mut both).poll(context).map(drop)
+        });
+        block_on(counted).unwrap();
+        assert!(polls < 10, "{polls} polls");
     });
 }
 

@@ -16,7 +16,8 @@
 //! no `epoll_ctl`. A close that has no hook leaves that id stale, so such a wait must have a deadline.
 //!
 //! `block_on` waits for descriptors that it cannot borrow, since its future may drop them. It holds a
-//! [weak](Registration::downgrade) registration, which is not counted, and which the last drop closes.
+//! [weak](Registration::downgrade) registration, which is not counted, and which its owner's drop closes.
+//! The last drop would not do: others may hold the number past its close.
 //!
 //! The child of a fork shares its parent's pollers, and must leave them alone. So it has a table of its
 //! own, which an inherited registration enters when it is first used there.
@@ -59,7 +60,7 @@ struct Entry {
     registrations: AtomicU32,
     /// How often the number has been closed in spite of them.
     closes: AtomicU32,
-    /// How often the last registration has left it while it was armed.
+    /// How often an owner has left it that may have had weak registrations.
     departures: AtomicU32,
     /// The calls of [`Registration::while_open`] that are under way.
     attempts: AtomicU32,
@@ -178,12 +179,12 @@ impl Registration {
         Self { sock, kind: Kind::Owner, forks: AtomicU32::new(sys::forks()), id: AtomicU32::new(0) }
     }
 
-    /// A stand-in for this one, which may outlive the descriptor. The two share their place in a poller.
+    /// A stand-in for this owner, which may outlive the descriptor. The two share their place in a poller.
     #[inline]
     pub(crate) fn downgrade(&self) -> Self {
         let entry = self.entry();
         if self.id() == 0 {
-            // This gives it an id, and makes sure that the last drop is counted in `departures`.
+            // This gives it an id, and so has its drop counted in `departures`.
             drop(self.lock());
         }
         let kind = Kind::Weak(entry.departures.load(SeqCst));
@@ -296,9 +297,16 @@ impl Drop for Registration {
             return;
         }
         let entry = entry(self.sock);
-        // The descriptor is about to be closed, which the weak registrations must hear of.
+        // The descriptor is about to be closed, and so must leave its pollers.
         if matches!(self.kind, Kind::Owner) && entry.lingering.load(SeqCst) != 0 {
             entry.lingering.store(0, SeqCst);
+        }
+        if matches!(self.kind, Kind::Owner) && self.id() != 0 {
+            // Under the lock, so that no weak registration is being armed when the descriptor closes.
+            let watchers = entry.watchers.lock();
+            entry.departures.fetch_add(1, SeqCst);
+            // A thread's poll(2) would keep the file open.
+            watchers.wake_subscribers();
         }
         if entry.registrations.fetch_sub(1, SeqCst) == 1
             && entry.lingering.load(SeqCst) == 0
@@ -307,10 +315,7 @@ impl Drop for Registration {
             let mut watchers = entry.watchers.lock();
             // One that has come meanwhile will do this in its turn.
             if entry.registrations.load(SeqCst) == 0 {
-                entry.departures.fetch_add(1, SeqCst);
                 watchers.leave_pollers(self.sock, false);
-                // A thread's poll(2) would keep the file open.
-                watchers.wake_subscribers();
                 entry.is_armed.store(false, SeqCst);
                 entry.revoked.store(0, SeqCst);
             }

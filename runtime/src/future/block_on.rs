@@ -1,7 +1,7 @@
 //! Waiting for a future from blocking code.
 
 use std::pin::pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
 use super::reactor::Reactor;
 use crate::wait::{self, Cancelled};
@@ -33,8 +33,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
     let mut future = pin!(future.into_future());
     wait::spend_budget()?;
     Reactor::enter(|reactor| {
-        let waker = Waker::from(reactor.signal.clone());
-        let mut context = Context::from_waker(&waker);
+        let mut context = Context::from_waker(&reactor.waker);
         let mut waited = Ok(());
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut context) {

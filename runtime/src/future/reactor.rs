@@ -8,15 +8,15 @@
 //! While a descriptor is filed, polling its future makes no system call.
 
 use std::cell::{Cell, RefCell};
-use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use smallvec::SmallVec;
 
-use super::signal::Signal;
+use super::signal::{News, Signal};
 use crate::base::earlier;
 use crate::driver::Registration;
 use crate::fiber::{Ambient, Cause};
@@ -30,6 +30,12 @@ const LOOK_EVERY: u8 = 32;
 
 pub(crate) struct Reactor {
     pub(super) signal: Arc<Signal>,
+    /// The signal, as the future's waker.
+    pub(super) waker: Waker,
+    /// An entry has fired whose waker is that one.
+    has_fired_own: Cell<bool>,
+    /// See `internal::let_polls_batch`.
+    pub(crate) may_batch: Cell<bool>,
     /// Sorted by registration and direction, with one entry for each.
     descriptors: RefCell<SmallVec<[Entry; 1]>>,
     /// The waits in a row that a wake has ended.
@@ -44,7 +50,8 @@ struct Entry {
     direction: Direction,
     /// See `Driver::arm`.
     edge_ok: bool,
-    waker: Waker,
+    /// `None` for the reactor's own, which is the usual case, and needs no atomic operation.
+    waker: Option<Waker>,
 }
 
 /// Makes the outer reactor current again.
@@ -65,8 +72,11 @@ impl Reactor {
     /// Calls `f` with a new reactor, which is the current one meanwhile.
     #[inline]
     pub(super) fn enter<T>(f: impl FnOnce(&Self) -> T) -> T {
-        let (descriptors, wakes, failure) = Default::default();
-        let reactor = &Self { signal: Arc::new(Signal::new()), descriptors, wakes, failure };
+        let signal = Arc::<Signal>::default();
+        let waker = Waker::from(signal.clone());
+        let (has_fired_own, may_batch, descriptors, wakes, failure) = Default::default();
+        let reactor =
+            &Self { signal, waker, has_fired_own, may_batch, descriptors, wakes, failure };
         let outer = Ambient::with(|it| it.reactor.replace(Some(NonNull::from(reactor).cast())));
         let _leave = Leave { reactor, outer };
         f(reactor)
@@ -94,8 +104,14 @@ impl Reactor {
     /// If the descriptor is filed already, has it wake `waker`, and gives true.
     pub(crate) fn renew(&self, it: &Registration, direction: Direction, waker: &Waker) -> bool {
         let Ok(index) = self.find(it, direction) else { return false };
-        self.descriptors.borrow_mut()[index].waker.clone_from(waker);
+        let waker = self.unless_own(waker);
+        let _old = mem::replace(&mut self.descriptors.borrow_mut()[index].waker, waker);
         true
+    }
+
+    #[inline]
+    fn unless_own(&self, waker: &Waker) -> Option<Waker> {
+        (!waker.will_wake(&self.waker)).then(|| waker.clone())
     }
 
     /// Has `waker` woken when the descriptor may be ready.
@@ -107,8 +123,12 @@ impl Reactor {
         waker: &Waker,
     ) -> io::Result<()> {
         self.failure.take().map_or(Ok(()), Err)?;
-        let entry =
-            Entry { registration: it.downgrade(), direction, edge_ok, waker: waker.clone() };
+        let entry = Entry {
+            registration: it.downgrade(),
+            direction,
+            edge_ok,
+            waker: self.unless_own(waker),
+        };
         match self.find(it, direction) {
             Ok(index) => self.descriptors.borrow_mut()[index] = entry,
             Err(index) => self.descriptors.borrow_mut().insert(index, entry),
@@ -123,28 +143,33 @@ impl Reactor {
     pub(super) fn wait(&self) -> Result<(), Cancelled> {
         self.failure.set(None);
         loop {
-            self.signal.listen();
-            if !self.signal.is_woken()
-                && let Err(error) = self.suspend(wait::admit_or_refuse()?)
-            {
+            let mut outcome = Ok(Ok(()));
+            let News { is_woken, earliest_timer } = self.signal.wait(|timer| {
+                outcome = wait::admit_or_refuse().map(|limit| self.suspend(earlier(limit, timer)));
+            });
+            if let Err(error) = outcome? {
                 self.failure.set(Some(error));
                 self.fire_descriptors();
             }
-            if self.signal.is_woken() && self.wakes.get() < LOOK_EVERY {
+            if is_woken && self.wakes.get() < LOOK_EVERY {
                 self.wakes.update(|count| count + 1);
             } else {
                 self.wakes.set(0);
                 self.fire_ready_descriptors();
-                self.signal.fire_timers(|deadline| deadline <= time::now());
+                if let Some(earliest) = earliest_timer
+                    && let now = time::now()
+                    && earliest <= now
+                {
+                    self.signal.fire_timers(|deadline| deadline <= now);
+                }
             }
-            if self.signal.take_wake() {
+            if self.has_fired_own.take() || is_woken || self.signal.take_wake() {
                 return Ok(());
             }
         }
     }
 
-    fn suspend(&self, limit: Option<Instant>) -> io::Result<()> {
-        let deadline = earlier(limit, self.signal.first_timer().map(|(deadline, _)| deadline));
+    fn suspend(&self, deadline: Option<Instant>) -> io::Result<()> {
         match &self.descriptors.borrow()[..] {
             [] => {
                 wait::park(Cause::Future.into(), deadline, true);
@@ -172,13 +197,21 @@ impl Reactor {
             |entry: &Entry| are_ready.next().unwrap_or(true) || entry.registration.is_closed();
         let (fired, kept): (SmallVec<_>, _) = all.into_iter().partition(is_ready);
         self.descriptors.replace(kept);
-        fired.into_iter().for_each(|entry| entry.waker.wake());
+        fired.into_iter().for_each(|entry| self.fire(entry));
     }
 
     fn fire_descriptors(&self) {
         let pop = || self.descriptors.borrow_mut().pop();
         while let Some(entry) = pop() {
-            entry.waker.wake();
+            self.fire(entry);
+        }
+    }
+
+    #[inline]
+    fn fire(&self, entry: Entry) {
+        match entry.waker {
+            Some(waker) => waker.wake(),
+            None => self.has_fired_own.set(true),
         }
     }
 

@@ -1,66 +1,102 @@
 //! The part of a `block_on` that other threads reach: its waker, and the deadlines of its `Sleep`s.
+//!
+//! The caller leaves its own waker under the same hold of the lock in which it finds that the future has
+//! not been woken. So a wake either comes before that look, or finds the caller's waker.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
 use crate::base::Mutex;
-use crate::base::atomic::{AtomicBool, Ordering};
 use crate::wait;
 
 /// A deadline, and a number that tells equal ones apart.
 pub(super) type TimerKey = (Instant, u64);
 
-/// Wakers are a user's code, so none is woken or dropped while a lock here is held.
-pub(super) struct Signal {
+/// A future's wakers are a user's code, so none is cloned, woken or dropped while the lock is held.
+#[derive(Default)]
+pub(super) struct Signal(Mutex<State>);
+
+#[derive(Default)]
+struct State {
     /// The future is due a poll. The task's own wake would not do: a green wait that the future makes
     /// while it is polled could use it up.
-    woken: AtomicBool,
-    /// Set before each wait: a future that emits from a generator may go on in another task.
-    caller: Mutex<Option<Waker>>,
-    timers: Mutex<BTreeMap<TimerKey, Waker>>,
+    woken: bool,
+    /// There only during a wait. The caller fires entries itself after that, and a thread would keep such
+    /// a nudge, end its next wait at once, fire them again, and so spin.
+    caller: Option<Waker>,
+    /// The earliest deadline in `timers`, which spares each wait a look into the tree.
+    earliest: Option<Instant>,
+    timers: BTreeMap<TimerKey, Waker>,
+}
+
+/// What a wait has found at its end.
+pub(super) struct News {
+    /// The future has been woken. This is the only word of that wake.
+    pub(super) is_woken: bool,
+    pub(super) earliest_timer: Option<Instant>,
+}
+
+impl State {
+    fn take_news(&mut self) -> News {
+        News { is_woken: mem::take(&mut self.woken), earliest_timer: self.earliest }
+    }
+
+    /// Gives what was filed under `key` before.
+    fn replace_timer(&mut self, key: TimerKey, waker: Option<Waker>) -> Option<Waker> {
+        let old = match waker {
+            Some(waker) => self.timers.insert(key, waker),
+            None => self.timers.remove(&key),
+        };
+        self.earliest = self.timers.keys().next().map(|&(deadline, _)| deadline);
+        old
+    }
 }
 
 impl Signal {
-    pub(super) fn new() -> Self {
-        let (caller, timers) = (Mutex::new(None), Mutex::new(BTreeMap::new()));
-        Self { woken: AtomicBool::new(false), caller, timers }
-    }
-
-    /// Has the next wake end the caller's wait. Ask `is_woken` after this, and before waiting.
-    pub(super) fn listen(&self) {
-        *self.caller.lock() = Some(wait::nudger());
-    }
-
-    pub(super) fn is_woken(&self) -> bool {
-        self.woken.load(Ordering::Acquire)
+    /// Calls `suspend` with the earliest timer, unless the future has been woken. A wake ends its wait.
+    #[inline]
+    pub(super) fn wait(&self, suspend: impl FnOnce(Option<Instant>)) -> News {
+        // Made anew for each wait: a future that emits from a generator may go on in another task.
+        let caller = wait::nudger();
+        let mut state = self.0.lock();
+        if !state.woken {
+            state.caller = Some(caller);
+            let earliest = state.earliest;
+            drop(state);
+            suspend(earliest);
+            state = self.0.lock();
+            state.caller = None;
+        }
+        state.take_news()
     }
 
     pub(super) fn take_wake(&self) -> bool {
-        self.woken.swap(false, Ordering::Acquire)
+        mem::take(&mut self.0.lock().woken)
     }
 
     pub(super) fn set_timer(&self, key: TimerKey, waker: &Waker) {
-        if !self.timers.lock().get(&key).is_some_and(|filed| filed.will_wake(waker)) {
+        if !self.0.lock().timers.get(&key).is_some_and(|filed| filed.will_wake(waker)) {
             let waker = waker.clone();
-            let _replaced = self.timers.lock().insert(key, waker);
+            let _replaced = self.0.lock().replace_timer(key, Some(waker));
         }
     }
 
     pub(super) fn remove_timer(&self, key: TimerKey) {
-        let _removed = self.timers.lock().remove(&key);
-    }
-
-    pub(super) fn first_timer(&self) -> Option<TimerKey> {
-        self.timers.lock().keys().next().copied()
+        let _removed = self.0.lock().replace_timer(key, None);
     }
 
     /// Wakes and removes the timers that are due.
     pub(super) fn fire_timers(&self, is_due: impl Fn(Instant) -> bool) {
-        while let Some(key) = self.first_timer().filter(|(deadline, _)| is_due(*deadline)) {
-            let waker = self.timers.lock().remove(&key);
-            waker.into_iter().for_each(Waker::wake);
+        let pop = || {
+            let mut state = self.0.lock();
+            let key = *state.timers.keys().next().filter(|(deadline, _)| is_due(*deadline))?;
+            state.replace_timer(key, None)
+        };
+        while let Some(waker) = pop() {
+            waker.wake();
         }
     }
 }
@@ -71,9 +107,10 @@ impl Wake for Signal {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if !self.woken.swap(true, Ordering::Release) {
-            let caller = self.caller.lock().take();
-            caller.into_iter().for_each(Waker::wake);
-        }
+        let mut state = self.0.lock();
+        state.woken = true;
+        let caller = state.caller.take();
+        drop(state);
+        caller.into_iter().for_each(Waker::wake);
     }
 }

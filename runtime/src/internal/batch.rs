@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::future::reactor::Reactor;
 use crate::sys::{BorrowedFd, Sock, Transfer};
 use crate::{Runtime, wait};
 
@@ -15,6 +16,19 @@ pub fn recv_in_batch(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<io::Re
 #[inline]
 pub fn send_in_batch(socket: BorrowedFd<'_>, bytes: &[u8]) -> Option<io::Result<usize>> {
     wait::batch(Transfer::send(Sock::of(socket), bytes))
+}
+
+/// Lets the sockets that the current `block_on` polls join batches, and so switch tasks within a poll. Its
+/// future must hold no thread lock while it polls them.
+#[inline]
+pub fn let_polls_batch() {
+    Reactor::with_current(|reactor| reactor.may_batch.set(true));
+}
+
+/// Whether [`let_polls_batch`] has been called in the current `block_on`.
+#[inline]
+pub fn may_polls_batch() -> bool {
+    Reactor::with_current(|reactor| reactor.may_batch.get())
 }
 
 /// For tests: [`Runtime::batch_io`], even for a call that has no company.

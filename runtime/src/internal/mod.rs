@@ -11,7 +11,9 @@ mod lookup;
 use std::io;
 use std::panic::Location;
 
-pub use self::batch::{batch_every_call, recv_in_batch, send_in_batch};
+pub use self::batch::{
+    batch_every_call, let_polls_batch, may_polls_batch, recv_in_batch, send_in_batch,
+};
 pub use self::child::wait_for_child;
 pub use self::descriptor::{closing, has_entry, register, wait_once};
 pub use self::descriptor::{linger, stop_lingering, wait_resumed};
@@ -50,6 +52,8 @@ pub fn spawn_scoped_local<'scope, T: 'scope>(
 
 /// Runs the local task that the caller has just spawned, ahead of those that are ready, until it waits or
 /// ends. What the two share is then still in the cache. It spends the caller's budget, and never fails.
+///
+/// Without it, a request in the `requests` benchmark costs 10 to 17% more CPU.
 #[inline]
 pub fn yield_to_child() {
     if !crate::wait::is_spent() {

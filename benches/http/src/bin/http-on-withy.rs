@@ -5,7 +5,8 @@ use withy::net::TcpListener;
 use withy_http::{Response, Server, header};
 
 fn main() -> std::io::Result<()> {
-    withy::run(|| {
+    let is_batched = cli::argument(1, "whether to batch socket calls");
+    withy::Runtime::new().batch_io(is_batched).run(|| {
         let listener = TcpListener::bind(cli::ANY_PORT)?;
         cli::announce(listener.local_addr()?);
         Server::new(listener).serve(|_, _| {
@@ -14,5 +15,5 @@ fn main() -> std::io::Result<()> {
             response.headers_mut().insert(header::CONTENT_TYPE, plain);
             Ok(response)
         })
-    })
+    })?
 }
