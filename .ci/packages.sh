@@ -53,6 +53,8 @@ try_crate() {
     fail "a user of withy compiles the crates above, which only its demos and tests need"
   ! cargo tree --prefix none --package withy | grep -E '^(httparse|hyper|tokio) ' ||
     fail "a user of withy alone compiles the crates above, which only withy-http needs"
+  ! cargo tree --prefix none --edges features --invert tokio | grep '^tokio feature "rt"' ||
+    fail "withy-http compiles tokio's runtime, which it must do without"
   cd "$checkout"
 }
 
