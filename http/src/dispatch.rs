@@ -20,6 +20,7 @@ use crate::connection::Connection;
 use crate::exchange::{Content, End, Exchange};
 use crate::handler::{self, Handler};
 use crate::incoming::{Fault, Incoming};
+use crate::leftovers::Leftovers;
 use crate::limits::Limits;
 use crate::outgoing::{Outgoing, Producer};
 use crate::responder::refusal;
@@ -40,6 +41,8 @@ pub(crate) struct Dispatcher<'scope, 'env> {
     pub(crate) activity: &'scope Rc<Activity>,
     /// What is to have the connection once hyper has finished.
     pub(crate) upgrade: Cell<Option<Upgrade>>,
+    /// On HTTP/2 only.
+    pub(crate) leftovers: Option<Arc<Leftovers>>,
 }
 
 impl Dispatcher<'_, '_> {
@@ -78,12 +81,12 @@ impl Dispatcher<'_, '_> {
     ) -> Result<Producer, Box<Response<Content>>> {
         let Shared { handler, limits, connection, ref handlers } = *self.shared;
         let (method, version) = (request.method().clone(), request.version());
+        let request = request.map(|body| Incoming::new(body, limits, self.leftovers.as_ref()));
         if request.body().size_hint().lower() > limits.max_body_size {
             let Fault { status, message, .. } = Fault::too_large(limits.max_body_size);
             log::debug!("refused a request from {}: {message}", connection.client());
             return Err(Box::new(refusal(&method, status, &message)));
         }
-        let request = request.map(|body| Incoming::new(body, limits));
         let exchange = Arc::new(Exchange::default());
         let ours = exchange.clone();
         let work = move || match handlers.acquire() {

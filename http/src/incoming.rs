@@ -4,7 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, BufRead, ErrorKind, Read};
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use http_body::{Body as _, Frame, SizeHint};
 use withy_runtime::block_on;
 use withy_runtime::future::{Sleep, sleep};
 
+use crate::leftovers::Leftovers;
 use crate::limits::Limits;
 
 /// A request's body. It is `Read` and `BufRead`, and for tower services an [`http_body::Body`].
@@ -48,6 +49,8 @@ struct Rest {
     /// Runs from when a read begins to wait.
     silence: Option<Sleep>,
     fault: Arc<OnceLock<Fault>>,
+    /// Where `body` goes if it is dropped before its end.
+    leftovers: Weak<Leftovers>,
 }
 
 /// What the client did wrong.
@@ -80,11 +83,16 @@ impl Fault {
 }
 
 impl Incoming {
-    pub(crate) fn new(body: hyper::body::Incoming, limits: &Limits) -> Self {
+    pub(crate) fn new(
+        body: hyper::body::Incoming,
+        limits: &Limits,
+        leftovers: Option<&Arc<Leftovers>>,
+    ) -> Self {
         let rest = (!body.is_end_stream()).then(|| {
             let (max_size, idle_timeout) = (limits.max_body_size, limits.idle_timeout);
             let (received, silence, fault) = Default::default();
-            Box::new(Rest { body, received, max_size, idle_timeout, silence, fault })
+            let leftovers = leftovers.map(Arc::downgrade).unwrap_or_default();
+            Box::new(Rest { body, received, max_size, idle_timeout, silence, fault, leftovers })
         });
         Self { chunk: Bytes::new(), rest }
     }
@@ -125,6 +133,17 @@ impl Rest {
         self.received += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
         let fits = self.received <= self.max_size;
         Poll::Ready(if fits { Ok(frame) } else { Err(Fault::too_large(self.max_size)) })
+    }
+}
+
+impl Drop for Incoming {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(rest) = self.rest.take()
+            && let Some(leftovers) = rest.leftovers.upgrade()
+        {
+            leftovers.put(rest.body);
+        }
     }
 }
 

@@ -32,6 +32,8 @@
 mod limits;
 mod socket;
 
+mod leftovers;
+
 mod activity;
 mod connection;
 mod incoming;

@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -18,7 +18,7 @@ use crate::activity::{Activity, Phase};
 use crate::connection::Connection;
 use crate::dispatch::{Dispatcher, Shared};
 use crate::handler::{self, Handler, with_causes};
-use crate::limits::Limits;
+use crate::limits::{LINGER, Limits};
 use crate::socket::Transport;
 use crate::supervisor::{Stop, Supervisor};
 use crate::upgraded::Upgraded;
@@ -29,9 +29,6 @@ const BUFFER: usize = 128 << 10;
 
 /// How much of its body an HTTP/2 request may send before the handler reads it.
 const STREAM_WINDOW: u32 = 128 << 10;
-
-/// How long a client gets to take the last bytes and close its side.
-const LINGER: Duration = Duration::from_secs(2);
 
 /// hyper has no reply of its own for a head that is too slow.
 const TIMEOUT_RESPONSE: &[u8] =
@@ -57,7 +54,9 @@ pub(crate) fn serve(
     let shared = Shared { handler, limits, connection, handlers };
     let upgrade = scope(|tasks| {
         let upgrade = Cell::new(None);
-        let dispatcher = Dispatcher { tasks, shared: &shared, activity: &activity, upgrade };
+        let leftovers = is_http2.then(Arc::default);
+        let dispatcher =
+            Dispatcher { tasks, shared: &shared, activity: &activity, upgrade, leftovers };
         let (end, unread) = if is_http2 {
             session.speak_http2(&dispatcher)
         } else {
@@ -138,6 +137,8 @@ impl Session<'_> {
             }
             let end = Pin::new(&mut hyper).poll(context).map_err(Into::into);
             streams.extend(new_streams.0.borrow_mut().drain(..));
+            let leftovers = dispatcher.leftovers.iter().flat_map(|it| it.take(context));
+            streams.extend(leftovers.map(|discard| Box::pin(discard) as Stream<'_>));
             while let Poll::Ready(Some(())) = streams.poll_next_unpin(context) {}
             end
         });

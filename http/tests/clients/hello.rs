@@ -3,6 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
+use tempfile::NamedTempFile;
 use withy_harness::probes::assert_says;
 use withy_harness::system::allow_many_descriptors;
 use withy_harness::wait_until;
@@ -77,6 +78,24 @@ fn curl_hears_of_each_limit_that_it_passes() {
         let ask = |rest: &str| curl(&format!("{flag} --write-out %{{http_code}} {url}{rest}"));
         assert_says(ask("/echo --data four"), &["limit of 3 bytes", "413"]);
         assert_eq!(ask(&format!("/ --header fill:{}", "x".repeat(40_000))), "431\n");
+    }
+}
+
+#[test]
+fn curl_gets_a_response_that_comes_in_the_middle_of_its_upload() {
+    need!("curl");
+    let (server, file) =
+        (Server::start("hello --max-body-size 4000000"), NamedTempFile::new().unwrap());
+    for (size, path, status) in [(3_000_000, "x", "404"), (5_000_000, "echo", "413")] {
+        file.as_file().set_len(size).unwrap();
+        let upload = format!("--request POST --upload-file {}", file.path().display());
+        for (flag, _) in PROTOCOLS {
+            let url = format!("http://{}/{path}", server.address);
+            assert_says(
+                curl(&format!("{flag} {upload} --write-out %{{http_code}} {url}")),
+                &[status],
+            );
+        }
     }
 }
 

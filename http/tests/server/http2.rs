@@ -53,6 +53,20 @@ fn a_body_streams_both_ways_at_once() {
 }
 
 #[test]
+fn a_body_that_nobody_reads_gets_two_seconds_to_end_before_its_stream_is_reset() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        for stream in [1, 3] {
+            client.request(stream, "POST", "/", 0);
+            assert_eq!(client.body(), "hello");
+        }
+        client.send(DATA, END_STREAM, 1, b"late");
+        assert_eq!(taking(2, || client.next(RST_STREAM)).stream, 3);
+    });
+}
+
+#[test]
 fn the_response_to_head_ends_with_its_headers() {
     on_each_runtime(|| {
         let site = Site::new();
