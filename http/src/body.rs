@@ -34,7 +34,7 @@ use crate::upgraded::Upgraded;
 /// let mut text = Vec::new();
 /// countdown.into_body().write_to(&mut text)?;
 /// assert_eq!(text, b"3\n2\n1\n");
-/// # withy_http::Result::Ok(())
+/// # withy_http::Result::<()>::Ok(())
 /// ```
 pub struct Body(pub(crate) Kind);
 
