@@ -11,9 +11,9 @@ trap '[ -z "$server" ] || kill "$server"; rm -rf "$scratch"' EXIT
 export CARGO_TARGET_DIR=$checkout/target/packages
 
 # ask REQUEST REPLY COMMAND...: starts a server that prints `listening on ADDR`, sends it a line, checks the
-# first line of its reply, and stops it.
+# first line of its reply, and stops it. It must exit with $status, or with 0.
 ask() {
-  local line reply
+  local line reply ended
   exec 3< <(exec "${@:3}")
   server=$!
   read -r -t 60 line <&3
@@ -23,19 +23,23 @@ ask() {
   exec 4>&-
   [ "$reply" = "$2" ] || fail "$3 answered \"$1\" with \"$reply\""
   kill "$server"
-  wait "$server"
+  wait "$server" && ended=0 || ended=$?
   server=
+  [ "$ended" = "${status:-0}" ] || fail "$3 exited with $ended"
 }
 
 # readme_server N: the README's Nth Rust block, as a server that `ask` can use.
 readme_server() {
-  awk -v wanted="$1" '/^```/ { inside = /^```rust/ && ++count == wanted; next } inside' "$checkout/README.md" |
-    sed -E 's/TcpListener::bind\("127.0.0.1:[0-9]+"\)\?/announced(TcpListener::bind("127.0.0.1:0")?)/'
-  echo 'fn announced(it: TcpListener) -> TcpListener {
-          withy::os::termination().unwrap();
-          println!("listening on {}", it.local_addr().unwrap());
+  local block early=
+  block=$(awk -v wanted="$1" '/^```/ { inside = /^```rust/ && ++count == wanted; next } inside' "$checkout/README.md")
+  sed -E 's/TcpListener::bind\("127.0.0.1:[0-9]+"\)\?/announced(TcpListener::bind("127.0.0.1:0")?)/' <<<"$block"
+  # A server that handles signals must do so before anyone knows of it.
+  [[ $block != *termination* ]] || early='withy::os::termination().unwrap();'
+  echo "fn announced(it: TcpListener) -> TcpListener {
+          $early
+          println!(\"listening on {}\", it.local_addr().unwrap());
           it
-        }'
+        }"
 }
 
 # try_crate NAME MANIFEST: builds the README's echo and HTTP servers, with this end to their manifest.
@@ -48,7 +52,8 @@ try_crate() {
   readme_server 2 >"src/bin/$1-http.rs"
   cargo build --quiet
   ask hello hello "$CARGO_TARGET_DIR/debug/$1"
-  ask $'GET / HTTP/1.0\r\n\r' $'HTTP/1.0 200 OK\r' "$CARGO_TARGET_DIR/debug/$1-http"
+  # It leaves SIGTERM alone.
+  status=143 ask $'GET / HTTP/1.0\r\n\r' $'HTTP/1.0 200 OK\r' "$CARGO_TARGET_DIR/debug/$1-http"
   ! cargo tree --prefix none | grep -E '^(axum|clap|env_logger|loom|postgres|withy-harness|withy-patch) ' ||
     fail "a user of withy compiles the crates above, which only its demos and tests need"
   ! cargo tree --prefix none --package withy | grep -E '^(httparse|hyper|tokio) ' ||

@@ -39,6 +39,8 @@ mod tcp;
 mod udp;
 pub mod unix;
 
+#[cfg(feature = "futures-io")]
+mod futures;
 mod server;
 
 pub mod framed;

@@ -1,11 +1,8 @@
-//! `AsyncRead` and `AsyncWrite` for the stream sockets, under `block_on`.
+//! Reads and writes on stream sockets, for futures under `block_on`.
 
-use std::io::{self, ErrorKind, IoSlice};
-use std::net::Shutdown;
-use std::pin::Pin;
+use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
 
-use futures_io::{AsyncRead, AsyncWrite};
 use rustix::net::{self, SendAncillaryBuffer};
 use withy_runtime::internal::{
     may_polls_batch, poll_read, poll_send, recv_in_batch, send_in_batch,
@@ -13,15 +10,17 @@ use withy_runtime::internal::{
 
 use super::stream::MAX_BUFFERS;
 use super::{RECV, SEND, Socket, StdSocket};
-use crate::TcpStream;
-use crate::unix::UnixStream;
 
 /// Up to this many bytes, buffers are copied into one: a `send` costs less than a `sendmsg`, and can join
 /// a batch.
 const MAX_GATHERED: usize = 4096;
 
 impl<T: StdSocket> Socket<T> {
-    fn poll_read(&self, context: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
+    pub(crate) fn poll_read(
+        &self,
+        context: &mut Context<'_>,
+        buf: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
         if buf.is_empty() {
             return Poll::Ready(self.std().map(|_| 0));
         }
@@ -33,14 +32,18 @@ impl<T: StdSocket> Socket<T> {
         poll_read(&self.green, context, len, recv).map(|read| self.or_reset(read?))
     }
 
-    fn poll_write(&self, context: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    pub(crate) fn poll_write(
+        &self,
+        context: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_send(context, |socket| {
             let batched = may_polls_batch().then(|| send_in_batch(socket.as_fd(), buf)).flatten();
             batched.unwrap_or_else(|| Ok(net::send(socket, buf, SEND)?))
         })
     }
 
-    fn poll_write_vectored(
+    pub(crate) fn poll_write_vectored(
         &self,
         context: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
@@ -66,52 +69,3 @@ impl<T: StdSocket> Socket<T> {
             .map(|sent| sent.or_else(|error| self.failed_send(0, error)))
     }
 }
-
-macro_rules! async_read_and_write {
-    ($($stream:ty),*) => {$(
-        /// Needs the feature `futures-io`, and panics outside [`block_on`](withy_runtime::block_on).
-        /// The stream's read timeout has no effect here: put the `block_on` in a `with_timeout`.
-        impl AsyncRead for $stream {
-            fn poll_read(
-                self: Pin<&mut Self>,
-                context: &mut Context<'_>,
-                buf: &mut [u8],
-            ) -> Poll<io::Result<usize>> {
-                self.0.poll_read(context, buf)
-            }
-        }
-
-        /// The same holds as for `AsyncRead`. Closing shuts down the sending side.
-        impl AsyncWrite for $stream {
-            fn poll_write(
-                self: Pin<&mut Self>,
-                context: &mut Context<'_>,
-                buf: &[u8],
-            ) -> Poll<io::Result<usize>> {
-                self.0.poll_write(context, buf)
-            }
-
-            fn poll_write_vectored(
-                self: Pin<&mut Self>,
-                context: &mut Context<'_>,
-                bufs: &[IoSlice<'_>],
-            ) -> Poll<io::Result<usize>> {
-                self.0.poll_write_vectored(context, bufs)
-            }
-
-            fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-                Poll::Ready(Ok(()))
-            }
-
-            fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-                Poll::Ready(match self.0.std()?.shutdown(Shutdown::Write) {
-                    // The peer has closed it already.
-                    Err(error) if error.kind() == ErrorKind::NotConnected => Ok(()),
-                    result => result,
-                })
-            }
-        }
-    )*};
-}
-
-async_read_and_write!(TcpStream, UnixStream);

@@ -6,10 +6,11 @@
 
 mod accept;
 mod datagram;
-#[cfg(feature = "futures-io")]
-mod futures;
 mod stream;
 pub(crate) mod sys;
+
+#[cfg(feature = "futures-io")]
+mod futures;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
