@@ -25,6 +25,7 @@ SYSTEM = re.compile(
     r"\b(?:libc|rustix|socket2)::|\bstd::os\b|\basm!|\btarget_(?:os|arch|env|vendor|family)\b"
     r"|\bcfg[^\n]*\b(?:unix|windows|withy_portable|polling_test_poll_backend)\b"
 )
+TWIN_OF_OS = re.compile(r"#\[cfg\((unix|windows)\)\]\n(?=pub mod \1;)")
 
 
 @dataclass
@@ -122,9 +123,9 @@ def wrong_imports(modules: dict[Name, Module]) -> Iterator[str]:
 
 def stray_system_calls(modules: dict[Name, Module]) -> Iterator[str]:
     for name, module in modules.items():
-        # A public module `unix` is the twin of a part of `std::os::unix`, as std's own are.
-        if name[:1] != ("sys",) and name[-1:] != ("unix",):
-            for match in SYSTEM.finditer(module.code):
+        # A public module `unix` or `windows` is the twin of a part of `std::os`, as std's own are.
+        if name[:1] != ("sys",) and name[-1:] not in (("unix",), ("windows",)):
+            for match in SYSTEM.finditer(TWIN_OF_OS.sub("\n", module.code)):
                 yield f"{module.place(match.start())}: `{match[0]}` belongs in runtime/src/sys"
 
 

@@ -142,7 +142,7 @@ impl Member<'_> {
         while !self.output.is_empty() {
             match self.stream.write(&self.output) {
                 Ok(count) => drop(self.output.drain(..count)),
-                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                Err(error) if !scaffold::system::is_timeout(&error) => return Err(error),
                 Err(timeout) if self.heard.len() > BACKLOG => return Err(too_slow(timeout)),
                 Err(_) => {}
             }

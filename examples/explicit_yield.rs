@@ -10,7 +10,6 @@ mod scaffold;
 use std::cell::Cell;
 use std::io::{self, ErrorKind::WouldBlock, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
@@ -18,6 +17,7 @@ use std::time::Duration;
 use fibonacci::protocol::{BadRequest, Parser, READ_SIZE, push_error, push_number};
 use fibonacci::{DEFAULT_MAX_N, QUICK, fib};
 use scaffold::Listen;
+use scaffold::system::borrow;
 use withy::io::{Wait, wait};
 
 /// Serves Fibonacci numbers, as fib does, on std's sockets and one thread.
@@ -40,7 +40,7 @@ fn serve(listener: &TcpListener) -> io::Result<()> {
     // Readiness is a hint: a call may still find nothing to do, and must not block the worker then.
     listener.set_nonblocking(true)?;
     loop {
-        wait(Wait::Recv(listener.as_fd()))?;
+        wait(Wait::Recv(borrow(&listener)))?;
         match listener.accept() {
             Ok((stream, peer)) => spawn_handler(stream, peer)?,
             Err(error) if error.kind() == WouldBlock => {}
@@ -102,7 +102,7 @@ fn handle(stream: TcpStream) -> io::Result<()> {
 
 fn recv(mut stream: &TcpStream, input: &mut [u8]) -> io::Result<usize> {
     loop {
-        wait(Wait::Recv(stream.as_fd()))?;
+        wait(Wait::Recv(borrow(stream)))?;
         match stream.read(input) {
             Err(error) if error.kind() == WouldBlock => {}
             result => return result,
@@ -112,7 +112,7 @@ fn recv(mut stream: &TcpStream, input: &mut [u8]) -> io::Result<usize> {
 
 fn send(mut stream: &TcpStream, replies: &mut Vec<u8>) -> io::Result<()> {
     while !replies.is_empty() {
-        wait(Wait::Send(stream.as_fd()))?;
+        wait(Wait::Send(borrow(stream)))?;
         match stream.write(replies) {
             Err(error) if error.kind() == WouldBlock => {}
             sent => drop(replies.drain(..sent?)),

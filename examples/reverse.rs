@@ -2,15 +2,14 @@
 
 mod scaffold;
 
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::builder::RangedU64ValueParser;
-use scaffold::{DRAIN_TIMEOUT, Service};
+use scaffold::Service;
 use withy::Runtime;
 use withy::net::framed::{self, Format};
-use withy::os::Daemon;
 
 /// Sends each frame back reversed: 00005abcde gives 00005edcba.
 #[derive(clap::Parser)]
@@ -56,7 +55,7 @@ enum Verb {
 
 fn main() -> ExitCode {
     scaffold::main(|flags: Flags| match (flags.verb, &flags.pidfile) {
-        (Some(verb), Some(pidfile)) => manage(verb, Daemon::new(pidfile), &flags),
+        (Some(verb), Some(pidfile)) => manage(verb, pidfile, &flags),
         _ => serve(&flags, || ()).map(|()| ExitCode::SUCCESS),
     })
 }
@@ -69,12 +68,21 @@ fn serve(flags: &Flags, on_listening: impl FnOnce()) -> io::Result<()> {
     })
 }
 
-fn manage(verb: Verb, mut daemon: Daemon, flags: &Flags) -> io::Result<ExitCode> {
+#[cfg(windows)]
+fn manage(_: Verb, _: &Path, _: &Flags) -> io::Result<ExitCode> {
+    Err(io::Error::other("a daemon needs Unix; leave out the verb to serve in the foreground"))
+}
+
+#[cfg(unix)]
+fn manage(verb: Verb, pidfile: &Path, flags: &Flags) -> io::Result<ExitCode> {
+    use std::io::Write;
+
+    let mut daemon = withy::os::Daemon::new(pidfile);
     if let Some(path) = &flags.log_file {
         daemon = daemon.log_file(path);
     }
     if let Verb::Stop | Verb::Restart = verb {
-        daemon.stop(2 * DRAIN_TIMEOUT)?;
+        daemon.stop(2 * scaffold::DRAIN_TIMEOUT)?;
     }
     if let Verb::Start | Verb::Restart = verb {
         // The fork has to come before the runtime's threads. Only the daemon returns from it.

@@ -8,6 +8,8 @@ use rustix::net::{RecvFlags, recv};
 use withy::net::TcpStream;
 use withy::{CancelToken, Cancelled};
 
+use super::system::DONT_WAIT;
+
 /// How long a request in flight gets once the server stops.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -42,7 +44,7 @@ pub fn is_stop(error: &io::Error, stopping: &CancelToken) -> bool {
 #[cold]
 pub fn has_late_input(stream: &TcpStream) -> bool {
     static STOPPED: OnceLock<Instant> = OnceLock::new();
-    let peek = || recv(stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+    let peek = || recv(stream, &mut [0], RecvFlags::PEEK | DONT_WAIT);
     STOPPED.get_or_init(Instant::now).elapsed() < DRAIN_TIMEOUT / 2 && matches!(peek(), Ok((1, _)))
 }
 

@@ -5,6 +5,9 @@ mod ending;
 mod listen;
 mod program;
 mod service;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+pub mod system;
 
 pub use ending::{
     DRAIN_TIMEOUT, hang_up, hang_up_at_stop, has_late_input, is_stop, wait_for_request,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use super::system::raise_descriptor_limit;
 
 /// Runs `demo` with the parsed flags. The cause of a failure is the first line of stderr.
 pub fn main<F: clap::Parser, T: Termination>(demo: impl FnOnce(F) -> io::Result<T>) -> ExitCode {
@@ -28,12 +28,4 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 fn fail(status: u8, message: &str) -> ExitCode {
     let _ = writeln!(io::stderr(), "{message}");
     ExitCode::from(status)
-}
-
-/// Each connection takes a descriptor, and the soft limit is often only 1,024.
-fn raise_descriptor_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-        log::debug!("cannot raise the limit on descriptors: {error}");
-    }
 }

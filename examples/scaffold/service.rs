@@ -1,11 +1,12 @@
 //! A server's life: its workers, a task dump on SIGUSR1, and a clean end on SIGINT or SIGTERM.
 
-use std::{io, thread};
+use std::io;
 
 use withy::net::{Server, TcpListener};
-use withy::os::{Signals, termination};
+use withy::os::termination;
 use withy::{Handle, Runtime};
 
+use super::system::log_dumps;
 use super::{DRAIN_TIMEOUT, Listen};
 
 /// The flags of a server whose default port is `PORT`.
@@ -48,15 +49,4 @@ impl<const PORT: u16> Service<PORT> {
         let server = Server::new(self.listen.bind()?).drain_timeout(DRAIN_TIMEOUT);
         terminated.run(|| serve(server))
     }
-}
-
-/// Listens for SIGUSR1 on a plain thread, since a dump is most wanted when the workers are stuck.
-fn log_dumps(runtime: Handle) -> io::Result<()> {
-    let mut signals = Signals::new(&[libc::SIGUSR1])?;
-    thread::Builder::new().name("dumps".into()).spawn(move || {
-        while signals.recv().is_ok() {
-            log::info!("SIGUSR1: {}", runtime.dump());
-        }
-    })?;
-    Ok(())
 }

@@ -47,6 +47,8 @@ mod exchange;
 mod tls;
 #[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
 
 mod outgoing;
 mod responder;

@@ -8,7 +8,6 @@ use std::task::{Context, Poll};
 use futures_io::{AsyncRead, AsyncWrite};
 
 use crate::tcp::TcpStream;
-use crate::unix::UnixStream;
 
 macro_rules! async_read_and_write {
     ($($stream:ty),*) => {$(
@@ -57,4 +56,6 @@ macro_rules! async_read_and_write {
     )*};
 }
 
-async_read_and_write!(TcpStream, UnixStream);
+async_read_and_write!(TcpStream);
+#[cfg(unix)]
+async_read_and_write!(crate::unix::UnixStream);

@@ -31,12 +31,15 @@
 //! instead. A loop of calls, such as `read_exact` or `write_all`, may have done some of its work.
 
 mod addr;
-mod socket;
+mod sys;
 mod trace;
+
+mod socket;
 mod twin;
 
 mod tcp;
 mod udp;
+#[cfg(unix)]
 pub mod unix;
 
 #[cfg(feature = "futures-io")]

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::{self, Shutdown, SocketAddr};
-use std::os::fd::AsFd;
 #[cfg(target_os = "linux")]
 use std::os::linux::net::TcpStreamExt;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,8 +12,8 @@ use rustix::net::RecvFlags;
 use socket2::{Domain, SockRef};
 
 use crate::addr::{ToSocketAddrs, try_each};
-use crate::socket::{Socket, sys, would_block};
-use crate::twin;
+use crate::socket::{Socket, opened};
+use crate::{sys, twin};
 
 /// A TCP socket that accepts connections: the twin of [`std::net::TcpListener`].
 ///
@@ -63,7 +62,8 @@ impl TcpListener {
         let (read_timeout, write_timeout) = (listener.read_timeout()?, listener.write_timeout()?);
         let (stream, peer) = listener.recv_with(|_| self.0.try_accept(accept_with_address))?;
         // It also passes on `SO_RCVLOWAT`, and above 1 a wait would not see all the input.
-        let is_plain = !self.0.is_exposed.load(Relaxed) || sys::reports_every_byte(stream.as_fd());
+        let is_plain =
+            !self.0.is_exposed.load(Relaxed) || sys::reports_every_byte(sys::borrow(&stream));
         let stream = Socket::new(stream)?;
         let stream = if is_plain { TcpStream::fresh(stream) } else { TcpStream(stream) };
         if read_timeout.or(write_timeout).is_some() {
@@ -133,13 +133,12 @@ impl TcpStream {
         let socket = Socket::connect_with(Domain::for_address(addr), |green| {
             green.set_write_timeout(timeout)?;
             // socket2 calls libc, where a proxy that is loaded with `LD_PRELOAD` can step in.
-            match SockRef::from(green.get_ref()).connect(&addr.into()) {
-                Err(error)
-                    if matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EINTR)) => {}
+            match SockRef::from(&*sys::open(green.get_ref())?).connect(&addr.into()) {
+                Err(error) if sys::is_connecting(&error) => {}
                 result => result?,
             }
-            match green.send_with(finish_connecting) {
-                Err(error) if would_block(&error) => {
+            match green.send_with(opened(finish_connecting)) {
+                Err(error) if sys::is_timeout(&error) => {
                     Err(io::Error::new(io::ErrorKind::TimedOut, "connection timed out"))
                 }
                 result => result,
@@ -180,7 +179,7 @@ impl TcpStream {
     /// }
     /// ```
     pub fn hang_up(&self, quiet: Duration) -> io::Result<()> {
-        self.0.hang_up(quiet, |socket| sys::has_unacknowledged_bytes(socket.as_fd()))
+        self.0.hang_up(quiet, |socket| sys::has_unacknowledged_bytes(sys::borrow(socket)))
     }
 
     twin::timeouts!();
@@ -190,7 +189,8 @@ impl TcpStream {
         fn local_addr() -> SocketAddr;
         /// The address of the other end.
         fn peer_addr() -> SocketAddr;
-        /// Ends reading, writing or both, for every clone, and wakes the calls that wait for it.
+        /// Ends reading, writing or both, for every clone, and wakes the calls that wait for it. On
+        /// Windows, as in std, those go on waiting: [`close`](Self::close) ends them.
         fn shutdown(how: Shutdown) -> ();
         /// Sends small writes at once, without Nagle's algorithm (`TCP_NODELAY`).
         fn set_nodelay(nodelay: bool) -> ();
@@ -221,7 +221,7 @@ fn accept_with_address(listener: &net::TcpListener) -> io::Result<(net::TcpStrea
 
 /// The outcome of a `connect` in progress: `WouldBlock` while there is none.
 fn finish_connecting(stream: &net::TcpStream) -> io::Result<()> {
-    if stream.peer_addr().is_ok() {
+    if sys::is_connected(stream) {
         return Ok(());
     }
     Err(stream.take_error()?.unwrap_or(io::ErrorKind::WouldBlock.into()))

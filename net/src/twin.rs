@@ -6,7 +6,8 @@
 macro_rules! socket {
     ($name:ident, $std:ty) => {
         impl $name {
-            /// Takes over a std socket, with its timeouts and its non-blocking flag.
+            /// Takes over a std socket, with its timeouts and its non-blocking flag. Windows does not tell
+            /// of that flag, so there it starts as blocking.
             pub fn from_std(socket: $std) -> std::io::Result<Self> {
                 let socket = $crate::socket::Socket::adopt(socket);
                 socket.take_over()?;
@@ -20,7 +21,7 @@ macro_rules! socket {
             /// Elsewhere those share the blocking mode, and then hold up their worker.
             pub fn into_std(self) -> std::io::Result<$std> {
                 self.0.hand_back()?;
-                self.0.green.into_inner_as_is()
+                self.0.into_inner()
             }
 
             /// Closes the socket while others may still be using it.
@@ -30,8 +31,11 @@ macro_rules! socket {
             /// go, unless a [clone](Self::try_clone) still holds it. The descriptor's number stays
             /// reserved until the drop. An [`io::wait`](withy_runtime::io::wait) on that number ends as
             /// if it were ready.
+            ///
+            /// Windows cannot keep a handle's number without its socket. So there a socket that has been
+            /// lent, with `as_socket` or `as_raw_socket`, is shut down, and keeps its port until the drop.
             pub fn close(&self) -> std::io::Result<()> {
-                self.0.green.close()
+                $crate::sys::close(&self.0.green)
             }
 
             /// Makes a second descriptor for this socket. The two share their options, timeouts and
@@ -57,22 +61,8 @@ macro_rules! socket {
             }
         }
 
-        impl std::os::fd::AsFd for $name {
-            #[inline]
-            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                self.0.lend()
-            }
-        }
-
-        impl std::os::fd::AsRawFd for $name {
-            #[inline]
-            fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                self.0.lend().as_raw_fd()
-            }
-        }
-
-        impl From<std::os::fd::OwnedFd> for $name {
-            fn from(fd: std::os::fd::OwnedFd) -> Self {
+        impl From<$crate::sys::OwnedFd> for $name {
+            fn from(fd: $crate::sys::OwnedFd) -> Self {
                 let socket = $crate::socket::Socket::adopt(fd.into());
                 // This fails only for what is no socket, which as in std the first call reports.
                 let _ = socket.take_over();
@@ -83,27 +73,15 @@ macro_rules! socket {
         /// # Panics
         ///
         /// After `close`, when there is no socket left to give.
-        impl From<$name> for std::os::fd::OwnedFd {
+        impl From<$name> for $crate::sys::OwnedFd {
             fn from(socket: $name) -> Self {
                 // This fails only for what is no socket, which has no settings to hand back.
                 let _ = socket.0.hand_back();
-                socket.0.green.into_inner_as_is().expect("cannot take a socket's descriptor").into()
+                socket.0.into_inner().expect("cannot take a socket's descriptor").into()
             }
         }
 
-        impl std::os::fd::IntoRawFd for $name {
-            fn into_raw_fd(self) -> std::os::fd::RawFd {
-                std::os::fd::OwnedFd::from(self).into_raw_fd()
-            }
-        }
-
-        #[allow(unsafe_code)]
-        impl std::os::fd::FromRawFd for $name {
-            unsafe fn from_raw_fd(fd: std::os::fd::RawFd) -> Self {
-                // SAFETY: the caller promises, as this trait asks, an open descriptor that it owns.
-                unsafe { std::os::fd::OwnedFd::from_raw_fd(fd) }.into()
-            }
-        }
+        $crate::sys::descriptor_traits!($name);
     };
 }
 
@@ -121,14 +99,15 @@ macro_rules! forward {
 macro_rules! timeouts {
     () => {
         /// Has a call that waits this long to receive fail with
-        /// [`WouldBlock`](std::io::ErrorKind::WouldBlock). Zero is refused with `InvalidInput`.
+        /// [`WouldBlock`](std::io::ErrorKind::WouldBlock), or on Windows with `TimedOut`. Zero is refused
+        /// with `InvalidInput`.
         pub fn set_read_timeout(&self, time: Option<std::time::Duration>) -> std::io::Result<()> {
             self.0.green.set_read_timeout(time)
         }
 
         /// Has a call that waits this long to send fail with
-        /// [`WouldBlock`](std::io::ErrorKind::WouldBlock), or return its count if it has sent a part.
-        /// Zero is refused with `InvalidInput`.
+        /// [`WouldBlock`](std::io::ErrorKind::WouldBlock), or on Windows with `TimedOut`, or return its
+        /// count if it has sent a part. Zero is refused with `InvalidInput`.
         pub fn set_write_timeout(&self, time: Option<std::time::Duration>) -> std::io::Result<()> {
             self.0.green.set_write_timeout(time)
         }

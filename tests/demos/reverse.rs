@@ -2,7 +2,7 @@
 
 use withy_harness::wait_until;
 
-use crate::driver::{REVERSE, Server, command};
+use crate::driver::{REVERSE, Server, command, is_for_windows, run};
 
 #[test]
 fn frames_may_be_pipelined_and_binary() {
@@ -66,4 +66,10 @@ fn the_trace_shows_each_step_of_a_connection() {
         let steps = ["accept", "header", "body", "reply", "close"];
         steps.iter().all(|step| lines.any(|line| line.contains(step)))
     });
+}
+
+#[test]
+fn on_windows_the_daemon_verbs_are_refused() {
+    withy_harness::skip_if!(!is_for_windows(), "only Windows has no daemons");
+    run("reverse start --pidfile unused").assert_failure("a daemon needs Unix");
 }

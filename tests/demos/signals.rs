@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use withy_harness::wait_until;
 
-use crate::driver::{FIB, FIB_MODES, HTTP, REVERSE, SERVICES, Server};
+use crate::driver::{FIB, FIB_MODES, HTTP, REVERSE, SERVICES, Server, is_for_windows};
 
 const ENDING: [Signal; 2] = [Signal::TERM, Signal::INT];
 
@@ -23,7 +23,9 @@ fn a_signal_right_after_listening_on_is_handled() {
     for name in SERVICES {
         for signal in ENDING {
             let mut server = Server::start(name);
-            server.signal(Signal::USR1);
+            if !is_for_windows() {
+                server.signal(Signal::USR1);
+            }
             server.signal(signal);
             server.finish().assert_success();
         }
@@ -156,6 +158,7 @@ fn a_request_that_would_never_end_gets_five_seconds() {
 
 #[test]
 fn sigusr1_logs_a_dump_each_time_and_the_server_goes_on() {
+    skip_on_windows!("Windows has no SIGUSR1");
     for (name, times) in SERVICES.into_iter().zip([2, 1, 1, 1]) {
         let mut server = Server::start(name);
         let sockets = server.sockets();
@@ -174,9 +177,22 @@ fn sigusr1_logs_a_dump_each_time_and_the_server_goes_on() {
 
 #[test]
 fn sigusr1_is_answered_while_the_only_worker_is_stuck() {
+    skip_on_windows!("Windows has no SIGUSR1");
     let server = Server::start("fib --workers 1 --max-n 90 --mode tasks");
     let mut client = server.connect();
     client.send("10\n90\n").expect("55\n");
     server.signal(Signal::USR1);
     server.wait_for_log("SIGUSR1");
+}
+
+#[test]
+fn a_second_interrupt_ends_a_server_that_is_draining() {
+    let mut server = FIB.start();
+    let (mut idle, mut busy) = (FIB.served_client(&server), server.connect());
+    FIB.begin_request(&mut busy);
+    server.signal(Signal::INT);
+    idle.expect_close();
+    server.signal(Signal::INT);
+    let finished = server.finish();
+    assert!(!finished.stderr.contains("still open"), "{finished:#?}");
 }

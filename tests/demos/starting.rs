@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::driver::{FIB, SERVICES, Server, command_under, run};
+use crate::driver::{FIB, SERVICES, Server, command_under, is_for_windows, run};
 
 fn servers() -> impl Iterator<Item = &'static str> {
     SERVICES.into_iter().chain(["explicit_yield", "selector_echo"])
@@ -13,8 +13,9 @@ fn a_port_in_use_is_named_on_the_first_line() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     for name in servers() {
-        run(&format!("{name} --listen {address}"))
-            .assert_failure(&format!("cannot listen on {address}: Address already in use"));
+        let finished = run(&format!("{name} --listen {address}"));
+        finished.assert_failure(&format!("cannot listen on {address}: "));
+        finished.assert_failure(if is_for_windows() { "10048" } else { "Address already in use" });
     }
 }
 
@@ -70,6 +71,7 @@ fn there_is_a_worker_for_each_core_unless_the_flag_says_otherwise() {
 
 #[test]
 fn a_server_raises_its_soft_limit_on_descriptors() {
+    skip_on_windows!("Windows has no such limit");
     let server = Server::from_command(&mut command_under("ulimit -Sn 64", FIB.line));
     let _clients: Vec<_> = (0..100).map(|_| FIB.served_client(&server)).collect();
     assert!(server.descriptors() > 100);

@@ -2,14 +2,13 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{self, Shutdown};
-use std::os::fd::AsFd;
 use std::sync::{LazyLock, OnceLock};
 
 use socket2::SockRef;
 use withy::Cancelled;
 use withy::io::{Wait, wait};
 use withy::net::TcpStream;
-use withy::net::unix::UnixStream;
+use withy_harness::portable::{AsFd, LocalStream, stream_pair};
 
 use crate::actor::{Actor, Party};
 
@@ -34,10 +33,10 @@ impl Actor {
             let [near, far] = [near, far].map(|end| TcpStream::from_std(end).unwrap());
             self.transfer(&near, &far, TcpStream::close);
         } else {
-            let (near, far) = UnixStream::pair().unwrap();
+            let (near, far) = stream_pair::<LocalStream>();
             // A small buffer makes the writer wait too.
             SockRef::from(&near).set_send_buffer_size(4096).unwrap();
-            self.transfer(&near, &far, UnixStream::close);
+            self.transfer(&near, &far, LocalStream::close);
         }
     }
 
@@ -112,9 +111,10 @@ impl Actor {
 
 /// Only the call's own timeout is. Any error but a cancel or a close fails the test.
 fn is_worth_retrying(error: &io::Error) -> bool {
-    use ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected};
     let cancelled = Cancelled::from_io(error).is_some();
-    let closed = matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected);
+    let closed = matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected)
+        || (cfg!(windows) && error.kind() == ConnectionAborted);
     assert!(cancelled || closed, "{error:?}");
     cancelled && !withy::is_cancelled()
 }

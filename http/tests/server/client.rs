@@ -2,9 +2,9 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
-use withy::net::unix::UnixStream;
+use withy_harness::portable::LocalStream;
 
-pub struct Client<S = UnixStream>(pub BufReader<S>);
+pub struct Client<S = LocalStream>(pub BufReader<S>);
 
 #[derive(Debug)]
 pub struct Reply {

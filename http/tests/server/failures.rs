@@ -9,6 +9,7 @@ use withy_http::{Body, Response};
 
 use crate::fixture::{Site, get, post};
 use crate::frames::{HEADERS, RST_STREAM, SERVER_ERROR};
+use crate::place::PEER;
 
 fn failing() -> Site {
     Site::of(|request, _| {
@@ -100,11 +101,17 @@ fn each_failure_is_one_line_of_the_log_with_the_clients_bytes_escaped() {
             io::read_to_string(site.send(get("/\u{9b}")).0).unwrap();
         });
         let expected = [
-            r"WARN POST /error from a Unix socket failed: a\n\u{1b}b",
-            r"ERROR POST /panic from a Unix socket panicked: a\n\u{1b}b",
-            r"WARN GET /\u{9b} from a Unix socket failed: out of ink",
+            r"WARN POST /error from PEER failed: a\n\u{1b}b",
+            r"ERROR POST /panic from PEER panicked: a\n\u{1b}b",
+            r"WARN GET /\u{9b} from PEER failed: out of ink",
         ];
-        assert_eq!(logs(), expected);
+        let without_port = |line: String| match line.split_once(PEER) {
+            Some((start, rest)) => {
+                format!("{start}PEER{}", rest.trim_start_matches(char::is_numeric))
+            }
+            None => line,
+        };
+        assert_eq!(logs().into_iter().map(without_port).collect::<Vec<_>>(), expected);
     });
 }
 
@@ -123,8 +130,7 @@ fn what_clients_do_wrong_is_not_logged_above_debug() {
             drop(client);
             site.wait_for("cancelled");
         });
-        let about_clients: Vec<_> =
-            logs().into_iter().filter(|it| it.contains("a Unix socket")).collect();
+        let about_clients: Vec<_> = logs().into_iter().filter(|it| it.contains(PEER)).collect();
         assert!(about_clients.len() >= 4, "{about_clients:#?}");
         assert!(about_clients.iter().all(|line| line.starts_with("DEBUG")), "{about_clients:#?}");
     });

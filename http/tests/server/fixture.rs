@@ -1,19 +1,19 @@
-//! A server as a task, on a Unix socket, where bytes arrive at once and so suit virtual time.
+//! A server as a task, and its clients.
 
 use std::io;
 use std::time::Duration;
 
-use tempfile::TempDir;
-use withy::net::unix::{UnixListener, UnixStream};
 use withy::{JoinHandle, time};
+use withy_harness::portable::LocalStream;
 use withy_harness::probes::{Journal, until_cancelled};
 use withy_http::{Body, Connection, Incoming, Request, Response, Result, Server};
 
 use crate::client::Client;
 use crate::frames::Http2;
+use crate::place::{Listener, Place};
 
 pub struct Site {
-    folder: TempDir,
+    place: Place,
     server: Option<JoinHandle<io::Result<()>>>,
     /// What the handlers of `routes` have noted.
     pub journal: Journal,
@@ -21,11 +21,11 @@ pub struct Site {
 
 impl Site {
     pub fn serving(
-        serve: impl FnOnce(Server<UnixListener>) -> io::Result<()> + Send + 'static,
+        serve: impl FnOnce(Server<Listener>) -> io::Result<()> + Send + 'static,
     ) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let server = Server::new(UnixListener::bind(folder.path().join("socket")).unwrap());
-        Self { folder, server: Some(withy::spawn(|| serve(server))), journal: Journal::default() }
+        let (listener, place) = Place::listen();
+        let server = Server::new(listener);
+        Self { place, server: Some(withy::spawn(|| serve(server))), journal: Journal::default() }
     }
 
     pub fn of(
@@ -38,9 +38,7 @@ impl Site {
     }
 
     /// Serves `routes`, with these settings.
-    pub fn with(
-        set: impl FnOnce(Server<UnixListener>) -> Server<UnixListener> + Send + 'static,
-    ) -> Self {
+    pub fn with(set: impl FnOnce(Server<Listener>) -> Server<Listener> + Send + 'static) -> Self {
         let journal = Journal::default();
         let theirs = journal.clone();
         let mut site =
@@ -53,8 +51,8 @@ impl Site {
         Self::with(|server| server)
     }
 
-    pub fn socket(&self) -> UnixStream {
-        UnixStream::connect(self.folder.path().join("socket")).unwrap()
+    pub fn socket(&self) -> LocalStream {
+        self.place.connect()
     }
 
     pub fn connect(&self) -> Client {

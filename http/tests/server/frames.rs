@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 
-use withy::net::unix::UnixStream;
+use withy_harness::portable::LocalStream;
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
@@ -30,7 +30,7 @@ pub struct Frame {
     pub payload: Vec<u8>,
 }
 
-pub struct Http2<S = UnixStream>(pub S);
+pub struct Http2<S = LocalStream>(pub S);
 
 impl<S: Read + Write> Http2<S> {
     pub fn new(mut stream: S) -> Self {

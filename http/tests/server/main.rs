@@ -1,5 +1,4 @@
 //! The server, through the public API, with clients that the tests play by hand.
-#![cfg(unix)]
 
 mod bodies;
 mod client;
@@ -11,6 +10,7 @@ mod http2;
 mod identity;
 mod leaving;
 mod limits;
+mod place;
 mod requests;
 mod tls;
 mod tower;

@@ -70,10 +70,11 @@ fn routes_and_extractors_work() {
             client.send(post("/shout", "Content-Length: 2") + "hi").reply().said(),
             "200 HI"
         );
-        assert_eq!(client.send(get("/peer")).reply().said(), "200 None");
+        let peer = cfg!(windows).then(|| client.0.get_ref().local_addr().unwrap());
+        assert_eq!(client.send(get("/peer")).reply().said(), format!("200 {peer:?}"));
         assert_eq!(client.send(get("/nowhere")).reply().status, 404);
         let head = client.send("HEAD /peer HTTP/1.1\r\n\r\n").head();
-        assert_eq!(head.header("content-length"), Some("4"));
+        assert_eq!(head.header("content-length"), Some(&*format!("{peer:?}").len().to_string()));
     });
 }
 

@@ -1,12 +1,12 @@
 //! Connections that leave HTTP.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
 
 use tungstenite::handshake::server::create_response_with_body;
 use tungstenite::protocol::Role;
 use tungstenite::{Message, WebSocket};
 use withy::io::{Wait, wait};
+use withy_harness::portable::AsFd;
 use withy_harness::probes::HOUR;
 use withy_harness::{in_virtual_time, on_each_runtime};
 use withy_http::{Body, Connection, Incoming, Request, Response, Result, Upgraded};

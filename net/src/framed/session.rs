@@ -1,12 +1,13 @@
 //! One connection of [`serve`](super::serve): requests and replies, and then an end that loses no reply.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::{Duration, Instant};
 
 use withy_runtime::{CancelToken, Cancelled, time, with_timeout};
 
 use super::Framed;
 use crate::server::{Listener, Seal};
+use crate::sys;
 use crate::trace::step;
 
 /// How long a client must have sent nothing before its connection is closed.
@@ -28,7 +29,7 @@ pub(super) fn run<L: Listener>(
     match &result {
         Ok(()) if draining.is_cancelled() => hang_up(),
         // A client that ran into the I/O timeout has had its time.
-        Err(error) if error.kind() != ErrorKind::WouldBlock => with_timeout(AFTER_REFUSAL, hang_up),
+        Err(error) if !sys::is_timeout(error) => with_timeout(AFTER_REFUSAL, hang_up),
         _ => {}
     }
     result

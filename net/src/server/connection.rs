@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::fmt::{self, Debug, Display, Write};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use log::Level;
 use withy_runtime::Cancelled;
 
+use crate::sys;
 use crate::trace::step;
 
 /// The handler ended with an error or a panic, which has been logged.
@@ -27,7 +28,7 @@ pub(super) fn run(
         Ok(Ok(())) => Ok(()),
         Ok(Err(error)) if Cancelled::from_io(&error).is_some_and(|why| !why.is_timeout()) => Ok(()),
         // This is how a socket's timeout fails, and the system's words for it mislead.
-        Ok(Err(error)) if error.kind() == ErrorKind::WouldBlock => {
+        Ok(Err(error)) if sys::is_timeout(&error) => {
             fail(Level::Warn, &"a read or write timed out")
         }
         Ok(Err(error)) => fail(Level::Warn, &error),

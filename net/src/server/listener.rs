@@ -2,15 +2,15 @@
 
 use std::fmt::Debug;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::socket::sys;
-use crate::unix::{UnixListener, UnixStream};
+use rustix::io::Errno;
+
+use crate::sys::{self, AsFd};
 use crate::{TcpListener, TcpStream};
 
-/// A socket that a [`Server`](crate::Server) can accept from: [`TcpListener`] or [`UnixListener`].
+/// A socket that a [`Server`](crate::Server) can accept from: [`TcpListener`] or `UnixListener`.
 ///
 /// The trait is sealed.
 pub trait Listener: Accept<<Self as Listener>::Stream> {
@@ -50,7 +50,7 @@ macro_rules! listener {
             fn prepare(&self, _: Seal) -> io::Result<()> {
                 // Whoever borrowed the descriptor is done with it, so one look here saves one for
                 // each connection.
-                let is_plain = sys::reports_every_byte(self.0.std()?.as_fd());
+                let is_plain = sys::reports_every_byte(sys::borrow(&*self.0.std()?));
                 self.0.is_exposed.store(!is_plain, Relaxed);
                 self.set_nonblocking(false)
             }
@@ -80,7 +80,8 @@ macro_rules! listener {
 }
 
 listener!(TcpListener, TcpStream);
-listener!(UnixListener, UnixStream);
+#[cfg(unix)]
+listener!(crate::unix::UnixListener, crate::unix::UnixStream);
 
 /// Whether the error belongs to one client, which went away or became unreachable in the backlog.
 pub(super) fn is_passing(error: &io::Error) -> bool {
@@ -94,7 +95,7 @@ pub(super) fn is_passing(error: &io::Error) -> bool {
 /// Whether no later `accept` can succeed: it was cancelled, or the socket no longer listens.
 pub(super) fn is_final(error: &io::Error) -> bool {
     matches!(
-        error.raw_os_error(),
-        None | Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK | libc::EOPNOTSUPP)
+        Errno::from_io_error(error),
+        None | Some(Errno::BADF | Errno::INVAL | Errno::NOTSOCK | Errno::OPNOTSUPP)
     )
 }

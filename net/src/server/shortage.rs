@@ -3,9 +3,11 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use withy_runtime::{Cancelled, checkpoint, time, with_timeout};
 
 use super::roster::Roster;
+use crate::sys;
 
 /// The longest wait between tries, for when something other than a connection frees the resource.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -28,8 +30,8 @@ impl Shortage {
     pub(super) fn back_off(&mut self, error: &io::Error, roster: &Roster) -> Result<(), Cancelled> {
         let (now, open) = (time::now(), roster.len());
         if self.last_failure.replace(now).is_none_or(|last| now - last >= CALM) {
-            let advice = match error.raw_os_error() {
-                Some(libc::EMFILE) => " (`ulimit -n` sets the limit)",
+            let advice = match Errno::from_io_error(error) {
+                Some(Errno::MFILE) => sys::DESCRIPTOR_ADVICE,
                 _ => "",
             };
             log::warn!("{}: {error}{advice}; new clients wait, with {open} connected", self.what);

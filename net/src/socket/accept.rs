@@ -4,39 +4,48 @@
 //! handed one may clear that flag, as `into_std` does, and then counts on its own `accept` blocking. So
 //! a listener that has been shared looks at the flag before each `accept`. If it is clear and a client
 //! waits, the listener sets it for that one call, since the other holder may take the client first.
+//!
+//! Windows does not tell of the flag, so it could not be put back. There a shared listener accepts only
+//! while a client waits, and the process's listeners take turns at that.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::event::PollFlags;
-use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{Errno, ioctl_fionbio};
 
-use super::{MODES, Socket, StdSocket, reports};
+use super::{MODES, Socket, StdSocket};
+use crate::sys;
 
 impl<T: StdSocket> Socket<T> {
     /// Calls `accept` on this listener, such that it gives `WouldBlock` if there is no client.
     pub(crate) fn try_accept<R>(&self, accept: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
-        let listener = self.green.get_ref();
+        // Taking `MODES` may wait, so the listener is opened only afterwards.
+        let open = || sys::open(self.green.get_ref());
         // XNU finds that the process has no descriptor to spare only after it has taken the client
         // from the backlog, and then drops it.
         if cfg!(any(target_vendor = "apple", withy_portable)) {
-            listener.as_fd().try_clone_to_owned()?;
+            sys::borrow(&*open()?).try_clone_to_owned()?;
         }
-        let is_nonblocking = || fcntl_getfl(listener).map(|it| it.contains(OFlags::NONBLOCK));
         if !self.is_shared.load(Relaxed) {
-            return accept(listener);
+            return accept(&*open()?);
         }
         let relying = MODES.read();
-        if is_nonblocking()? {
-            return accept(listener);
+        if sys::is_nonblocking(&*open()?)? == Some(true) {
+            return accept(&*open()?);
         }
         drop(relying);
-        if !reports(listener, PollFlags::IN | PollFlags::HUP | PollFlags::ERR) {
-            return Err(Errno::AGAIN.into());
-        }
+        let check_for_client = |listener: &T| {
+            let has_one = sys::reports(listener, PollFlags::IN | PollFlags::HUP | PollFlags::ERR);
+            if has_one { Ok(()) } else { Err(Errno::AGAIN) }
+        };
+        check_for_client(&*open()?)?;
         let _changing = MODES.write();
-        let was_nonblocking = is_nonblocking()?;
+        let listener = &*open()?;
+        let Some(was_nonblocking) = sys::is_nonblocking(listener)? else {
+            check_for_client(listener)?;
+            return accept(listener);
+        };
         ioctl_fionbio(listener, true)?;
         let accepted = accept(listener);
         // This fails only after a `close`, and must not lose the client.

@@ -3,13 +3,13 @@
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
 
-use rustix::net::{self, SendAncillaryBuffer};
+use rustix::net::{self, RecvFlags};
 use withy_runtime::internal::{
     may_polls_batch, poll_read, poll_send, recv_in_batch, send_in_batch,
 };
 
-use super::stream::MAX_BUFFERS;
-use super::{RECV, SEND, Socket, StdSocket};
+use super::{Socket, StdSocket, opened};
+use crate::sys::{self, MAX_BUFFERS, SEND};
 
 /// Up to this many bytes, buffers are copied into one: a `send` costs less than a `sendmsg`, and can join
 /// a batch.
@@ -26,10 +26,11 @@ impl<T: StdSocket> Socket<T> {
         }
         let len = buf.len();
         let recv = |socket: &T| {
-            let batched = may_polls_batch().then(|| recv_in_batch(socket.as_fd(), buf)).flatten();
-            batched.unwrap_or_else(|| Ok(net::recv(socket, &mut *buf, RECV)?.0))
+            let batched =
+                may_polls_batch().then(|| recv_in_batch(sys::borrow(socket), buf)).flatten();
+            batched.unwrap_or_else(|| sys::recv(socket, buf, RecvFlags::empty()))
         };
-        poll_read(&self.green, context, len, recv).map(|read| self.or_reset(read?))
+        poll_read(&self.green, context, len, opened(recv)).map(|read| self.or_reset(read?))
     }
 
     pub(crate) fn poll_write(
@@ -38,7 +39,8 @@ impl<T: StdSocket> Socket<T> {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         self.poll_send(context, |socket| {
-            let batched = may_polls_batch().then(|| send_in_batch(socket.as_fd(), buf)).flatten();
+            let batched =
+                may_polls_batch().then(|| send_in_batch(sys::borrow(socket), buf)).flatten();
             batched.unwrap_or_else(|| Ok(net::send(socket, buf, SEND)?))
         })
     }
@@ -51,9 +53,7 @@ impl<T: StdSocket> Socket<T> {
         let bufs = &bufs[..bufs.len().min(MAX_BUFFERS)];
         let len = bufs.iter().map(|buf| buf.len()).fold(0, usize::saturating_add);
         if len > MAX_GATHERED {
-            return self.poll_send(context, |socket| {
-                Ok(net::sendmsg(socket, bufs, &mut SendAncillaryBuffer::default(), SEND)?)
-            });
+            return self.poll_send(context, |socket| sys::send_vectored(socket, bufs));
         }
         let mut gathered = Vec::with_capacity(len);
         bufs.iter().for_each(|buf| gathered.extend_from_slice(buf));
@@ -65,7 +65,7 @@ impl<T: StdSocket> Socket<T> {
         context: &mut Context<'_>,
         send: impl Fn(&T) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
-        poll_send(&self.green, context, send)
+        poll_send(&self.green, context, opened(send))
             .map(|sent| sent.or_else(|error| self.failed_send(0, error)))
     }
 }

@@ -7,29 +7,23 @@
 mod accept;
 mod datagram;
 mod stream;
-pub(crate) mod sys;
 
 #[cfg(feature = "futures-io")]
 mod futures;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::OFlags;
-use rustix::io::{Errno, ioctl_fionbio, retry_on_intr};
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::io::{Errno, ioctl_fionbio};
 use socket2::{Domain, SockRef, Type};
-use withy_runtime::internal::Backoff;
+use withy_runtime::internal::closed;
 use withy_runtime::io::Green;
 use withy_runtime::sync::RwLock;
-use withy_runtime::{checkpoint, is_cancelled, sleep, time};
+use withy_runtime::{checkpoint, is_cancelled};
 
-const RECV: RecvFlags = RecvFlags::DONTWAIT;
-const SEND: SendFlags =
-    SendFlags::from_bits_retain((libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL).cast_unsigned());
+use crate::sys::{self, AsFd, BorrowedFd, Held, OwnedFd};
 
 /// Held to write by whoever clears a listener's `O_NONBLOCK`, and to read from a look at the flag to the end of
 /// the `accept` that relies on it.
@@ -49,19 +43,13 @@ impl StdSocket for std::net::TcpStream {
 }
 
 impl StdSocket for std::net::UdpSocket {}
-impl StdSocket for std::os::unix::net::UnixStream {}
-impl StdSocket for std::os::unix::net::UnixDatagram {}
 
 impl StdSocket for std::net::TcpListener {
     const NEEDS_O_NONBLOCK: bool = true;
 }
 
-impl StdSocket for std::os::unix::net::UnixListener {
-    const NEEDS_O_NONBLOCK: bool = true;
-}
-
 pub(crate) struct Socket<T: StdSocket> {
-    pub(crate) green: Green<T>,
+    pub(crate) green: Green<Held<T>>,
     /// A write took a reset from the kernel and gave its count instead, so the next call owes it.
     owes_reset: AtomicBool,
     /// Other code has had the descriptor, and may have set options on it.
@@ -87,7 +75,7 @@ impl<T: StdSocket> Socket<T> {
     /// try of a loop that retries, and no such try could wait for anything.
     pub(crate) fn connect_with(
         domain: Domain,
-        connect: impl FnOnce(&Green<T>) -> io::Result<()>,
+        connect: impl FnOnce(&Green<Held<T>>) -> io::Result<()>,
     ) -> io::Result<Self> {
         if is_cancelled() {
             checkpoint()?;
@@ -97,10 +85,10 @@ impl<T: StdSocket> Socket<T> {
         #[cfg(not(target_os = "linux"))]
         let socket = socket2::Socket::new(domain, Type::STREAM, None)?;
 
-        let Self { green, .. } = Self::new(OwnedFd::from(socket).into())?;
-        connect(&green)?;
+        let connecting = Self::new(OwnedFd::from(socket).into())?;
+        connect(&connecting.green)?;
         // Wrapping it afresh takes it out of the poller, where it is armed for sending.
-        let socket = green.into_inner_as_is()?;
+        let socket = connecting.into_inner()?;
         ioctl_fionbio(&socket, T::NEEDS_O_NONBLOCK)?;
         Ok(Self::adopt(socket))
     }
@@ -108,11 +96,11 @@ impl<T: StdSocket> Socket<T> {
     /// Wraps a socket as it is. For one that may have settings already, follow with `take_over`.
     #[inline]
     pub(crate) fn adopt(socket: T) -> Self {
-        Self::around(Green::adopt(socket))
+        Self::around(Green::adopt(sys::hold(socket)))
     }
 
     #[inline]
-    pub(crate) fn around(green: Green<T>) -> Self {
+    pub(crate) fn around(green: Green<Held<T>>) -> Self {
         let (owes_reset, is_exposed, is_shared) = Default::default();
         Self { green, owes_reset, is_exposed, is_shared }
     }
@@ -123,21 +111,21 @@ impl<T: StdSocket> Socket<T> {
         self.is_shared.store(true, Relaxed);
     }
 
-    /// The descriptor, for other code than withy's. withy's own calls use `get_ref` or [`Self::std`].
+    /// The descriptor, for other code than withy's. withy's own calls use [`opened`] or [`Self::std`].
     #[inline]
     pub(crate) fn lend(&self) -> BorrowedFd<'_> {
         self.expose();
-        self.green.as_fd()
+        sys::lend(&self.green)
     }
 
     /// Takes on the mode and the timeouts that the kernel holds for this socket.
     pub(crate) fn take_over(&self) -> io::Result<()> {
-        let (green, socket) = (&self.green, self.green.get_ref());
+        let (green, socket) = (&self.green, &*self.std()?);
         self.expose();
         // Not rustix, which asks for `SO_RCVTIMEO_NEW` and panics at qemu-user's answer.
         green.set_read_timeout(SockRef::from(socket).read_timeout()?)?;
         green.set_write_timeout(SockRef::from(socket).write_timeout()?)?;
-        green.set_nonblocking(rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK))?;
+        green.set_nonblocking(sys::is_nonblocking(socket)? == Some(true))?;
         if T::NEEDS_O_NONBLOCK {
             ioctl_fionbio(socket, true)?;
         }
@@ -146,7 +134,7 @@ impl<T: StdSocket> Socket<T> {
 
     /// The reverse of `take_over`: leaves the mode and the timeouts with the kernel.
     pub(crate) fn hand_back(&self) -> io::Result<()> {
-        let (green, socket) = (&self.green, self.std()?);
+        let (green, socket) = (&self.green, &*self.std()?);
         // Less than a microsecond would round to zero, which is no timeout.
         let whole = |time: Option<Duration>| time.map(|time| time.max(Duration::from_micros(1)));
         let (read, write) = (whole(green.read_timeout()?), whole(green.write_timeout()?));
@@ -163,18 +151,18 @@ impl<T: StdSocket> Socket<T> {
 
     /// The std socket, for calls that never wait. Fails after `close`.
     #[inline]
-    pub(crate) fn std(&self) -> io::Result<&T> {
-        if self.green.is_closed() {
-            return Err(io::Error::new(
-                io::ErrorKind::NotConnected,
-                "the socket or descriptor is closed",
-            ));
-        }
-        Ok(self.green.get_ref())
+    pub(crate) fn std(&self) -> io::Result<impl Deref<Target = T>> {
+        if self.green.is_closed() { Err(closed()) } else { sys::open(self.green.get_ref()) }
+    }
+
+    pub(crate) fn into_inner(self) -> io::Result<T> {
+        sys::into_held(self.green.into_inner_as_is()?)
     }
 
     pub(crate) fn try_clone(&self) -> io::Result<Self> {
-        let duplicate = |socket: &T| socket.as_fd().try_clone_to_owned().map(T::from);
+        let duplicate = opened(|socket: &T| {
+            sys::borrow(socket).try_clone_to_owned().map(T::from).map(sys::hold)
+        });
         let clone = Self::around(self.green.try_clone_with(duplicate)?);
         self.expose();
         clone.expose();
@@ -183,7 +171,7 @@ impl<T: StdSocket> Socket<T> {
 
     pub(crate) fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
         if !T::NEEDS_O_NONBLOCK {
-            ioctl_fionbio(self.std()?, nonblocking)?;
+            ioctl_fionbio(&*self.std()?, nonblocking)?;
         }
         self.green.set_nonblocking(nonblocking)
     }
@@ -205,8 +193,10 @@ impl<T: StdSocket> Socket<T> {
         mut op: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<Option<R>> {
         let mut retried = false;
-        self.green.recv_with(|socket| match op(socket) {
-            Err(error) if would_block(&error) && retried && is_shut_down(socket) => {
+        self.green.recv_with(opened(|socket| match op(socket) {
+            Err(error)
+                if would_block(&error) && retried && sys::reports(socket, sys::SHUT_DOWN) =>
+            {
                 // The last bytes may have come since that try, along with the shutdown.
                 match op(socket) {
                     Err(error) if would_block(&error) => Ok(None),
@@ -217,33 +207,7 @@ impl<T: StdSocket> Socket<T> {
                 retried = true;
                 result.map(Some)
             }
-        })
-    }
-}
-
-/// Repeats `op` after ever longer pauses while it would block, within the socket's write timeout.
-///
-/// This is for a Unix `connect` to a full backlog and a Unix `send_to` to a full receiver, whose
-/// sockets poll as writable all along.
-pub(crate) fn send_with_backoff<T: AsFd, R>(
-    green: &Green<T>,
-    mut op: impl FnMut(&T) -> io::Result<R>,
-) -> io::Result<R> {
-    let mut pauses = Backoff::new(Duration::from_micros(50), Duration::from_millis(50));
-    let mut full_since = None;
-    loop {
-        // The inner result hides `EAGAIN` from `send_with`, which would wait on the poller.
-        match green.send_with(|socket| Ok(op(socket)))? {
-            Err(error) if would_block(&error) && !green.nonblocking()? => {}
-            result => return result,
-        }
-        let now = time::now();
-        let waited = now - *full_since.get_or_insert(now);
-        let left = green.write_timeout()?.unwrap_or(Duration::MAX).saturating_sub(waited);
-        if left.is_zero() {
-            return Err(Errno::AGAIN.into());
-        }
-        sleep(pauses.next().min(left))?;
+        }))
     }
 }
 
@@ -251,21 +215,16 @@ pub(crate) fn would_block(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::WouldBlock
 }
 
-fn is_shut_down(socket: impl AsFd) -> bool {
-    #[cfg(target_os = "linux")]
-    return reports(socket, PollFlags::RDHUP);
-    #[cfg(not(target_os = "linux"))]
-    return reports(socket, PollFlags::HUP);
+/// Makes an operation on a std socket into one for its `Green`.
+#[inline(always)]
+pub(crate) fn opened<T, R>(
+    mut op: impl FnMut(&T) -> io::Result<R>,
+) -> impl FnMut(&Held<T>) -> io::Result<R> {
+    #[inline(always)]
+    move |held| op(&*sys::open(held)?)
 }
 
-/// Whether the socket has any of these conditions right now.
-fn reports(socket: impl AsFd, condition: PollFlags) -> bool {
-    let mut fds = [PollFd::new(&socket, condition)];
-    retry_on_intr(|| rustix::event::poll(&mut fds, Some(&Timespec::default()))).is_ok()
-        && fds[0].revents().intersects(condition)
-}
-
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::io::Write;
     use std::os::unix::net::UnixStream;
@@ -279,12 +238,12 @@ mod tests {
         socket.green.set_read_timeout(Some(Duration::from_millis(1))).unwrap();
         let mut tries = 0;
         let received = socket.recv_until_shutdown(|socket| {
-            let result = rustix::net::recv(socket, &mut [0; 8], RECV);
+            let result = sys::recv(socket, &mut [0; 8], rustix::net::RecvFlags::empty());
             tries += 1;
             if let Some(mut theirs) = theirs.take_if(|_| tries == 2) {
                 theirs.write_all(b"last")?;
             }
-            Ok(result?.0)
+            result
         });
         assert_eq!(received.unwrap(), Some(4));
     }

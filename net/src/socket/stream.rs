@@ -6,24 +6,22 @@ use std::time::Duration;
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::net::{self, RecvAncillaryBuffer, SendAncillaryBuffer, Shutdown};
+use rustix::net::{self, RecvFlags, Shutdown};
 use withy_runtime::internal::{recv_in_batch, send_in_batch};
 use withy_runtime::{Cancelled, checkpoint, with_timeout};
 
-use super::{RECV, SEND, Socket, StdSocket, reports, would_block};
-
-/// `IOV_MAX`. The kernel refuses a call with more buffers, so as in std the rest are left out.
-pub(super) const MAX_BUFFERS: usize = 1024;
+use super::{Socket, StdSocket, opened};
+use crate::sys::{self, MAX_BUFFERS, SEND, reports};
 
 impl<T: StdSocket> Socket<T> {
     #[inline(always)]
     pub(crate) fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
         let len = buf.len();
         let recv = |socket: &T| {
-            recv_in_batch(socket.as_fd(), buf)
-                .unwrap_or_else(|| Ok(net::recv(socket, &mut *buf, RECV)?.0))
+            recv_in_batch(sys::borrow(socket), buf)
+                .unwrap_or_else(|| sys::recv(socket, buf, RecvFlags::empty()))
         };
-        match self.green.read_with(len, recv) {
+        match self.green.read_with(len, opened(recv)) {
             Ok(read) => self.or_reset(read),
             Err(error) => self.failed_recv(len, error),
         }
@@ -35,9 +33,10 @@ impl<T: StdSocket> Socket<T> {
         match bufs.iter().map(|buf| buf.len()).sum() {
             // std calls `readv`, which unlike `recvmsg` does nothing when there is no room.
             0 => self.std().map(|_| 0),
-            len => self.or_reset(self.green.read_with(len, |socket| {
-                Ok(net::recvmsg(socket, bufs, &mut RecvAncillaryBuffer::default(), RECV)?.bytes)
-            })?),
+            len => {
+                let recv = |socket: &T| sys::recv_vectored(socket, bufs);
+                self.or_reset(self.green.read_with(len, opened(recv))?)
+            }
         }
     }
 
@@ -45,7 +44,7 @@ impl<T: StdSocket> Socket<T> {
     pub(crate) fn write(&self, buf: &[u8]) -> io::Result<usize> {
         self.send_all(buf.len(), |socket, sent| {
             // A later part must follow its look for a pending error at once.
-            let batched = (sent == 0).then(|| send_in_batch(socket.as_fd(), buf)).flatten();
+            let batched = (sent == 0).then(|| send_in_batch(sys::borrow(socket), buf)).flatten();
             batched.unwrap_or_else(|| Ok(net::send(socket, &buf[sent..], SEND)?))
         })
     }
@@ -55,27 +54,23 @@ impl<T: StdSocket> Socket<T> {
         match bufs.iter().map(|buf| buf.len()).sum() {
             // Likewise `writev`, which then succeeds even on a broken connection.
             0 => self.std().map(|_| 0),
-            len => self.send_all(len, |socket, sent| {
-                Ok(match skip(bufs, sent) {
-                    (rest, 0) => {
-                        net::sendmsg(socket, rest, &mut SendAncillaryBuffer::default(), SEND)
-                    }
-                    (rest, offset) => net::send(socket, &rest[0][offset..], SEND),
-                }?)
+            len => self.send_all(len, |socket, sent| match skip(bufs, sent) {
+                (rest, 0) => sys::send_vectored(socket, rest),
+                (rest, offset) => Ok(net::send(socket, &rest[0][offset..], SEND)?),
             }),
         }
     }
 
     /// Whether a read would not have to wait.
     pub(crate) fn has_input(&self) -> bool {
-        reports(self.green.get_ref(), PollFlags::IN)
+        sys::open(self.green.get_ref()).map_or(true, |socket| reports(&*socket, PollFlags::IN))
     }
 
     /// Ends writing, and discards input until its end, or until there has been none for `quiet` and
     /// the output is no longer `in_transit`.
     #[cold]
     pub(crate) fn hang_up(&self, quiet: Duration, in_transit: fn(&T) -> bool) -> io::Result<()> {
-        net::shutdown(self.std()?, Shutdown::Write)?;
+        net::shutdown(&*self.std()?, Shutdown::Write)?;
         // On the heap, since a stack keeps the pages that it has touched.
         let mut discarded = vec![0; 16 * 1024];
         loop {
@@ -86,13 +81,13 @@ impl<T: StdSocket> Socket<T> {
                 Ok(_) => {}
                 Err(error) if Cancelled::from_io(&error).is_some() => {
                     checkpoint()?;
-                    if !self.has_input() && !in_transit(self.std()?) {
+                    if !self.has_input() && !in_transit(&*self.std()?) {
                         return Ok(());
                     }
                 }
                 // The socket's own read timeout is shorter than `quiet`.
-                Err(error) if would_block(&error) && !self.green.nonblocking()? => {
-                    if !in_transit(self.std()?) {
+                Err(error) if sys::is_timeout(&error) && !self.green.nonblocking()? => {
+                    if !in_transit(&*self.std()?) {
                         return Ok(());
                     }
                 }
@@ -110,7 +105,7 @@ impl<T: StdSocket> Socket<T> {
         mut send_rest: impl FnMut(&T, usize) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let mut sent = 0;
-        let result = self.green.send_with(|socket| {
+        let result = self.green.send_with(opened(|socket: &T| {
             // A failed `send` would use up the pending error, which belongs to the next call, even
             // one on a clone.
             if sent > 0 && reports(socket, PollFlags::ERR) {
@@ -118,14 +113,14 @@ impl<T: StdSocket> Socket<T> {
             }
             sent += send_rest(socket, sent)?;
             if sent < len { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-        });
+        }));
         result.map_or_else(|error| self.failed_send(sent, error), |()| Ok(sent))
     }
 
     #[cold]
     pub(super) fn failed_send(&self, sent: usize, error: io::Error) -> io::Result<usize> {
         match (sent, Errno::from_io_error(&error)) {
-            (0, Some(Errno::PIPE)) => Err(self.take_reset().unwrap_or(error)),
+            (0, Some(sys::BROKEN_PIPE)) => Err(self.take_reset().unwrap_or(error)),
             (0, _) => Err(error),
             // It came between the look for a pending error and the `send`.
             (_, Some(Errno::CONNRESET)) => {
@@ -159,7 +154,7 @@ fn skip<'a, 'b>(mut bufs: &'a [IoSlice<'b>], mut count: usize) -> (&'a [IoSlice<
     (bufs, count)
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::net::{TcpListener, TcpStream};
 

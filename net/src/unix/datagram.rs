@@ -8,7 +8,9 @@ use std::path::Path;
 use rustix::net::RecvFlags;
 
 use super::addr;
-use crate::socket::Socket;
+use super::backoff::send_with_backoff;
+use crate::socket::{Socket, StdSocket};
+use crate::sys::SEND;
 use crate::twin;
 
 /// A Unix datagram socket: the twin of [`std::os::unix::net::UnixDatagram`].
@@ -74,7 +76,8 @@ impl UnixDatagram {
 
     /// As [`send_to`](Self::send_to), to an address, which on Linux may be an abstract name.
     pub fn send_to_addr(&self, buf: &[u8], socket_addr: &SocketAddr) -> io::Result<usize> {
-        self.0.send_to_unix(buf, &addr::to_raw(socket_addr)?)
+        let to = addr::to_raw(socket_addr)?;
+        send_with_backoff(&self.0.green, |socket| Ok(rustix::net::sendto(socket, buf, SEND, &to)?))
     }
 
     /// Waits for a datagram, and returns its length.
@@ -102,3 +105,5 @@ impl UnixDatagram {
         fn shutdown(how: Shutdown) -> ();
     }
 }
+
+impl StdSocket for net::UnixDatagram {}

@@ -1,6 +1,7 @@
 //! Unix domain sockets: the twin of [`std::os::unix::net`].
 
 mod addr;
+mod backoff;
 
 mod datagram;
 mod stream;

@@ -10,7 +10,8 @@ use rustix::io::Errno;
 use socket2::{Domain, SockRef};
 
 use super::addr;
-use crate::socket::{Socket, send_with_backoff};
+use super::backoff::send_with_backoff;
+use crate::socket::{Socket, StdSocket};
 use crate::twin;
 
 /// A Unix socket that accepts connections: the twin of [`std::os::unix::net::UnixListener`].
@@ -125,4 +126,10 @@ impl UnixStream {
         /// Ends reading, writing or both, for every clone, and wakes the calls that wait for it.
         fn shutdown(how: Shutdown) -> ();
     }
+}
+
+impl StdSocket for net::UnixStream {}
+
+impl StdSocket for net::UnixListener {
+    const NEEDS_O_NONBLOCK: bool = true;
 }

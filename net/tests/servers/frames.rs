@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use withy::net::framed::{Format, Framed};
-use withy::net::unix::UnixStream;
+use withy_harness::portable::{LocalStream, stream_pair};
 use withy_harness::{everywhere, seeds};
 
 use crate::fixture::send;
@@ -146,7 +146,7 @@ fn a_header_width_out_of_range_is_an_error() {
 #[test]
 fn a_read_resumes_after_a_timeout_or_a_cancel_at_any_byte() {
     everywhere(|| {
-        let (near, far) = UnixStream::pair().unwrap();
+        let (near, far) = stream_pair::<LocalStream>();
         let mut framed = Framed::new(near, Format::new());
         let token = withy::CancelToken::new();
         token.cancel();

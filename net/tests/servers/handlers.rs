@@ -8,6 +8,7 @@ use std::{env, fs, process, thread};
 
 use log::LevelFilter;
 use withy::net::framed::{self, Format};
+#[cfg(unix)]
 use withy::net::unix::{UnixListener, UnixStream};
 use withy::net::{Server, TcpListener, TcpStream};
 use withy_harness::{alone, assert_idle, capture_logs, on_each_runtime, on_workers};
@@ -42,6 +43,7 @@ fn a_handler_may_borrow_and_runs_on_every_worker() {
 }
 
 #[test]
+#[cfg(unix)] // std has no Unix sockets on Windows.
 fn a_unix_listener_is_served_and_drained() {
     on_each_runtime(|| {
         let path = env::temp_dir().join(format!("withy-server-{}.sock", process::id()));
@@ -112,6 +114,7 @@ fn an_idle_server_is_idle_even_with_a_non_blocking_listener() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot shut a listener down.
 fn a_listener_that_breaks_drains_the_server_and_gives_its_error() {
     on_each_runtime(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use log::LevelFilter;
+#[cfg(unix)]
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use withy::net::{Server, Shutdown, TcpListener, TcpStream};
 use withy::task::Builder;
@@ -109,6 +110,7 @@ fn the_io_timeout_frees_the_place_of_a_client_that_never_reads() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn without_descriptors_a_server_logs_once_backs_off_and_drops_nobody() {
     alone(|| {
         capture_logs(LevelFilter::Warn);
@@ -140,6 +142,7 @@ fn without_descriptors_a_server_logs_once_backs_off_and_drops_nobody() {
 
 /// Lets the process map only `room` more bytes. qemu-user ignores a program's own `setrlimit` for
 /// this, so the limit is set from outside.
+#[cfg(unix)]
 fn limit_address_space(room: usize) {
     let statm = fs::read_to_string("/proc/self/statm").unwrap();
     let pages: usize = statm.split(' ').next().unwrap().parse().unwrap();
@@ -149,6 +152,7 @@ fn limit_address_space(room: usize) {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn without_stacks_a_server_logs_once_backs_off_and_drops_nobody() {
     const STACK: usize = 256 << 20;
     alone(|| {
@@ -174,6 +178,7 @@ fn without_stacks_a_server_logs_once_backs_off_and_drops_nobody() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn a_server_that_starts_without_a_stack_waits_for_one() {
     const STACK: usize = 256 << 20;
     alone(|| {

@@ -1,4 +1,5 @@
 //! `Server` and `framed` as a library, over real sockets.
+#![cfg_attr(windows, allow(dead_code, unused_imports, reason = "the tests for Unix use them"))]
 
 mod draining;
 mod fixture;

@@ -6,6 +6,7 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use rustix::event::PollFlags;
+#[cfg(unix)]
 use withy::net::unix::{UnixListener, UnixStream};
 use withy::net::{TcpListener, TcpStream, ToSocketAddrs};
 use withy::{CancelToken, Cancelled, Runtime, with_timeout};
@@ -85,6 +86,7 @@ fn a_timeout_ends_a_connect_without_trying_the_next_address() {
 }
 
 #[test]
+#[cfg(unix)] // std has no Unix sockets on Windows.
 fn a_timeout_ends_a_wait_for_a_full_unix_peer() {
     everywhere(|| {
         let (_listener, addr) = full_unix_backlog();
@@ -104,6 +106,7 @@ fn incoming_reports_a_cancel_once_and_ends() {
     }
     everywhere(|| {
         check(TcpListener::open().0.incoming());
+        #[cfg(unix)]
         check(UnixListener::open().0.incoming());
     });
 }
@@ -130,12 +133,15 @@ fn a_timeout_abandons_a_look_up_and_a_literal_needs_none() {
 #[test]
 fn a_caller_that_is_cancelled_already_opens_no_connection() {
     everywhere(|| {
-        let (tcp, addr) = (TcpListener::bind("127.0.0.1:0").unwrap(), abstract_addr());
-        let unix = UnixListener::bind_addr(&addr).unwrap();
-        with_timeout(Duration::ZERO, || {
-            assert_timed_out(TcpStream::connect(tcp.local_addr().unwrap()));
-            assert_timed_out(UnixStream::connect_addr(&addr));
-        });
-        assert!(!reports(&tcp, PollFlags::IN) && !reports(&unix, PollFlags::IN));
+        let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+        assert_timed_out(with_timeout(Duration::ZERO, || TcpStream::connect(tcp.local_addr()?)));
+        assert!(!reports(&tcp, PollFlags::IN));
+        #[cfg(unix)]
+        {
+            let addr = abstract_addr();
+            let unix = UnixListener::bind_addr(&addr).unwrap();
+            assert_timed_out(with_timeout(Duration::ZERO, || UnixStream::connect_addr(&addr)));
+            assert!(!reports(&unix, PollFlags::IN));
+        }
     });
 }

@@ -1,13 +1,17 @@
 //! Sockets pass between std and withy, and from senders that std cannot make.
 
 use std::io::{ErrorKind, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+#[cfg(unix)]
 use std::os::unix::ffi::OsStrExt;
 
+#[cfg(unix)]
 use rustix::fs::{OFlags, fcntl_getfl};
+#[cfg(unix)]
 use rustix::net::SocketAddrUnix;
+#[cfg(unix)]
 use withy::net::unix::UnixDatagram;
 use withy::net::{Server, TcpListener, TcpStream};
+use withy_harness::portable::{AsFd, OWN_TIMEOUT, OwnedFd};
 use withy_harness::{assert_idle, everywhere, on_each_runtime};
 
 use crate::fixtures::*;
@@ -18,6 +22,7 @@ fn into_std_gives_a_blocking_socket_that_the_worker_has_forgotten() {
         let (socket, poke) = S::open();
         register(&socket);
         let std = socket.into_std().unwrap();
+        #[cfg(unix)]
         assert!(!fcntl_getfl(std.as_fd()).unwrap().contains(OFlags::NONBLOCK));
         poke();
         assert_idle();
@@ -30,6 +35,7 @@ fn into_std_gives_a_blocking_socket_that_the_worker_has_forgotten() {
 }
 
 #[test]
+#[cfg(unix)] // Windows does not tell whether a clone has changed the mode.
 fn giving_a_clone_to_std_leaves_the_original_green() {
     fn check<S: Socket>() {
         let (socket, poke) = S::open();
@@ -37,12 +43,14 @@ fn giving_a_clone_to_std_leaves_the_original_green() {
         register(&socket);
         poke();
         socket.take().unwrap();
+        #[cfg(unix)]
         assert!(!fcntl_getfl(std.as_fd()).unwrap().contains(OFlags::NONBLOCK));
     }
     on_each_runtime(|| for_each!(socket, check));
 }
 
 #[test]
+#[cfg(unix)] // Windows does not tell whether a clone has changed the mode.
 fn a_listener_that_loses_clients_to_a_blocking_successor_never_blocks_its_worker() {
     on_each_runtime(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -71,9 +79,9 @@ fn timeouts_and_bytes_pass_both_ways() {
         let (socket, mut peer) = TcpStream::pair().unwrap();
         socket.set_read_timeout(Some(SHORT)).unwrap();
         let mut std = socket.into_std().unwrap();
-        assert_eq!(std.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        assert_eq!(std.read(&mut [0]).unwrap_err().kind(), OWN_TIMEOUT);
         let socket = TcpStream::from_std(std).unwrap();
-        assert_eq!(socket.receive(1).unwrap_err().kind(), ErrorKind::WouldBlock);
+        assert_eq!(socket.receive(1).unwrap_err().kind(), OWN_TIMEOUT);
 
         socket.set_read_timeout(None).unwrap();
         peer.write_all(b"x").unwrap();
@@ -85,12 +93,13 @@ fn timeouts_and_bytes_pass_both_ways() {
 #[test]
 #[should_panic = "closed"]
 fn a_closed_socket_has_no_descriptor_to_give() {
-    let socket = UnixDatagram::unbound().unwrap();
+    let socket = withy::net::UdpSocket::bind("127.0.0.1:0").unwrap();
     socket.close().unwrap();
     drop(OwnedFd::from(socket));
 }
 
 #[test]
+#[cfg(unix)] // std has no Unix sockets on Windows.
 fn a_datagram_from_a_path_with_no_room_for_its_nul_is_delivered() {
     let folder = tempfile::tempdir().unwrap();
     let mut path = folder.path().join("x").as_os_str().as_bytes().to_vec();

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+#[cfg(unix)]
 use std::os::linux::net::SocketAddrExt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,8 +12,10 @@ use std::sync::{Arc, LazyLock};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{Domain, SockRef, Type};
 use withy::JoinHandle;
+#[cfg(unix)]
 use withy::net::unix::{self, UnixDatagram, UnixListener, UnixStream};
 use withy::net::{TcpListener, TcpStream, UdpSocket};
+use withy_harness::portable::{AsFd, OwnedFd};
 pub use withy_harness::probes::{
     SHORT, Waiters, assert_closed, assert_timed_out, start, start_waiting, waiting,
 };
@@ -71,9 +73,12 @@ macro_rules! socket {
 
 socket!(TcpStream, std::net::TcpStream, with_peer(), receive(1));
 socket!(UdpSocket, std::net::UdpSocket, with_peer(), receive(1));
+#[cfg(unix)]
 socket!(UnixStream, std::os::unix::net::UnixStream, with_peer(), receive(1));
+#[cfg(unix)]
 socket!(UnixDatagram, std::os::unix::net::UnixDatagram, with_peer(), receive(1));
 socket!(TcpListener, std::net::TcpListener, tcp_listener(), accept());
+#[cfg(unix)]
 socket!(UnixListener, std::os::unix::net::UnixListener, unix_listener(), accept());
 
 fn with_peer<S: End>() -> (S, Poke) {
@@ -87,6 +92,7 @@ fn tcp_listener() -> (TcpListener, Poke) {
     (listener, Box::new(move || drop(TcpStream::connect(addr).unwrap())))
 }
 
+#[cfg(unix)]
 fn unix_listener() -> (UnixListener, Poke) {
     let addr = abstract_addr();
     let listener = UnixListener::bind_addr(&addr).unwrap();
@@ -100,16 +106,19 @@ impl<S: End + Socket + Read + Write> Stream for S {}
 macro_rules! for_each {
     (stream, $check:ident) => {{
         $check::<withy::net::TcpStream>();
+        #[cfg(unix)]
         $check::<withy::net::unix::UnixStream>();
     }};
     (end, $check:ident) => {{
         for_each!(stream, $check);
         $check::<withy::net::UdpSocket>();
+        #[cfg(unix)]
         $check::<withy::net::unix::UnixDatagram>();
     }};
     (socket, $check:ident) => {{
         for_each!(end, $check);
         $check::<withy::net::TcpListener>();
+        #[cfg(unix)]
         $check::<withy::net::unix::UnixListener>();
     }};
 }
@@ -127,9 +136,10 @@ pub fn register(socket: &impl Socket) {
 }
 
 pub fn reports(fd: impl AsFd, condition: PollFlags) -> bool {
-    let mut fds = [PollFd::new(&fd, condition)];
+    // These two come unasked, and Windows refuses the question.
+    let mut fds = [PollFd::new(&fd, condition - PollFlags::ERR - PollFlags::HUP)];
     rustix::event::poll(&mut fds, Some(&Timespec::default())).unwrap();
-    fds[0].revents().contains(condition)
+    fds[0].revents().intersects(condition)
 }
 
 pub fn wait_for(fd: impl AsFd, condition: PollFlags) {
@@ -148,6 +158,7 @@ pub fn more_than_fits(sender: impl AsFd, receiver: impl AsFd) -> &'static [u8] {
     &BYTES
 }
 
+#[cfg(unix)]
 pub fn abstract_addr() -> unix::SocketAddr {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     let name =
@@ -172,6 +183,7 @@ pub fn full_tcp_backlog() -> (socket2::Socket, SocketAddr) {
     (listener, addr)
 }
 
+#[cfg(unix)]
 pub fn full_unix_backlog() -> (UnixListener, unix::SocketAddr) {
     let addr = abstract_addr();
     let listener = UnixListener::bind_addr(&addr).unwrap();
@@ -181,6 +193,7 @@ pub fn full_unix_backlog() -> (UnixListener, unix::SocketAddr) {
 }
 
 /// An unconnected sender, and a receiver that has no room for more from it.
+#[cfg(unix)]
 pub fn full_datagram_receiver() -> (UnixDatagram, UnixDatagram, unix::SocketAddr) {
     let addr = abstract_addr();
     let (sender, receiver) = (UnixDatagram::unbound(), UnixDatagram::bind_addr(&addr));

@@ -2,7 +2,6 @@
 
 use std::future::{pending, poll_fn};
 use std::io::{ErrorKind, IoSlice, Read, Write};
-use std::os::fd::AsRawFd;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -10,9 +9,10 @@ use std::time::Duration;
 use futures_util::future::{Either, join, poll_immediate, select};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use futures_util::{AsyncReadExt, AsyncWriteExt};
-use withy::net::unix::UnixStream;
 use withy::net::{TcpListener, TcpStream};
 use withy::{block_on, future, spawn_local, time, with_timeout};
+use withy_harness::portable::AsRawFd;
+use withy_harness::portable::{LocalStream, stream_pair};
 use withy_harness::probes::{
     Flag, SECOND, SHORT, Waiters, assert_closed, assert_says, panic_of, start, switches_in,
 };
@@ -58,7 +58,7 @@ fn one_future_reads_and_writes_a_stream_at_once() {
 #[test]
 fn a_vectored_write_of_any_size_keeps_its_order() {
     everywhere(|| {
-        let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+        let (mut ours, mut theirs) = stream_pair::<LocalStream>();
         for size in [0, 1, 4094, 4095, 9000] {
             let middle = vec![b'-'; size];
             let parts = [&b"<"[..], &middle, b"", b">"];
@@ -109,7 +109,7 @@ fn a_future_goes_on_in_another_block_on_after_a_timeout() {
 #[test]
 fn a_read_races_a_sleep() {
     in_virtual_time(|| {
-        let (mut ours, theirs) = UnixStream::pair().unwrap();
+        let (mut ours, theirs) = stream_pair::<LocalStream>();
         let began = time::now();
         let mut race = || match block_on(select(pin!(receive(&mut ours)), future::sleep(SECOND))) {
             Ok(Either::Left((read, _))) => Some(read.unwrap()),
@@ -124,7 +124,7 @@ fn a_read_races_a_sleep() {
 #[test]
 fn input_is_found_after_a_short_read_even_by_a_caller_that_is_cancelled() {
     everywhere(|| {
-        let (mut ours, theirs) = UnixStream::pair().unwrap();
+        let (mut ours, theirs) = stream_pair::<LocalStream>();
         for time in [SECOND * 60, SECOND * 60, Duration::ZERO] {
             send(&theirs, b"hi");
             assert_eq!(
@@ -154,7 +154,7 @@ fn a_future_that_keeps_waking_itself_still_hears_of_its_socket() {
 #[test]
 fn a_socket_that_is_always_ready_starves_nobody_and_never_switches_within_a_poll() {
     on_workers(1, || {
-        let (mut ours, theirs) = UnixStream::pair().unwrap();
+        let (mut ours, theirs) = stream_pair::<LocalStream>();
         drop(theirs);
         let ran = Flag::default();
         let theirs = ran.clone();
@@ -198,8 +198,8 @@ fn a_socket_that_is_dropped_while_it_is_waited_for_closes_and_is_forgotten() {
 fn a_dropped_socket_is_forgotten_even_if_its_number_is_still_registered() {
     alone(|| {
         on_workers(1, || {
-            let (mut ours, _theirs) = UnixStream::pair().unwrap();
-            let (mut other, peer) = UnixStream::pair().unwrap();
+            let (mut ours, _theirs) = stream_pair::<LocalStream>();
+            let (mut other, peer) = stream_pair::<LocalStream>();
             #[allow(unsafe_code)]
             // SAFETY: nothing waits on it. It stands for a patched call that has yet to notice the close.
             let _stale = unsafe { withy_runtime::internal::register(ours.as_raw_fd()) };
@@ -240,7 +240,7 @@ fn a_future_that_waits_again_is_left_alone_until_its_time() {
 #[test]
 fn a_closed_stream_fails_its_future_and_a_broken_one_gives_the_error() {
     everywhere(|| {
-        let (mut ours, theirs) = UnixStream::pair().unwrap();
+        let (mut ours, theirs) = stream_pair::<LocalStream>();
         let waiters = Waiters::default();
         let writer = waiters.clone();
         let leave = start(move || (writer.wait_for(1), drop(theirs)));
@@ -249,7 +249,7 @@ fn a_closed_stream_fails_its_future_and_a_broken_one_gives_the_error() {
         let kind = written.unwrap().unwrap_err().kind();
         assert!(matches!(kind, ErrorKind::BrokenPipe | ErrorKind::ConnectionReset), "{kind}");
         leave();
-        UnixStream::close(&ours).unwrap();
+        LocalStream::close(&ours).unwrap();
         assert_closed(block_on(receive(&mut ours)).unwrap());
     });
 }
@@ -257,7 +257,7 @@ fn a_closed_stream_fails_its_future_and_a_broken_one_gives_the_error() {
 #[test]
 fn polling_outside_block_on_panics_and_says_why() {
     everywhere(|| {
-        let (mut ours, _theirs) = UnixStream::pair().unwrap();
+        let (mut ours, _theirs) = stream_pair::<LocalStream>();
         let poll =
             || pin!(receive(&mut ours)).poll(&mut Context::from_waker(Waker::noop())).is_ready();
         assert_says(panic_of(poll), &["only `withy::block_on` can wait"]);

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use withy::net::TcpStream;
-use withy::net::unix::UnixStream;
+use withy_harness::portable::{LocalStream, stream_pair};
 use withy_harness::probes::{HOUR, MS, SHORT, assert_timed_out};
 use withy_harness::{everywhere, on_each_runtime};
 
@@ -13,7 +13,7 @@ use crate::fixtures::End;
 #[test]
 fn it_returns_when_the_peer_closes_or_has_been_quiet() {
     everywhere(|| {
-        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        let (ours, mut theirs) = stream_pair::<LocalStream>();
         theirs.write_all(b"unread").unwrap();
         assert_timed_out(withy::with_timeout(SHORT, || ours.hang_up(HOUR)));
         assert_eq!(theirs.read(&mut [0]).unwrap(), 0);
@@ -24,6 +24,7 @@ fn it_returns_when_the_peer_closes_or_has_been_quiet() {
 }
 
 #[test]
+#[cfg(unix)] // Windows does not tell what is unacknowledged.
 fn it_outlasts_a_quiet_peer_that_has_yet_to_take_its_bytes() {
     on_each_runtime(|| {
         let (ours, mut theirs) = TcpStream::pair().unwrap();

@@ -5,16 +5,16 @@
 use std::io::{self, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
+#[cfg(unix)]
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use socket2::SockRef;
 use withy::net::TcpStream;
-use withy::net::unix::UnixStream;
+use withy_harness::portable::{AsFd, LocalStream, stream_pair};
 use withy_harness::{on_each_runtime, seeds, wait_until};
 
 use crate::fixtures::*;
@@ -87,9 +87,10 @@ fn a_read_finds_the_bytes_behind_an_urgent_one_that_was_taken() {
 }
 
 #[test]
+#[cfg(unix)] // std has no Unix sockets on Windows.
 fn a_read_finds_the_bytes_behind_a_passed_descriptor() {
     on_each_runtime(|| {
-        let (socket, mut peer) = UnixStream::pair().unwrap();
+        let (socket, mut peer) = stream_pair::<LocalStream>();
         let reader = waiting(move || [8, 8].map(|len| socket.receive(len).unwrap()));
         let (passed, mut room) = ([peer.as_fd()], [MaybeUninit::uninit(); 64]);
         let mut control = SendAncillaryBuffer::new(&mut room);
@@ -113,7 +114,7 @@ fn a_second_waiter_finds_what_the_first_left() {
 
 /// Without this, the other tests here could pass with no edge-triggered socket among them.
 #[test]
-#[cfg(not(any(withy_portable, polling_test_poll_backend)))]
+#[cfg(not(any(windows, withy_portable, polling_test_poll_backend)))]
 fn a_stream_that_one_task_reads_stays_edge_triggered() {
     use std::os::fd::AsRawFd;
 

@@ -1,20 +1,23 @@
 //! Closing and dropping: waiters hear of it, and nothing is left behind.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::thread;
 
 use rustix::event::PollFlags;
+#[cfg(unix)]
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec};
+#[cfg(unix)]
 use withy::net::unix::{UnixDatagram, UnixListener, UnixStream};
 use withy::net::{TcpListener, TcpStream, UdpSocket};
+use withy_harness::portable::AsRawFd;
 use withy_harness::{alone, assert_idle, everywhere, on_each_runtime, open_descriptors};
 
 use crate::fixtures::*;
 
 #[test]
+#[cfg(unix)] // Windows cannot choose a number.
 fn a_socket_that_reuses_a_number_gets_only_its_own_events() {
     fn open_as<S: Socket>(number: i32) -> (S, Poke) {
         let (socket, poke) = S::open();
@@ -50,6 +53,7 @@ fn a_socket_that_reuses_a_number_gets_only_its_own_events() {
 }
 
 #[test]
+#[cfg(unix)] // It needs `cat`, and a socket as its stderr.
 fn a_dropped_socket_that_lives_on_in_a_child_gives_no_more_events() {
     fn check<S: Socket>() {
         let (socket, poke) = S::open();
@@ -118,6 +122,7 @@ fn close_ends_a_write_with_the_count_that_it_sent() {
 }
 
 #[test]
+#[cfg(unix)] // std has no Unix sockets on Windows.
 fn close_ends_a_send_to_a_full_receiver() {
     on_each_runtime(|| {
         let (sender, _receiver, addr) = full_datagram_receiver();
@@ -139,6 +144,7 @@ fn close_fails_later_calls_and_keeps_the_number() {
         assert_closed(socket.take());
         assert_closed(socket.duplicate());
         socket.options().into_iter().for_each(assert_closed);
+        #[cfg(unix)]
         assert_eq!(rustix::io::fcntl_getfd(&socket), Ok(FdFlags::CLOEXEC));
         assert_closed(socket.into_std().map(drop));
     }
@@ -154,31 +160,72 @@ fn close_lets_go_of_the_address() {
             let tcp = TcpListener::bind("127.0.87.1:0").unwrap();
             let udp = UdpSocket::bind("127.0.87.1:0").unwrap();
             let (tcp_addr, udp_addr) = (tcp.local_addr().unwrap(), udp.local_addr().unwrap());
-            let (stream_addr, datagram_addr) = (abstract_addr(), abstract_addr());
-            let stream = UnixListener::bind_addr(&stream_addr).unwrap();
-            let datagram = UnixDatagram::bind_addr(&datagram_addr).unwrap();
-            tcp.close().and(udp.close()).and(stream.close()).and(datagram.close()).unwrap();
-
+            tcp.close().and(udp.close()).unwrap();
             TcpListener::bind(tcp_addr).unwrap();
             UdpSocket::bind(udp_addr).unwrap();
-            UnixListener::bind_addr(&stream_addr).unwrap();
-            UnixDatagram::bind_addr(&datagram_addr).unwrap();
+            #[cfg(unix)]
+            {
+                let (stream_addr, datagram_addr) = (abstract_addr(), abstract_addr());
+                let stream = UnixListener::bind_addr(&stream_addr).unwrap();
+                let datagram = UnixDatagram::bind_addr(&datagram_addr).unwrap();
+                stream.close().and(datagram.close()).unwrap();
+                UnixListener::bind_addr(&stream_addr).unwrap();
+                UnixDatagram::bind_addr(&datagram_addr).unwrap();
+            }
         })
     });
 }
 
 #[test]
 fn incoming_reports_a_close_once_and_ends() {
+    fn check<S: std::fmt::Debug>(incoming: impl Iterator<Item = io::Result<S>>) {
+        let errors: Vec<_> = incoming.take(9).map(|it| it.unwrap_err().kind()).collect();
+        assert_eq!(errors, [ErrorKind::NotConnected]);
+    }
     everywhere(|| {
-        let ((tcp, _), (unix, _)) = (TcpListener::open(), UnixListener::open());
-        tcp.close().and(unix.close()).unwrap();
-        let errors = tcp.incoming().map(Result::unwrap_err).take(9);
-        let errors = errors.chain(unix.incoming().map(Result::unwrap_err).take(9));
-        assert_eq!(
-            errors.map(|error| error.kind()).collect::<Vec<_>>(),
-            [ErrorKind::NotConnected; 2]
-        );
+        let (tcp, _) = TcpListener::open();
+        check(tcp.close().map(|()| tcp.incoming()).unwrap());
+        #[cfg(unix)]
+        {
+            let (unix, _) = UnixListener::open();
+            check(unix.close().map(|()| unix.incoming()).unwrap());
+        }
     });
+}
+
+#[test]
+fn a_closed_socket_counts_as_ready_whether_it_was_lent_before_or_after() {
+    fn check<S: Socket>() {
+        for is_lent_first in [false, true] {
+            let socket = Arc::new(S::open());
+            let clone = socket.clone();
+            let ready = move || withy::io::wait(withy::io::Wait::Recv(clone.0.as_fd()));
+            let early = is_lent_first.then(|| waiting(ready.clone()));
+            socket.0.close().unwrap();
+            ready().unwrap();
+            early.into_iter().for_each(|waiter| waiter.join().unwrap().unwrap());
+        }
+    }
+    on_each_runtime(|| for_each!(socket, check));
+}
+
+/// On Windows the new sockets get the closed one's number.
+#[test]
+fn a_closed_socket_that_is_not_dropped_yet_leaves_newer_ones_alone() {
+    fn check<S: Socket>() {
+        let (old, _poke) = S::open();
+        let old = Arc::new(old);
+        let stale = taking(&old);
+        old.close().unwrap();
+        let newer = [(); 3].map(|()| S::open()).map(|(socket, poke)| (Arc::new(socket), poke));
+        let waiters = newer.each_ref().map(|(socket, _)| taking(socket));
+        assert_closed(stale.join().unwrap());
+        assert_closed(old.take());
+        drop(old);
+        newer.iter().for_each(|(_, poke)| poke());
+        waiters.into_iter().for_each(|waiter| waiter.join().unwrap().unwrap());
+    }
+    alone(|| on_each_runtime(|| for_each!(socket, check)));
 }
 
 #[test]
@@ -216,10 +263,14 @@ fn no_way_of_ending_leaks_a_descriptor() {
         for_each!(socket, check);
         let (_reserved, closed) = closed_tcp_port();
         assert!(TcpStream::connect(closed).is_err());
-        let ((_tcp, tcp_addr), (_unix, unix_addr)) = (full_tcp_backlog(), full_unix_backlog());
+        let (_tcp, tcp_addr) = full_tcp_backlog();
         assert!(TcpListener::bind(tcp_addr).is_err());
         assert_timed_out(withy::with_timeout(SHORT, || TcpStream::connect(tcp_addr)));
-        assert_timed_out(withy::with_timeout(SHORT, || UnixStream::connect_addr(&unix_addr)));
+        #[cfg(unix)]
+        {
+            let (_unix, unix_addr) = full_unix_backlog();
+            assert_timed_out(withy::with_timeout(SHORT, || UnixStream::connect_addr(&unix_addr)));
+        }
     }
     alone(|| {
         let before = open_descriptors();
@@ -230,6 +281,7 @@ fn no_way_of_ending_leaks_a_descriptor() {
 
 #[test]
 #[allow(unsafe_code)]
+#[cfg(unix)] // Windows has no signals.
 fn writing_to_a_broken_stream_raises_no_signal() {
     fn check<S: Stream>() {
         let (mut socket, _peer) = S::pair().unwrap();

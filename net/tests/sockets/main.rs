@@ -1,6 +1,8 @@
 //! The sockets, through the public API.
+#![cfg_attr(windows, allow(dead_code, unused_imports, reason = "the tests for Unix use them"))]
 
 mod allocation;
+#[cfg(unix)] // Only Linux has io_uring.
 mod batching;
 mod cancelling;
 mod converting;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustix::event::PollFlags;
 use socket2::SockRef;
+#[cfg(unix)]
 use withy::net::unix::UnixStream;
 use withy::net::{TcpListener, TcpStream, UdpSocket};
 use withy_harness::{assert_idle, in_virtual_time, on_each_runtime};
@@ -81,7 +82,9 @@ fn an_error_alone_wakes_a_udp_receiver() {
         let socket = Arc::new(socket);
         let receiver = taking(&socket);
         socket.send(b"anyone?").unwrap();
-        assert_eq!(receiver.join().unwrap().unwrap_err().kind(), ErrorKind::ConnectionRefused);
+        let kind =
+            if cfg!(windows) { ErrorKind::ConnectionReset } else { ErrorKind::ConnectionRefused };
+        assert_eq!(receiver.join().unwrap().unwrap_err().kind(), kind);
     });
 }
 
@@ -147,6 +150,7 @@ fn a_reader_and_a_writer_wait_on_one_stream_at_once() {
 }
 
 #[test]
+#[cfg(unix)] // std has no Unix sockets on Windows.
 fn connecting_to_a_full_unix_backlog_succeeds_later() {
     on_each_runtime(|| {
         let (listener, addr) = full_unix_backlog();
@@ -159,6 +163,7 @@ fn connecting_to_a_full_unix_backlog_succeeds_later() {
 
 /// Virtual time moves only while no task and no descriptor is ready, so a wait that spins never ends.
 #[test]
+#[cfg(unix)] // std has no Unix sockets on Windows.
 fn waiting_for_a_full_unix_peer_does_not_spin() {
     in_virtual_time(|| {
         let minute = Duration::from_secs(60);
@@ -195,7 +200,7 @@ fn urgent_data_leaves_a_readers_worker_idle() {
 fn urgent_data_leaves_the_worker_of_a_task_that_only_looks_idle() {
     stays_idle_after_urgent_data(|socket| socket.peek(&mut [0; 8]));
     stays_idle_after_urgent_data(|socket| {
-        withy::io::wait(withy::io::Wait::Recv(std::os::fd::AsFd::as_fd(socket)))?;
+        withy::io::wait(withy::io::Wait::Recv(withy_harness::portable::AsFd::as_fd(socket)))?;
         socket.get(&mut [0; 8])
     });
 }
@@ -226,8 +231,8 @@ fn a_read_after_a_short_one_tries_before_it_gives_up() {
 fn the_backlog_holds_more_than_stds_128_connections() {
     on_each_runtime(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let limit = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap();
-        let count = limit.trim().parse::<usize>().unwrap().min(200);
+        let limit = std::fs::read_to_string("/proc/sys/net/core/somaxconn");
+        let count = limit.map_or(200, |limit| limit.trim().parse::<usize>().unwrap().min(200));
         (0..count).for_each(|_| drop(TcpStream::connect(listener.local_addr().unwrap()).unwrap()));
         assert_eq!(listener.incoming().take(count).flatten().count(), count);
     });

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+#[cfg(unix)]
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+#[cfg(unix)]
 use withy::net::unix::{UnixDatagram, UnixListener};
 use withy::net::{TcpListener, UdpSocket};
 use withy_harness::{alone, on_each_runtime};
@@ -60,7 +62,9 @@ fn a_loop_that_only_sends_datagrams_starves_nobody() {
         others_are_served_beside::<UdpSocket>(move || {
             socket.send_to(b"x", peer.local_addr().unwrap()).unwrap();
         });
+        #[cfg(unix)]
         let (socket, nobody) = (UnixDatagram::unbound().unwrap(), abstract_addr());
+        #[cfg(unix)]
         others_are_served_beside::<UnixDatagram>(move || {
             socket.send_to_addr(b"x", &nobody).unwrap_err();
         });
@@ -76,6 +80,7 @@ fn a_loop_on_yield_now_starves_no_socket() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn a_connection_outlasts_a_shortage_of_descriptors() {
     fn check<S: Socket>() {
         let (listener, poke) = S::open();

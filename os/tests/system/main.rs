@@ -1,4 +1,5 @@
 //! Signals and child processes, through the public API.
+#![cfg(unix)]
 
 mod budget;
 #[cfg(target_os = "linux")]

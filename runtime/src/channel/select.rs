@@ -11,7 +11,7 @@ use super::choice::{Choice, Claim};
 use super::conditions::{Condition, Conditions, Outcome};
 use super::{Receiver, RecvError, SendError, Sender, broadcast, watch};
 use crate::base::{Mutex, thread_local};
-use crate::sys::{AsFd, Direction, Sock};
+use crate::sys::{self, AsFd, Direction, Sock};
 use crate::time;
 use crate::wait::{self, CancelToken, Cancelled, checkpoint, with_deadline};
 
@@ -151,7 +151,7 @@ impl<'a, T> Select<'a, T> {
         source: &'a impl AsFd,
         then: impl FnOnce(io::Result<()>) -> T + 'a,
     ) -> Self {
-        self.until(Condition::Ready(Sock::of(source.as_fd()), Direction::Recv), then)
+        self.until(Condition::Ready(Sock::of(sys::borrow(source)), Direction::Recv), then)
     }
 
     /// As [`readable`](Self::readable), for room to write or the end of a connect.
@@ -160,7 +160,7 @@ impl<'a, T> Select<'a, T> {
         source: &'a impl AsFd,
         then: impl FnOnce(io::Result<()>) -> T + 'a,
     ) -> Self {
-        self.until(Condition::Ready(Sock::of(source.as_fd()), Direction::Send), then)
+        self.until(Condition::Ready(Sock::of(sys::borrow(source)), Direction::Send), then)
     }
 
     /// Adds an arm that wins once `token` is cancelled, even if the caller runs inside that token.

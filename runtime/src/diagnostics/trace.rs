@@ -24,7 +24,7 @@ pub(super) fn tracer() -> impl FnMut() -> Vec<usize> + Send {
         // `backtrace::trace` would wait for the lock that printing a dump holds while it reads symbols.
         if let Some(spare) = &mut spare {
             #[allow(unsafe_code)]
-            // SAFETY: on Unix this is `_Unwind_Backtrace`, which any threads may call at once.
+            // SAFETY: this is `_Unwind_Backtrace` or `RtlVirtualUnwind`, which any threads may call at once.
             corosensei::on_stack(spare, || unsafe { backtrace::trace_unsynchronized(note) });
         }
         frames
@@ -47,8 +47,10 @@ impl Call {
     /// Whether it is part of switching stacks, catching panics or tracing, which every task has alike.
     fn is_plumbing(&self) -> bool {
         let in_module = |module| self.name.trim_start_matches('<').starts_with(module);
-        let file = self.place.as_ref().map_or("", |(file, _)| file);
-        let own_file = file.split_once(file!().trim_end_matches("diagnostics/trace.rs"));
+        let with_slashes = |path: &str| path.replace(std::path::MAIN_SEPARATOR, "/");
+        let file = with_slashes(self.place.as_ref().map_or("", |(file, _)| file));
+        let own_file =
+            file.split_once(with_slashes(file!()).trim_end_matches("diagnostics/trace.rs"));
         let in_own = |part| own_file.is_some_and(|(_, file)| file.starts_with(part));
         MODULES.into_iter().any(in_module)
             || FILES.into_iter().any(|part| file.contains(part))

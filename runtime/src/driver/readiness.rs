@@ -7,6 +7,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, mem};
 
 use super::remote::RemotePoller;
@@ -213,6 +214,7 @@ impl<T> Driver<T> {
     }
 
     /// Whether the kernel is still carrying bytes from a socket that has been used. It hurries them on.
+    /// An event that has yet to reach the poller counts too.
     pub(crate) fn has_bytes_in_flight(&self) -> bool {
         let mut used = self.used.borrow_mut();
         used.iter().for_each(|&sock| sys::acknowledge_now(sock));
@@ -220,6 +222,14 @@ impl<T> Driver<T> {
         if !is_busy {
             used.clear();
         }
-        is_busy
+        is_busy || (sys::EVENTS_LAG && self.has_ready_waiter())
+    }
+
+    fn has_ready_waiter(&self) -> bool {
+        let socks = (0..self.armed.borrow().len() as u32).map(Sock);
+        [Direction::Recv, Direction::Send].into_iter().any(|way| {
+            let awaited = socks.clone().filter(|&sock| self.wait_map(way).first(sock).is_some());
+            matches!(sys::poll(awaited.map(|sock| (sock, way)), Some(Duration::ZERO)), Ok(Some(_)))
+        })
     }
 }

@@ -140,7 +140,7 @@ impl Watchers {
 }
 
 /// Someone's use of a descriptor. It must be dropped before the descriptor is closed, except by
-/// `revoke` or `closing`.
+/// `revoke`, `retire` or `closing`.
 #[derive(Debug)]
 pub struct Registration {
     pub(crate) sock: Sock,
@@ -149,6 +149,8 @@ pub struct Registration {
     forks: AtomicU32,
     /// Tells it from the number's other registrations. It is 0 until it is first armed.
     id: AtomicU32,
+    /// It is closed and no longer counted, and the number may be another file's.
+    is_retired: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -176,7 +178,12 @@ impl Registration {
         if entry.is_revoked() {
             entry.forget_old_revocation(sock);
         }
-        Self { sock, kind: Kind::Owner, forks: AtomicU32::new(sys::forks()), id: AtomicU32::new(0) }
+        Self::with(sock, Kind::Owner, 0)
+    }
+
+    fn with(sock: Sock, kind: Kind, id: u32) -> Self {
+        let (forks, is_retired) = (AtomicU32::new(sys::forks()), AtomicBool::new(false));
+        Self { sock, kind, forks, id: AtomicU32::new(id), is_retired }
     }
 
     /// A stand-in for this owner, which may outlive the descriptor. The two share their place in a poller.
@@ -188,7 +195,9 @@ impl Registration {
             drop(self.lock());
         }
         let kind = Kind::Weak(entry.departures.load(SeqCst));
-        Self { sock: self.sock, kind, forks: AtomicU32::new(sys::forks()), id: self.id().into() }
+        let weak = Self::with(self.sock, kind, self.id());
+        weak.is_retired.store(self.is_retired(), Relaxed);
+        weak
     }
 
     /// Equal for a registration that has been downgraded and its stand-ins, and for no other.
@@ -198,7 +207,12 @@ impl Registration {
     }
 
     fn is_counted(&self) -> bool {
-        !matches!(self.kind, Kind::Weak(_))
+        !matches!(self.kind, Kind::Weak(_)) && !self.is_retired()
+    }
+
+    #[inline]
+    fn is_retired(&self) -> bool {
+        !sys::CLOSE_REPLACES && self.is_retired.load(SeqCst)
     }
 
     fn entry(&self) -> &'static Entry {
@@ -230,6 +244,7 @@ impl Registration {
     pub fn is_closed(&self) -> bool {
         let entry = self.entry();
         entry.is_revoked()
+            || self.is_retired()
             || match self.kind {
                 Kind::Owner => false,
                 Kind::Wait(seen) => seen != entry.closes.load(SeqCst),
@@ -289,13 +304,18 @@ impl Registration {
         let _ = entry.revoked.compare_exchange(REVOKED, inode, SeqCst, SeqCst);
         Ok(())
     }
-}
 
-impl Drop for Registration {
-    fn drop(&mut self) {
-        if !self.is_counted() || self.forks.load(Relaxed) != sys::forks() {
-            return;
-        }
+    /// Closes this, which is the only counted registration, so that the descriptor may be closed
+    /// before this is dropped. It is for systems that have no placeholder.
+    pub(crate) fn retire(&self) {
+        assert!(!sys::CLOSE_REPLACES && self.is_counted());
+        self.is_retired.store(true, SeqCst);
+        self.entry().close(self.sock);
+        self.leave();
+    }
+
+    #[inline]
+    fn leave(&self) {
         let entry = entry(self.sock);
         // The descriptor is about to be closed, and so must leave its pollers.
         if matches!(self.kind, Kind::Owner) && entry.lingering.load(SeqCst) != 0 {
@@ -319,6 +339,14 @@ impl Drop for Registration {
                 entry.is_armed.store(false, SeqCst);
                 entry.revoked.store(0, SeqCst);
             }
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if self.is_counted() && self.forks.load(Relaxed) == sys::forks() {
+            self.leave();
         }
     }
 }

@@ -20,7 +20,8 @@
 //! # Cancelling
 //!
 //! A wait for another process can be cancelled: for a file lock, for a FIFO or a terminal to be ready,
-//! and on Linux for the other end of a FIFO to be opened.
+//! and on Linux for the other end of a FIFO to be opened. Windows cannot poll a pipe or a console, so there
+//! they count as storage.
 //!
 //! A call that waits only for storage runs to its end, and counts as one that need not wait. So a
 //! cancelled task can still flush and remove its files, but a long loop of calls fails. Either way, a
@@ -36,7 +37,10 @@ mod read_write;
 
 mod paths;
 
+#[cfg(unix)]
 pub mod unix;
+#[cfg(windows)]
+pub mod windows;
 
 #[doc(no_inline)]
 pub use std::fs::{FileTimes, FileType, Metadata, Permissions, TryLockError};

@@ -4,7 +4,7 @@ use std::io;
 
 use crate::base::Backoff;
 use crate::io::{Wait, wait};
-use crate::sys::{AsFd, OwnedFd};
+use crate::sys::{self, OwnedFd};
 use crate::{Cancelled, sleep};
 
 /// Repeats `attempt`, which must not block, until it finds a child or fails. The only other error is
@@ -21,7 +21,7 @@ pub fn wait_for_child<T>(
     }
     // The child is not reaped yet, so its id is still its own.
     if let Some(pidfd) = pidfd()
-        && let Err(error) = wait(Wait::Recv(pidfd.as_fd()))
+        && let Err(error) = wait(Wait::Recv(sys::borrow(&pidfd)))
         && Cancelled::from_io(&error).is_some()
     {
         return Err(error);

@@ -22,6 +22,7 @@ pub use self::lookup::look_up;
 pub use crate::base::Backoff;
 pub use crate::driver::Registration;
 pub use crate::fiber::{Block, unpatched};
+pub use crate::io::green::{closed, retire};
 pub use crate::io::poll::{poll_read, poll_send};
 pub use crate::sys::{Direction, pidfd};
 use crate::task::{Builder, Options};

@@ -9,38 +9,49 @@ use std::io;
 
 use super::wait::{Wait, wait};
 use crate::blocking::file_call;
-use crate::sys::{self, AsFd, BorrowedFd, Direction};
+use crate::sys::{self, BorrowedFd, Direction, Stream};
 use crate::wait::spend_budget;
 
-pub(crate) fn read(stream: &impl AsFd, buf: &mut [u8]) -> io::Result<usize> {
-    let stream = stream.as_fd();
+pub(crate) fn read(stream: &impl Stream, buf: &mut [u8]) -> io::Result<usize> {
+    let stream = sys::borrow_stream(stream);
     let is_empty = buf.is_empty();
-    match attempt(stream, Direction::Recv, is_empty, || sys::try_read_stream(stream, buf))? {
+    match attempt(
+        |way| sys::stream_to_wait_for(stream, way),
+        Direction::Recv,
+        is_empty,
+        || sys::try_read_stream(stream, buf),
+    )? {
         Some(count) => Ok(count),
         None => file_call(|| sys::read_stream(stream, buf)),
     }
 }
 
-pub(crate) fn write(stream: &impl AsFd, buf: &[u8]) -> io::Result<usize> {
-    let stream = stream.as_fd();
-    match attempt(stream, Direction::Send, buf.is_empty(), || sys::try_write_stream(stream, buf))? {
+pub(crate) fn write(stream: &impl Stream, buf: &[u8]) -> io::Result<usize> {
+    let stream = sys::borrow_stream(stream);
+    match attempt(
+        |way| sys::stream_to_wait_for(stream, way),
+        Direction::Send,
+        buf.is_empty(),
+        || sys::try_write_stream(stream, buf),
+    )? {
         Some(count) => Ok(count),
         None => file_call(|| sys::write_stream(stream, buf)),
     }
 }
 
 /// Gives the count that `try_transfer` has moved, or `None` when it is time for the ordinary call.
-fn attempt(
-    stream: BorrowedFd<'_>,
+fn attempt<'a>(
+    to_wait_for: impl FnOnce(Direction) -> Option<BorrowedFd<'a>>,
     direction: Direction,
     is_empty: bool,
     mut try_transfer: impl FnMut() -> Option<usize>,
 ) -> io::Result<Option<usize>> {
     spend_budget()?;
     let moved = try_transfer();
-    if moved.is_some() || is_empty || !sys::transfer_would_wait(stream, direction) {
+    if moved.is_some() || is_empty {
         return Ok(moved);
     }
+    let Some(stream) = to_wait_for(direction) else { return Ok(None) };
     wait(if direction == Direction::Recv { Wait::Recv(stream) } else { Wait::Send(stream) })?;
     Ok(try_transfer())
 }

@@ -53,7 +53,8 @@ impl<'a> Call<'a> {
     /// Waits after a try that would have blocked.
     pub(super) fn wait(&mut self, edge_ok: bool) -> io::Result<()> {
         if !self.may_wait() {
-            return Err(sys::would_block());
+            let is_nonblocking = self.settings.get().is_some_and(|it| it.nonblocking.load(Relaxed));
+            return Err(if is_nonblocking { sys::would_block() } else { sys::timed_out() });
         }
         let deadline = earlier(wait::admit_or_refuse()?, self.timeout);
         let Self { registration, direction, .. } = *self;

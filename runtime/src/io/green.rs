@@ -11,19 +11,20 @@ use super::settings::Settings;
 use super::short_reads::ShortReads;
 use crate::driver::Registration;
 use crate::scheduler::current;
-use crate::sys::{self, AsFd, AsRawFd, BorrowedFd, Direction, RawFd, Sock};
+use crate::sys::{self, AsFd, BorrowedFd, Direction, Sock};
 use crate::wait;
 
 /// Makes a descriptor green: a call that would block lets other tasks run instead.
 ///
 /// It is for pipes, terminals and whatever else can be polled; withy's sockets are built on it. Any
 /// number of tasks and plain threads may use one at once. It and `&Green<T>` are `Read` and `Write`
-/// where `&T` is.
+/// where `&T` is. On Windows it is only for sockets, and `T` is `AsSocket`.
 ///
-/// A call that has to wait fails if its caller is cancelled, and with `WouldBlock` after a timeout
-/// that is set here, as std's sockets do.
+/// A call that has to wait fails if its caller is cancelled, and after a timeout that is set here it
+/// fails as std's sockets do: with `WouldBlock`, or on Windows with `TimedOut`.
 ///
 /// ```
+/// # #[cfg(unix)] {
 /// use std::io::{Read, Write};
 /// use withy::io::Green;
 ///
@@ -35,6 +36,7 @@ use crate::wait;
 ///     assert_eq!(text, "hi");
 ///     std::io::Result::Ok(())
 /// })?;
+/// # }
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Green<T: AsFd> {
@@ -54,7 +56,7 @@ impl<T: AsFd> Green<T> {
     /// descriptor that others use, such as a terminal, end with [`into_inner`](Self::into_inner), or
     /// use [`wait`](super::wait) instead.
     pub fn new(inner: T) -> io::Result<Self> {
-        sys::set_nonblocking(inner.as_fd(), true)?;
+        sys::set_nonblocking(sys::borrow(&inner), true)?;
         Ok(Self::adopt(inner))
     }
 
@@ -64,7 +66,7 @@ impl<T: AsFd> Green<T> {
     /// `MSG_DONTWAIT`.
     pub fn adopt(inner: T) -> Self {
         let (settings, short_reads, closed) = Default::default();
-        let registration = Registration::for_owner(Sock::of(inner.as_fd()));
+        let registration = Registration::for_owner(Sock::of(sys::borrow(&inner)));
         Self { registration, inner, settings, short_reads, closed }
     }
 
@@ -157,7 +159,7 @@ impl<T: AsFd> Green<T> {
         match error.kind() {
             // After a `close`, here or on another `Green`, the error is about the placeholder.
             _ if self.registration.is_closed() => Err(closed()),
-            ErrorKind::WouldBlock => match Sock::of(self.inner.as_fd()) {
+            ErrorKind::WouldBlock => match Sock::of(sys::borrow(&self.inner)) {
                 sock if sock == self.registration.sock => call.wait(self.short_reads.is_trusted()),
                 other => call.wait_for_other(other),
             },
@@ -179,7 +181,7 @@ impl<T: AsFd> Green<T> {
     pub fn into_inner(self) -> io::Result<T> {
         let nonblocking = self.nonblocking()?;
         let inner = self.into_inner_as_is()?;
-        sys::set_nonblocking(inner.as_fd(), nonblocking)?;
+        sys::set_nonblocking(sys::borrow(&inner), nonblocking)?;
         Ok(inner)
     }
 
@@ -200,9 +202,12 @@ impl<T: AsFd> Green<T> {
     ///
     /// If the process has no descriptor to spare for the placeholder, this fails. The calls then fail
     /// all the same, and the drop or another `close` lets go.
+    ///
+    /// Windows cannot put a placeholder under a handle. There this shuts the connection down, unless
+    /// the socket has a duplicate, and its port stays bound until the drop.
     pub fn close(&self) -> io::Result<()> {
         self.closed.store(true, Relaxed);
-        self.registration.revoke(self.inner.as_fd())
+        self.registration.revoke(sys::borrow(&self.inner))
     }
 
     /// Whether [`close`](Self::close) has been called.
@@ -213,7 +218,14 @@ impl<T: AsFd> Green<T> {
 
     #[inline]
     pub(super) fn check_open(&self) -> io::Result<()> {
-        if self.is_closed() { Err(closed()) } else { Ok(()) }
+        // After a `close` on another `Green`, a call that would still succeed must not be made.
+        let is_closed = self.is_closed() || (!sys::CLOSE_REPLACES && self.registration.is_closed());
+        if is_closed { Err(closed()) } else { Ok(()) }
+    }
+
+    fn lend(&self) -> BorrowedFd<'_> {
+        self.short_reads.note_lent();
+        sys::borrow(&self.inner)
     }
 
     /// Limits how long one receiving call waits. It fails with `InvalidInput` for zero.
@@ -260,23 +272,20 @@ impl<T: AsFd> Green<T> {
     }
 }
 
+/// [`Green::close`] for Windows, after which the caller closes the socket itself. Nobody else may have
+/// borrowed it, and no `op` may be running or use it later. Call this once.
+pub fn retire<T: AsFd>(green: &Green<T>) {
+    green.closed.store(true, Relaxed);
+    green.registration.retire();
+}
+
+/// The error of a call after a close.
 #[cold]
-pub(super) fn closed() -> io::Error {
+pub fn closed() -> io::Error {
     io::Error::new(ErrorKind::NotConnected, "the socket or descriptor is closed")
 }
 
-impl<T: AsFd> AsFd for Green<T> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.short_reads.note_lent();
-        self.inner.as_fd()
-    }
-}
-
-impl<T: AsFd> AsRawFd for Green<T> {
-    fn as_raw_fd(&self) -> RawFd {
-        self.as_fd().as_raw_fd()
-    }
-}
+sys::impl_as_descriptor!(<T> Green<T>, lend);
 
 impl<T: AsFd + fmt::Debug> fmt::Debug for Green<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

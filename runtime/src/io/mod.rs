@@ -6,8 +6,9 @@ mod wait;
 
 pub(crate) mod blocking_mode;
 mod call;
+mod read_ahead;
 
-mod green;
+pub(crate) mod green;
 mod selector;
 mod stdin;
 

@@ -7,11 +7,11 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 use std::{fmt, io, mem};
 
-use polling::{Events, PollMode};
+use polling::PollMode;
 
 use crate::base::Mutex;
 use crate::driver::{Registration, Subscription};
-use crate::sys::{self, AsFd, Direction, OwnPoller, Sock};
+use crate::sys::{self, AsFd, Direction, OwnEvents, OwnPoller, Sock};
 use crate::wait::{self, Cancelled, checkpoint, is_cancelled, with_timeout};
 
 /// Owns a set of sources, each with data of the caller's, and reports those that are ready.
@@ -21,7 +21,10 @@ use crate::wait::{self, Cancelled, checkpoint, is_cancelled, with_timeout};
 /// hint, so make the sources non-blocking. One that is closed in place, with
 /// [`Green::close`](super::Green::close) or a socket's `close`, is ready from then on.
 ///
+/// On Windows the sources are sockets, and each `select` looks at all of them.
+///
 /// ```
+/// # #[cfg(unix)] {
 /// use std::io::Write;
 /// use std::os::unix::net::UnixStream;
 /// use withy::io::{Interest, Selector};
@@ -35,12 +38,13 @@ use crate::wait::{self, Cancelled, checkpoint, is_cancelled, with_timeout};
 /// let events = selector.select(None)?;
 /// let (_reader, name) = selector.entry(events[0].key).unwrap();
 /// assert_eq!(*name, "reader");
+/// # }
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Selector<S, D> {
     /// Comes before `entries`, so that it is closed before the sources that it watches.
     poller: OwnPoller,
-    events: Events,
+    events: OwnEvents,
     entries: HashMap<Key, Entry<S, D>>,
     /// The entries that are always ready: those that the poller refused, and closed ones.
     always_ready: BTreeSet<Key>,
@@ -116,7 +120,7 @@ impl<S: AsFd, D> Selector<S, D> {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             poller: OwnPoller::new()?,
-            events: Events::new(),
+            events: OwnEvents::new(),
             entries: HashMap::new(),
             always_ready: BTreeSet::new(),
             closes: Arc::default(),
@@ -129,7 +133,7 @@ impl<S: AsFd, D> Selector<S, D> {
         self.leave_parent()?;
         let key = Key(self.next_key);
         self.next_key += 1;
-        let registration = Registration::for_owner(Sock::of(source.as_fd()));
+        let registration = Registration::for_owner(Sock::of(sys::borrow(&source)));
         let _subscription =
             registration.subscribe(Arc::new(OnClose(key, self.closes.clone())).into());
         self.entries.insert(key, Entry { _subscription, registration, source, data, interest });
@@ -151,7 +155,8 @@ impl<S: AsFd, D> Selector<S, D> {
     /// Removes a source, and gives it back with its data. A key that names none gives `NotFound`.
     pub fn unregister(&mut self, key: Key) -> io::Result<(S, D)> {
         let Entry { source, data, .. } = self.entries.remove(&key).ok_or_else(unknown_key)?;
-        if !self.always_ready.remove(&key) && !self.poller.is_inherited() {
+        let is_polled = !self.always_ready.remove(&key) || !sys::CLOSE_REPLACES;
+        if is_polled && !self.poller.is_inherited() {
             // This fails for a source that was closed in place. `ready` deals with what that leaves.
             let _ = self.poller.delete(&source);
         }

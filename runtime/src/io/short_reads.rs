@@ -1,7 +1,8 @@
 //! What a short read says about a stream.
 //!
 //! Usually it has emptied the stream, so the next read may as well wait first. That is wrong under
-//! `SO_RCVLOWAT`, with which a wait outlasts bytes that a read would take.
+//! `SO_RCVLOWAT`, with which a wait outlasts bytes that a read would take, and where a wait
+//! outlasts the socket's own shutdown.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
@@ -45,7 +46,9 @@ impl ShortReads {
     /// Whether the next read of `sock` should wait before it tries.
     #[inline]
     pub(super) fn is_drained(&self, sock: Sock) -> bool {
-        self.last_was_short.load(Relaxed) && (self.is_trusted() || self.check(sock))
+        sys::POLLS_SEE_SHUTDOWN
+            && self.last_was_short.load(Relaxed)
+            && (self.is_trusted() || self.check(sock))
     }
 
     fn check(&self, sock: Sock) -> bool {

@@ -4,9 +4,9 @@ use std::fmt;
 use std::io::{self, BufRead, BufReader, IsTerminal, Lines, Read};
 use std::sync::PoisonError;
 
-use super::blocking_mode;
+use super::{blocking_mode, read_ahead};
 use crate::sync::{Mutex, MutexGuard};
-use crate::sys::{self, AsFd, AsRawFd, BorrowedFd, RawFd};
+use crate::sys;
 
 crate::base::shared_static! {
     /// The buffer is made at the first use.
@@ -17,7 +17,12 @@ struct Unbuffered;
 
 impl Read for Unbuffered {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        match blocking_mode::read(&io::stdin(), buf) {
+        let read = if sys::CAN_POLL_STREAMS {
+            blocking_mode::read(&io::stdin(), buf)
+        } else {
+            read_ahead::read(buf)
+        };
+        match read {
             // As in std, a process with no stdin has an empty one.
             Err(error) if sys::is_bad_descriptor(&error) => Ok(0),
             read => read,
@@ -139,17 +144,7 @@ read_under_lock!(Stdin, &Stdin);
 /// The traits that a standard stream takes from the std handle in its field.
 macro_rules! handle_traits {
     ($name:ident $(<$life:lifetime>)?, $field:tt) => {
-        impl AsFd for $name$(<$life>)? {
-            fn as_fd(&self) -> BorrowedFd<'_> {
-                self.$field.as_fd()
-            }
-        }
-
-        impl AsRawFd for $name$(<$life>)? {
-            fn as_raw_fd(&self) -> RawFd {
-                self.$field.as_raw_fd()
-            }
-        }
+        sys::impl_as_stream!($name$(<$life>)?, $field);
 
         impl fmt::Debug for $name$(<$life>)? {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

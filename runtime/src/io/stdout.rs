@@ -10,7 +10,7 @@ use std::sync::{LockResult, PoisonError};
 use super::blocking_mode;
 use super::stdin::handle_traits;
 use crate::sync::{Mutex, MutexGuard};
-use crate::sys::{self, AsFd, AsRawFd, BorrowedFd, RawFd};
+use crate::sys;
 use crate::task::LocalKey;
 use crate::wait::Cancelled;
 
@@ -133,7 +133,8 @@ macro_rules! write_under_lock {
 
 output! {
     /// The process's standard output: [`std::io::stdout`], but a slow reader holds up only the task,
-    /// and the wait for it can be cancelled. It leaves the descriptor's mode alone.
+    /// and the wait for it can be cancelled. It leaves the descriptor's mode alone. On Windows a write
+    /// runs to its end, as one to storage does.
     ///
     /// Unlike std's it has no buffer, so nothing is left unwritten at a cancel or an exit. Each
     /// `write!` is written as a whole; put many small writes through a `BufWriter`.

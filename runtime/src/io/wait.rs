@@ -31,7 +31,10 @@ impl Wait<'_> {
 /// readiness before the caller acts on it, so a descriptor that is shared should be non-blocking.
 /// It fails if the caller is cancelled first.
 ///
+/// On Windows only sockets can be waited for.
+///
 /// ```
+/// # #[cfg(unix)] {
 /// use std::io::{Read, Write};
 /// use std::os::fd::AsFd;
 /// use withy::io::{Wait, wait};
@@ -42,6 +45,7 @@ impl Wait<'_> {
 ///     wait(Wait::Recv(reader.as_fd()))?;
 ///     reader.read_exact(&mut [0; 2])
 /// })?;
+/// # }
 /// # std::io::Result::Ok(())
 /// ```
 pub fn wait(what: Wait<'_>) -> io::Result<()> {

@@ -65,7 +65,7 @@ impl Runtime {
         Self { workers: count, ..self }
     }
 
-    /// Sets the size of a task's stack. The default is 1 MiB, and the least is 32 KiB.
+    /// Sets the size of a task's stack. The default is 1 MiB, and the least is 32 KiB, or 64 KiB on Windows.
     ///
     /// A stack takes memory only where it is touched, so a smaller one saves just address space and page
     /// tables. The root gets at least 8 MiB. An overflow names the task and aborts.

@@ -14,7 +14,7 @@ use corosensei::stack::valgrind::ValgrindStackRegistration;
 
 use super::slot::{Slot, round_size};
 use crate::base::{Mutex, MutexGuard, shared_static};
-use crate::sys::{self, Mapping, page_size};
+use crate::sys::{self, Mapping, guard_size};
 
 pub(crate) const TRIM_PERIOD: Duration = Duration::from_millis(200);
 const PLENTY: usize = 16 << 10;
@@ -67,6 +67,8 @@ unsafe impl corosensei::stack::Stack for Stack {
     fn limit(&self) -> StackPointer {
         self.0.guard
     }
+
+    sys::growth_methods!();
 }
 
 shared_static! {
@@ -140,7 +142,7 @@ impl Class {
         count: usize,
         stacks: &mut Vec<Stack>,
     ) -> io::Result<()> {
-        let (slab, stride) = (&mut self.slabs[id], size + page_size());
+        let (slab, stride) = (&mut self.slabs[id], size + guard_size());
         let mut taken = 0;
         while taken < count && slab.free != 0 {
             let index = slab.free.trailing_zeros() as usize;
@@ -152,8 +154,12 @@ impl Class {
                 }
                 slab.guarded.push(ValgrindStackRegistration::new(guard as *mut u8, stride));
             }
+            let growth = match slab.mapping.prepare(guard + stride - size..guard + stride) {
+                Err(_) if taken > 0 => break,
+                result => result?,
+            };
             slab.free &= !(1 << index);
-            stacks.push(Stack(Slot::new(id, index, guard, size)));
+            stacks.push(Stack(Slot::new(id, index, guard, size, growth)));
             taken += 1;
         }
         if slab.free == 0 {
@@ -196,7 +202,7 @@ pub(super) fn take(size: usize, count: usize, stacks: &mut Vec<Stack>) -> io::Re
     let class = classes.entry(size).or_default();
     let id = match class.with_room.first() {
         Some(&id) => id,
-        None => class.map_slab(size + page_size())?,
+        None => class.map_slab(size + guard_size())?,
     };
     class.take_from(id, size, count, stacks)
 }

@@ -1,24 +1,31 @@
-//! The operating system. Every system call and every `cfg` for a platform is in this folder, and
-//! each platform supplies the names that are listed here.
+//! The operating system. Every system call is in this folder, and each platform supplies the names
+//! that are listed here. `unix` says what each means. On Windows a descriptor is a socket.
 #![allow(unsafe_code)]
 #![cfg_attr(all(test, withy_loom), allow(dead_code, unused_imports))]
 
-#[cfg(not(all(unix, target_pointer_width = "64")))]
-compile_error!("withy needs a 64-bit Unix: Linux, macOS or FreeBSD. Windows is not supported.");
+#[cfg(not(any(all(unix, target_pointer_width = "64"), all(windows, target_arch = "x86_64"))))]
+compile_error!("withy needs 64-bit Linux, macOS or FreeBSD, or Windows on x86-64");
 
 mod cpu;
 #[cfg(not(target_os = "linux"))]
 mod futex;
-#[cfg(not(target_os = "linux"))]
-mod no_ring;
+#[cfg(any(not(target_os = "linux"), withy_portable))]
+mod no_page_cache;
 mod readiness;
+mod teardown;
+
+mod file_kind;
 mod transfer;
 
+#[cfg(not(target_os = "linux"))]
+mod no_ring;
+#[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
 
 #[cfg(all(test, withy_loom))]
 pub(crate) mod model;
-mod own_poller;
 #[cfg(not(all(target_os = "linux", not(any(withy_portable, polling_test_poll_backend)))))]
 mod polling;
 
@@ -27,49 +34,56 @@ mod threads {
     pub(crate) use super::cpu::{set_thread_pointer, thread_pointer};
     #[cfg(not(target_os = "linux"))]
     pub(crate) use super::futex::{futex_wait, futex_wake};
+    pub(crate) use super::os::descriptor::poll;
     #[cfg(not(all(
         target_os = "linux",
         not(any(withy_portable, polling_test_poll_backend))
     )))]
     pub(crate) use super::polling::{Events, Poller};
-    pub(crate) use super::unix::descriptor::poll;
+    pub(crate) use super::teardown::before_thread_locals_end;
     #[cfg(all(target_os = "linux", not(any(withy_portable, polling_test_poll_backend))))]
     pub(crate) use super::unix::epoll::{Events, Poller};
     #[cfg(target_os = "linux")]
     pub(crate) use super::unix::futex::{futex_wait, futex_wake};
-    pub(crate) use super::unix::teardown::before_thread_locals_end;
 }
 
 pub(crate) use self::cpu::{FloatModes, prefetch};
+pub(crate) use self::file_kind::{FileKind, Opened};
 #[cfg(all(test, withy_loom))]
 pub(crate) use self::model::*;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::no_ring::Ring;
-pub(crate) use self::own_poller::OwnPoller;
+pub(crate) use self::os::descriptor::{
+    AsFd, BorrowedFd, CLOSE_REPLACES, EVENTS_LAG, Notifier, OwnedFd, POLLS_SEE_SHUTDOWN,
+    Placeholder, RawFd, borrow, has_low_water_mark, has_only_an_error, impl_as_descriptor, inode,
+    is_always_ready, poll_each, poller_sock, set_nonblocking, timed_out, would_block,
+};
+pub(crate) use self::os::fault::{SignalStack, abort_with, handle_faults};
+pub(crate) use self::os::file::{
+    CAN_POLL_STREAMS, Stream, borrow_stream, impl_as_stream, is_bad_descriptor, is_stream,
+    open_file, read_file, read_stream, stream_to_wait_for, write_stream,
+};
+pub(crate) use self::os::memory::{
+    Growth, MIN_STACK_SIZE, Mapping, growth_methods, guard_size, page_size, release, trim_heap,
+};
+pub(crate) use self::os::own_poller::{OwnEvents, OwnPoller};
+pub(crate) use self::os::page_cache::{
+    CachedFile, examine_mount, fifo_has_met_writer, metadata_cached, open_cached, try_read_stream,
+    try_write_stream,
+};
+pub use self::os::process::pidfd;
+pub(crate) use self::os::process::{
+    coarse_clock, count_forks, exit_now, forks, is_counted_process, on_fork,
+};
+pub(crate) use self::os::tcp::{acknowledge_now, has_bytes_in_flight};
 pub use self::readiness::Direction;
 pub(crate) use self::readiness::{Event, Interest, Sock, Timeout};
 #[cfg(not(all(test, withy_loom)))]
 pub(crate) use self::threads::*;
 pub(crate) use self::transfer::Transfer;
-pub(crate) use self::unix::descriptor::{
-    AsFd, AsRawFd, BorrowedFd, Notifier, OwnedFd, Placeholder, RawFd, has_low_water_mark,
-    has_only_an_error, inode, is_always_ready, poll_each, poller_sock, set_nonblocking,
-    would_block,
-};
-pub(crate) use self::unix::fault::{SignalStack, abort_with, handle_faults};
-pub(crate) use self::unix::file::{
-    FileKind, Opened, is_bad_descriptor, is_stream, open_file, read_file, read_stream,
-    transfer_would_wait, write_stream,
-};
-pub(crate) use self::unix::memory::{Mapping, page_size, release, trim_heap};
-pub(crate) use self::unix::page_cache::{
-    CachedFile, examine_mount, fifo_has_met_writer, metadata_cached, open_cached, try_read_stream,
-    try_write_stream,
-};
-pub use self::unix::process::pidfd;
-pub(crate) use self::unix::process::{
-    coarse_clock, count_forks, exit_now, forks, is_counted_process, on_fork,
-};
+#[cfg(unix)]
+use self::unix as os;
 #[cfg(target_os = "linux")]
 pub(crate) use self::unix::ring::Ring;
-pub(crate) use self::unix::tcp::{acknowledge_now, has_bytes_in_flight};
+#[cfg(windows)]
+use self::windows as os;

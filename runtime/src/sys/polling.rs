@@ -1,13 +1,13 @@
-//! The poller elsewhere: `polling` alone, on kqueue or poll(2). Every socket is level-triggered.
-//! `unix/epoll.rs` says what each method does.
+//! The poller elsewhere: `polling` alone, on kqueue, poll(2) or a completion port. Every socket is
+//! level-triggered. `unix/epoll.rs` says what each method does.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use polling::PollMode;
 
+use super::os::descriptor::poll;
 use super::readiness::{Direction, Event, Interest, Sock, Timeout};
-use super::unix::descriptor::poll;
 
 pub(crate) struct Poller(polling::Poller);
 

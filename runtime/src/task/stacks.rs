@@ -51,7 +51,7 @@ fn abort_if_overflow(address: usize) {
         iter::successors(unsafe { Ambient::current().as_ref() }, |it| unsafe { it.resumer() });
     let is_hit = |it: &&Ambient| {
         !it.stack.is_empty()
-            && it.stack.start.wrapping_sub(address).wrapping_sub(1) < sys::page_size()
+            && it.stack.start.wrapping_sub(address).wrapping_sub(1) < sys::guard_size()
     };
     let Some(ambient) = ambients.find(is_hit) else { return };
     let advice = "recurse less, or raise `stack_size` on the `Runtime` or the `task::Builder`";

@@ -40,7 +40,7 @@ fn every_call_that_need_not_wait_spends_budget() {
         (&far).write_all(&[0; 2000]).unwrap();
         assert_eq!(calls_in_a_turn(|| (&near).read_exact(&mut [0]).unwrap()), BUDGET);
         assert_eq!(calls_in_a_turn(|| near.send_with(|_| Ok(())).unwrap()), BUDGET);
-        let readable = Wait::Recv(std::os::fd::AsFd::as_fd(&near));
+        let readable = Wait::Recv(withy_harness::portable::AsFd::as_fd(&near));
         assert_eq!(calls_in_a_turn(|| wait(readable).unwrap()), BUDGET);
         assert_eq!(calls_in_a_turn(|| (task::waker().wake(), task::park().unwrap()).1), BUDGET);
 

@@ -2,8 +2,6 @@
 
 use std::cell::Cell;
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::sync::LazyLock;
 use std::time::Duration;
 use std::{iter, ptr};
@@ -12,6 +10,7 @@ use log::LevelFilter;
 use withy::io::{Green, Interest, Selector};
 use withy::sync::Mutex;
 use withy::{Cancelled, Generator, Runtime, Yielder, shield, sleep, with_timeout, yield_now};
+use withy_harness::portable::{AsFd, BorrowedFd, PairedStream, std_pair};
 use withy_harness::probes::*;
 use withy_harness::{alone, capture_logs_with, logs, wait_until};
 
@@ -32,12 +31,26 @@ fn step_in_changing_places(body: fn(&Yielder<()>) -> Result<(), Cancelled>) -> u
 }
 
 /// A socket that emits whenever it is asked for its descriptor.
-struct Emitting<'a>(UnixStream, &'a Yielder<()>);
+struct Emitting<'a>(PairedStream, &'a Yielder<()>);
 
-impl AsFd for Emitting<'_> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
+impl Emitting<'_> {
+    fn lend(&self) -> BorrowedFd<'_> {
         self.1.emit(()).unwrap();
         self.0.as_fd()
+    }
+}
+
+#[cfg(unix)]
+impl AsFd for Emitting<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.lend()
+    }
+}
+
+#[cfg(windows)]
+impl std::os::windows::io::AsSocket for Emitting<'_> {
+    fn as_socket(&self) -> BorrowedFd<'_> {
+        self.lend()
     }
 }
 
@@ -45,7 +58,7 @@ impl AsFd for Emitting<'_> {
 fn an_as_fd_may_emit_at_any_point_in_the_life_of_a_green() {
     alone(|| {
         let emits = step_in_changing_places(|out| {
-            let (near, mut far) = UnixStream::pair().unwrap();
+            let (near, mut far) = std_pair();
             let green = Green::new(Emitting(near, out)).unwrap();
             // The byte comes after the first try, so the call has to wait.
             let read = green.recv_with(|socket| {
@@ -66,7 +79,7 @@ fn an_as_fd_may_emit_at_any_point_in_the_life_of_a_green() {
 fn an_as_fd_may_emit_at_any_point_in_the_life_of_a_selector() {
     alone(|| {
         let emits = step_in_changing_places(|out| {
-            let (near, mut far) = UnixStream::pair().unwrap();
+            let (near, mut far) = std_pair();
             let mut selector = Selector::new().unwrap();
             let key = selector.register(Emitting(near, out), Interest::READ, ()).unwrap();
             assert_eq!(select(&mut selector, Some(SHORT)), []);

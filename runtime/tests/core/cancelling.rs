@@ -284,7 +284,9 @@ fn explicit_waits_that_time_out_leave_nothing_behind() {
     alone(|| {
         in_virtual_time(|| {
             let (near, _far) = socket_pair();
-            let wait = || withy::io::wait(withy::io::Wait::Recv(std::os::fd::AsFd::as_fd(&near)));
+            let wait = || {
+                withy::io::wait(withy::io::Wait::Recv(withy_harness::portable::AsFd::as_fd(&near)))
+            };
             assert_heap_stays_flat(|| drop(with_timeout(SECOND, wait).unwrap_err()));
         });
     });

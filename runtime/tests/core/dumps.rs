@@ -2,11 +2,11 @@
 
 use std::hint::black_box;
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
 
 use withy::io::{Wait, wait_any};
 use withy::{CancelToken, Handle, scope, sleep, spawn, spawn_local, with_timeout, yield_now};
 use withy_harness::on_workers;
+use withy_harness::portable::{AsFd, AsRawFd};
 use withy_harness::probes::*;
 
 fn dump() -> String {

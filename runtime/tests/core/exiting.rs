@@ -7,7 +7,9 @@ use std::{process, thread};
 use withy::{Generator, Runtime, sleep, spawn_local, unblock, yield_now};
 use withy_harness::alone;
 use withy_harness::probes::*;
-use withy_harness::system::{exit_at_once, fork};
+use withy_harness::system::exit_at_once;
+#[cfg(unix)]
+use withy_harness::system::fork;
 
 type Destructor = OnDrop<Box<dyn FnOnce()>>;
 
@@ -119,6 +121,7 @@ fn wait_at_exit() {
 }
 
 /// Calls `exit` on the first worker, on another, and in a generator, each in a process of its own.
+#[cfg(unix)]
 fn exit_from_each_place(before_run: fn(), in_task: fn()) {
     alone(move || {
         let exit = move || exit_among_neighbours(in_task);
@@ -131,11 +134,13 @@ fn exit_from_each_place(before_run: fn(), in_task: fn()) {
 }
 
 #[test]
+#[cfg(unix)] // It forks.
 fn exit_resumes_no_task_when_the_oldest_thread_local_waits() {
     exit_from_each_place(wait_at_exit, || ());
 }
 
 #[test]
+#[cfg(unix)] // It forks.
 fn the_first_thread_local_that_exit_destroys_may_wait() {
     exit_from_each_place(|| (), wait_at_exit);
 }

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+#[cfg(unix)]
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+#[cfg(unix)]
 use rustix::stdio::dup2_stderr;
 use withy::{Runtime, shield, sleep, spawn, unblock};
 use withy_harness::probes::*;
@@ -87,6 +89,7 @@ fn the_line_that_names_the_task_is_captured_with_the_rest_of_a_tests_output() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no /dev/full and no `dup2`.
 fn a_panic_stays_in_its_task_when_stderr_takes_nothing() {
     alone(|| {
         let (_, broken_pipe) = io::pipe().unwrap();

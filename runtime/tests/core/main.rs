@@ -1,10 +1,13 @@
 //! The core of the runtime, through the public API.
+#![cfg_attr(windows, allow(dead_code, unused_imports, reason = "the tests for Unix use them"))]
 
 mod budget;
 mod callbacks;
 mod cancelling;
 mod dumps;
 mod exiting;
+#[cfg(unix)] // Windows has no signals.
+mod faults;
 mod generators;
 mod growth;
 mod hooks;
@@ -18,6 +21,7 @@ mod placement;
 mod pool;
 mod running;
 mod scopes;
+#[cfg(unix)] // Windows has neither limit.
 mod shortages;
 mod shutdown;
 mod spans;

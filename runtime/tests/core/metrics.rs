@@ -61,7 +61,8 @@ fn stack_bytes_are_those_of_the_tasks_that_have_started() {
         let tiny = named("tiny").stack_size(1).spawn(yield_now).unwrap();
         spawn(yield_now);
         yield_now();
-        assert_eq!(metrics().stack_bytes, (8 << 20) + (128 << 10) + (32 << 10));
+        let least = if cfg!(windows) { 64 << 10 } else { 32 << 10 };
+        assert_eq!(metrics().stack_bytes, (8 << 20) + (128 << 10) + least);
         assert!(metrics().mapped_stack_bytes > metrics().stack_bytes);
         tiny.join().unwrap();
         assert_eq!(metrics().stack_bytes, 8 << 20);

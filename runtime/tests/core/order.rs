@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 use std::io::{Read, Write};
-use std::os::fd::AsRawFd;
 
 use log::LevelFilter;
 use withy::{CancelToken, spawn, spawn_local, task, yield_now};
+use withy_harness::portable::AsRawFd;
 use withy_harness::probes::*;
 use withy_harness::{alone, capture_logs, logs, on_workers};
 

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
-use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use withy::{Handle, JoinHandle, spawn, spawn_local, yield_now};
 use withy_harness::probes::*;
-use withy_harness::system::{block_until_asleep, let_wakers_go_on, this_thread};
+use withy_harness::system::{Thread, block_until_asleep, let_wakers_go_on, this_thread};
 use withy_harness::{assert_idle, on_workers, wait_until};
 
 fn here() -> ThreadId {
@@ -22,7 +21,7 @@ fn crowd_this_worker() {
 }
 
 /// The same for another worker, whose thread it gives.
-fn crowd_another_worker() -> PathBuf {
+fn crowd_another_worker() -> Thread {
     spawn_elsewhere(|| (crowd_this_worker(), this_thread()).1).join().unwrap()
 }
 

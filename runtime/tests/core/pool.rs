@@ -5,6 +5,7 @@ use std::thread;
 use withy::{JoinHandle, Runtime, spawn, spawn_blocking, unblock, unblock_cancellable};
 use withy::{with_timeout, yield_now};
 use withy_harness::probes::*;
+#[cfg(unix)]
 use withy_harness::system::{is_emulated, with_address_space};
 use withy_harness::{alone, on, on_each_runtime, skip_if, wait_until, within_limit};
 
@@ -108,6 +109,7 @@ fn a_full_queue_holds_up_the_caller_and_not_the_worker_and_keeps_its_order() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn a_refused_thread_makes_jobs_wait_their_turn_or_is_a_clear_error_if_there_is_none() {
     skip_if!(is_emulated(), "an emulator keeps memory limits from its guest");
     alone(|| {

@@ -5,10 +5,12 @@ use std::rc::Rc;
 use std::sync::{Arc, Barrier};
 use std::{panic, thread};
 
+#[cfg(unix)]
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use withy::{Handle, Metrics, Runtime, spawn, task};
 use withy_harness::heap::assert_heap_stays_flat;
 use withy_harness::probes::*;
+#[cfg(unix)]
 use withy_harness::system::{drop_privileges, exit_at_once, is_emulated};
 use withy_harness::*;
 
@@ -126,6 +128,7 @@ fn each_of_seventy_workers_runs_a_task() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn a_start_that_runs_out_of_descriptors_fails_and_leaves_nothing() {
     alone(|| {
         let (descriptors, threads_before) = (open_descriptors(), threads());
@@ -184,6 +187,7 @@ fn a_runtime_works_in_a_destructor_during_a_panic() {
 }
 
 #[test]
+#[cfg(unix)] // It is about a call of Linux.
 fn run_works_after_dropping_privileges_on_a_kernel_without_pr_get_auxv() {
     skip_if!(is_emulated(), "an emulator keeps seccomp from its guest");
     alone(|| {

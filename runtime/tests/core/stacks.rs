@@ -39,6 +39,7 @@ fn tasks_that_run_one_after_another_share_the_warmest_stack() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn forty_thousand_tasks_park_at_once_or_the_error_names_the_limit_on_mappings() {
     skip_if!(is_emulated(), "an emulator keeps memory limits from its guest");
     alone(|| {
@@ -72,6 +73,7 @@ fn a_stack_that_cannot_exist_is_an_error_of_spawn() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn when_address_space_runs_out_the_error_names_the_limit_and_other_tasks_go_on() {
     skip_if!(is_emulated(), "an emulator keeps memory limits from its guest");
     alone(|| {

@@ -1,18 +1,19 @@
 //! A worker that takes over the tasks of a stuck one.
 
 use std::io::{Read, Write};
-use std::{io, thread};
+use std::thread;
 
 use withy::Handle;
 use withy::io::Green;
 use withy_harness::on_workers;
+use withy_harness::portable::std_pair;
 use withy_harness::probes::{Flag, MS};
 
 #[test]
 fn a_worker_that_steals_task_after_task_still_serves_its_sockets() {
     withy_harness::skip_on_virtual_threads!("the root's spawns may wait for blocks");
     on_workers(2, || {
-        let (reader, writer) = io::pipe().unwrap();
+        let (reader, writer) = std_pair();
         let runtime = Handle::current().unwrap();
         let [held, overdue, served] = [(); 3].map(|()| Flag::default());
         withy::scope(|scope| {
@@ -22,7 +23,10 @@ fn a_worker_that_steals_task_after_task_still_serves_its_sockets() {
                     held.raise();
                     overdue.block();
                 });
-                Green::new(&reader).unwrap().recv_with(|pipe| (&**pipe).read(&mut [0])).unwrap();
+                Green::new(&reader)
+                    .unwrap()
+                    .recv_with(|socket| (&**socket).read(&mut [0]))
+                    .unwrap();
                 served.raise();
                 runtime.metrics().steals
             });

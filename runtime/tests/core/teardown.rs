@@ -32,6 +32,7 @@ fn now_and_at_thread_exit(f: fn()) {
 }
 
 #[test]
+#[cfg(unix)] // Windows starts no thread while another runs its destructors.
 fn a_runtime_runs_while_its_thread_ends() {
     now_and_at_thread_exit(|| {
         withy::run(|| {
@@ -56,6 +57,7 @@ fn regions_hold_while_a_thread_ends() {
 }
 
 #[test]
+#[cfg(unix)] // Windows starts no thread while another runs its destructors.
 fn a_channel_is_waited_for_while_a_thread_ends() {
     now_and_at_thread_exit(|| {
         let (sender, receiver) = withy::sync::mpsc::channel();

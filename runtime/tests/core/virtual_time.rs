@@ -1,12 +1,15 @@
 //! When virtual time jumps, and when it stands still.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Read, Write};
 
 use withy::net::{TcpListener, TcpStream};
 use withy::time::now;
 use withy::{sleep, spawn, unblock, with_timeout, yield_now};
+use withy_harness::portable::OWN_TIMEOUT;
 use withy_harness::probes::*;
-use withy_harness::system::{allow_many_descriptors, block_until_asleep, set_option, this_thread};
+#[cfg(unix)]
+use withy_harness::system::set_option;
+use withy_harness::system::{allow_many_descriptors, block_until_asleep, this_thread};
 use withy_harness::{alone, in_virtual_time};
 
 #[test]
@@ -43,7 +46,7 @@ fn a_ready_descriptor_comes_before_a_jump_and_an_idle_one_does_not_hold_it() {
         near.set_read_timeout(Some(HOUR)).unwrap();
         spawn(move || (sleep(SECOND), (&far).write_all(b"!"), until_cancelled()));
         assert_eq!(((&near).read(&mut [0]).unwrap(), now() - began), (1, SECOND));
-        assert_eq!((&near).read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        assert_eq!((&near).read(&mut [0]).unwrap_err().kind(), OWN_TIMEOUT);
         assert_eq!(now() - began, SECOND + HOUR);
     });
 }
@@ -81,6 +84,7 @@ fn assert_answers_take_no_time(rounds: usize, len: usize, answer: fn(&TcpStream)
 }
 
 #[test]
+#[cfg(unix)] // Only Linux tells of bytes in flight.
 fn time_stands_still_while_a_second_write_waits_for_a_delayed_acknowledgement() {
     assert_answers_take_no_time(6, 2, |mut server| {
         (0..2).for_each(|_| server.write_all(b"!").unwrap());
@@ -88,6 +92,7 @@ fn time_stands_still_while_a_second_write_waits_for_a_delayed_acknowledgement() 
 }
 
 #[test]
+#[cfg(unix)] // Only Linux tells of bytes in flight.
 fn time_stands_still_while_a_corked_socket_holds_bytes_back() {
     assert_answers_take_no_time(2, 1, |mut server| {
         set_option(server, libc::IPPROTO_TCP, libc::TCP_CORK, 1);
@@ -96,6 +101,7 @@ fn time_stands_still_while_a_corked_socket_holds_bytes_back() {
 }
 
 #[test]
+#[cfg(unix)] // Only Linux tells of bytes in flight.
 fn time_stands_still_while_more_bytes_pass_than_a_connection_holds() {
     assert_answers_take_no_time(2, 1 << 20, |mut server| {
         set_option(server, libc::SOL_SOCKET, libc::SO_SNDBUF, 100_000);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use withy::{CancelToken, Runtime, sleep, spawn, unblock};
 use withy_harness::probes::*;
+#[cfg(unix)]
 use withy_harness::system::context_switches_of_sleepers;
 use withy_harness::{alone, capture_logs, logs, wait_until};
 
@@ -22,6 +23,7 @@ fn warning_after(limit: Duration) -> Runtime {
 }
 
 /// Waits for a socket, until every thread has been asleep for a while.
+#[cfg(unix)]
 fn sleep_until_no_thread_stirs() {
     let (near, far) = socket_pair();
     thread::spawn(move || {
@@ -78,6 +80,7 @@ fn stalls_from_one_place_are_reported_ever_more_rarely() {
 }
 
 #[test]
+#[cfg(unix)] // It reads /proc.
 fn switching_the_warning_off_saves_its_thread() {
     watched(Runtime::new().stall_warning(None), || {
         let names = std::fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
@@ -89,6 +92,7 @@ fn switching_the_warning_off_saves_its_thread() {
 }
 
 #[test]
+#[cfg(unix)] // It reads /proc.
 fn an_idle_runtime_stays_asleep() {
     watched(warning_after(8 * MS).workers(3).blocking_threads(1, 2), || {
         (0..3).for_each(|_| drop(spawn(|| sleep(HOUR))));
@@ -97,6 +101,7 @@ fn an_idle_runtime_stays_asleep() {
 }
 
 #[test]
+#[cfg(unix)] // It reads /proc.
 fn a_stall_is_reported_after_the_whole_runtime_has_slept() {
     watched(warning_after(4 * MS), || {
         sleep_until_no_thread_stirs();

@@ -1,13 +1,13 @@
 //! Closing a descriptor reaches whoever waits for it, in whichever way.
 
 use std::io::{Read, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::thread;
 
 use withy::Handle;
 use withy::io::{Green, Interest, Selector, Wait, wait, wait_any};
+use withy_harness::portable::{AsFd, PairedStream, std_pair};
 use withy_harness::probes::*;
+#[cfg(unix)]
 use withy_harness::system::{drop_privileges, exit_at_once};
 use withy_harness::{alone, assert_idle, everywhere, on_each_runtime, skip_if};
 use withy_harness::{wait_until, within_limit};
@@ -15,7 +15,7 @@ use withy_harness::{wait_until, within_limit};
 #[test]
 fn close_wakes_a_task_in_an_explicit_wait_and_leaves_no_registration() {
     on_each_runtime(|| {
-        let (socket, mut peer) = UnixStream::pair().unwrap();
+        let (socket, mut peer) = std_pair();
         let _duplicate = socket.try_clone().unwrap();
         let (socket, runtime) = (Green::new(socket).unwrap(), Handle::current().unwrap());
         withy::scope(|scope| {
@@ -39,14 +39,27 @@ fn close_wakes_a_thread_in_an_explicit_wait_and_lets_go_of_the_connection() {
     });
 }
 
+/// Writes until there is no room. TCP finds some more once its first bytes are acknowledged.
+fn fill(mut socket: &PairedStream) {
+    loop {
+        while socket.write(&[0; 4096]).is_ok() {}
+        if cfg!(windows) {
+            hold_thread(100 * MS);
+        }
+        if socket.write(&[0; 4096]).is_err() {
+            return;
+        }
+    }
+}
+
 /// Closes a socket while `wait_for` waits for it: on the closer's worker, on any worker, in another
 /// runtime, on a plain thread, and in all of those at once. It can be neither read nor written.
-fn assert_close_wakes(wait_for: fn(&UnixStream)) {
+fn assert_close_wakes(wait_for: fn(&PairedStream)) {
     on_each_runtime(move || {
         let each_alone = (0..4).map(|chosen| std::array::from_fn(|place| place == chosen));
         for [local, anywhere, foreign, plain] in each_alone.chain([[true; 4]]) {
             let (socket, peer) = socket_pair();
-            while socket.get_ref().write(&[0; 4096]).is_ok() {}
+            fill(socket.get_ref());
             let duplicate = socket.get_ref().try_clone().unwrap();
             let waiter = || watched(|| woken(|| wait_for(socket.get_ref())));
             thread::scope(|threads| {
@@ -117,6 +130,7 @@ fn a_source_that_was_closed_between_two_selects_is_reported_until_it_is_unregist
 }
 
 #[test]
+#[cfg(unix)] // Windows has no chroot.
 fn close_works_in_a_chroot_that_cannot_be_listed() {
     skip_if!(!rustix::process::geteuid().is_root(), "chroot needs root");
     alone(|| {

@@ -2,20 +2,24 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+#[cfg(unix)]
 use rustix::fs::{OFlags, fcntl_getfl};
+#[cfg(unix)]
 use rustix::pty::{self, OpenptFlags};
 use withy::io::{Green, Wait, wait, wait_any};
 use withy::with_timeout;
+#[cfg(windows)]
+use withy_harness::portable::PairedStream;
+use withy_harness::portable::{AsFd, OWN_TIMEOUT, OwnedFd, std_pair};
 use withy_harness::probes::*;
 use withy_harness::{assert_idle, everywhere, on_each_runtime};
 
 /// The reading and the writing end of a pipe, a terminal and a socket.
+#[cfg(unix)]
 fn channels() -> [(File, File); 3] {
     fn files(reader: impl Into<OwnedFd>, writer: impl Into<OwnedFd>) -> (File, File) {
         (reader.into().into(), writer.into().into())
@@ -25,12 +29,19 @@ fn channels() -> [(File, File); 3] {
     pty::unlockpt(&keyboard).unwrap();
     let name = pty::ptsname(&keyboard, []).unwrap();
     let terminal = rustix::fs::open(name, flags.into(), rustix::fs::Mode::empty()).unwrap();
-    let (pipe, socket) = (io::pipe().unwrap(), UnixStream::pair().unwrap());
+    let (pipe, socket) = (io::pipe().unwrap(), std_pair());
     [files(pipe.0, pipe.1), files(terminal, keyboard), files(socket.0, socket.1)]
 }
 
+#[cfg(unix)]
 fn is_nonblocking(fd: impl AsFd) -> bool {
     fcntl_getfl(fd).unwrap().contains(OFlags::NONBLOCK)
+}
+
+/// Windows can wait only for sockets.
+#[cfg(windows)]
+fn channels() -> [(PairedStream, PairedStream); 3] {
+    [(); 3].map(|()| std_pair())
 }
 
 #[test]
@@ -40,7 +51,7 @@ fn green_waits_for_input_and_times_out() {
             let mut reader = Green::new(reader).unwrap();
             assert_timed_out(with_timeout(SHORT, || reader.read(&mut [0])));
             reader.set_read_timeout(Some(SHORT)).unwrap();
-            assert_eq!(reader.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+            assert_eq!(reader.read(&mut [0]).unwrap_err().kind(), OWN_TIMEOUT);
             reader.set_read_timeout(None).unwrap();
 
             let line = start_waiting(move || reader.read(&mut [0; 16]));
@@ -51,6 +62,7 @@ fn green_waits_for_input_and_times_out() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot poll a pipe or a file.
 fn a_green_pipe_carries_more_than_it_holds() {
     everywhere(|| {
         let (reader, writer) = io::pipe().unwrap();
@@ -77,6 +89,7 @@ fn a_hang_up_alone_wakes_a_reader() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot poll a pipe or a file.
 fn an_error_alone_wakes_a_writer() {
     on_each_runtime(|| {
         let (reader, writer) = io::pipe().unwrap();
@@ -100,6 +113,7 @@ fn close_wakes_a_reader_of_any_descriptor() {
 }
 
 #[test]
+#[cfg(unix)] // Windows does not tell the mode.
 fn into_inner_gives_back_a_blocking_descriptor() {
     for (reader, _writer) in channels() {
         let reader = Green::new(reader).unwrap();
@@ -111,7 +125,7 @@ fn into_inner_gives_back_a_blocking_descriptor() {
 #[test]
 fn a_descriptor_is_wrapped_again_straight_after_another_thread_has_dropped_its_wrapper() {
     on_each_runtime(|| {
-        let (socket, _peer) = UnixStream::pair().unwrap();
+        let (socket, _peer) = std_pair();
         for _ in 0..2 {
             let green = Green::new(&socket).unwrap();
             let read = || green.recv_with(|socket| (&**socket).read(&mut [0]));
@@ -123,6 +137,7 @@ fn a_descriptor_is_wrapped_again_straight_after_another_thread_has_dropped_its_w
 }
 
 #[test]
+#[cfg(unix)] // Windows has no `dup2`.
 fn a_leaked_wrapper_does_not_make_a_close_last_for_the_next_file_with_its_number() {
     everywhere(|| {
         let (reader, _writer) = io::pipe().unwrap();
@@ -136,6 +151,7 @@ fn a_leaked_wrapper_does_not_make_a_close_last_for_the_next_file_with_its_number
 }
 
 #[test]
+#[cfg(unix)] // Windows has no `dup2`.
 fn a_leaked_wrapper_does_not_spoil_its_number_for_later_waits() {
     on_each_runtime(|| {
         let ((first, _writer), (second, _other_writer)) =
@@ -154,6 +170,7 @@ fn a_leaked_wrapper_does_not_spoil_its_number_for_later_waits() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot poll a pipe or a file.
 fn files_are_always_ready() {
     everywhere(|| {
         let (silent, _writer) = io::pipe().unwrap();
@@ -178,6 +195,7 @@ fn wait_returns_once_there_is_input_and_leaves_it_there() {
             let write = || writer.write_all(b"line\n").unwrap();
             woken_by_thread(write, || wait(Wait::Recv(reader.as_fd()))).unwrap();
             wait(Wait::Recv(reader.as_fd())).unwrap();
+            #[cfg(unix)]
             assert!(!is_nonblocking(&reader));
             assert_eq!(reader.read(&mut [0; 16]).unwrap(), 5);
         }
@@ -187,7 +205,7 @@ fn wait_returns_once_there_is_input_and_leaves_it_there() {
 #[test]
 fn a_wait_that_need_not_wait_goes_through_when_cancelled() {
     everywhere(|| {
-        let (_reader, writer) = io::pipe().unwrap();
+        let (_reader, writer) = std_pair();
         with_timeout(Duration::ZERO, || wait(Wait::Send(writer.as_fd()))).unwrap();
     });
 }
@@ -209,7 +227,7 @@ fn wait_any_names_the_one_that_is_ready() {
 #[test]
 fn wait_any_takes_a_descriptor_twice_and_in_both_directions() {
     everywhere(|| {
-        let (socket, mut peer) = UnixStream::pair().unwrap();
+        let (socket, mut peer) = std_pair();
         let fd = socket.as_fd();
         assert_eq!(wait_any(&[Wait::Recv(fd), Wait::Recv(fd), Wait::Send(fd)]).unwrap(), 2);
         assert_timed_out(with_timeout(SHORT, || wait_any(&[Wait::Recv(fd), Wait::Recv(fd)])));
@@ -240,6 +258,7 @@ fn one_event_wakes_every_waiter_in_every_runtime_and_thread() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot poll a pipe or a file.
 fn wait_leaves_no_registration_behind() {
     on_each_runtime(|| {
         let (reader, mut writer) = io::pipe().unwrap();
@@ -252,8 +271,9 @@ fn wait_leaves_no_registration_behind() {
 }
 
 #[test]
+#[cfg(unix)] // The type implements `AsFd`. The code under test is the same on Windows.
 fn green_waits_for_the_descriptor_that_its_source_gives_now() {
-    struct Either([Green<UnixStream>; 2], std::cell::Cell<usize>);
+    struct Either([Green<std::os::unix::net::UnixStream>; 2], std::cell::Cell<usize>);
     impl AsFd for Either {
         fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
             self.0[self.1.get()].as_fd()

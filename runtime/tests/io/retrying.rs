@@ -1,21 +1,22 @@
 //! When `Green` calls an operation, and how often.
 
 use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::unix::net::UnixStream;
 
+#[cfg(unix)]
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use withy::io::Green;
 use withy::with_timeout;
+use withy_harness::portable::{PairedStream, std_pair};
 use withy_harness::probes::*;
 use withy_harness::{alone, everywhere, on_each_runtime};
 
-fn pair() -> (Green<UnixStream>, UnixStream) {
-    let (socket, peer) = UnixStream::pair().unwrap();
+fn pair() -> (Green<PairedStream>, PairedStream) {
+    let (socket, peer) = std_pair();
     (Green::new(socket).unwrap(), peer)
 }
 
 /// Reads up to `len` bytes. Gives their count, and the number of tries that it took.
-fn read(socket: &Green<UnixStream>, len: usize) -> (usize, usize) {
+fn read(socket: &Green<PairedStream>, len: usize) -> (usize, usize) {
     let mut tries = 0;
     let count = socket.read_with(len, |mut socket| {
         tries += 1;
@@ -34,6 +35,7 @@ fn an_interrupted_call_is_made_again_without_a_wait() {
 }
 
 #[test]
+#[cfg(unix)] // On Windows a wait would miss a shutdown, so a read tries first.
 fn a_read_after_a_short_one_saves_the_try_that_would_find_nothing() {
     on_each_runtime(|| {
         let (socket, mut peer) = pair();
@@ -55,6 +57,7 @@ fn a_read_of_no_bytes_after_a_short_one_does_not_wait() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot poll a pipe or a file.
 fn a_read_after_a_short_one_finds_the_end_of_a_file() {
     everywhere(|| {
         let mut file = tempfile::tempfile().unwrap();
@@ -68,7 +71,7 @@ fn a_read_after_a_short_one_finds_the_end_of_a_file() {
 
 /// poll(2) takes any descriptor, so that backend refuses none.
 #[test]
-#[cfg(not(polling_test_poll_backend))]
+#[cfg(all(unix, not(polling_test_poll_backend)))]
 fn a_descriptor_that_the_poller_refuses_fails_the_call() {
     use rustix::fs::{Mode, OFlags, open};
 
@@ -81,6 +84,7 @@ fn a_descriptor_that_the_poller_refuses_fails_the_call() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limit.
 fn a_plain_thread_with_no_descriptor_to_spare_waits_without_spinning() {
     alone(|| {
         let ((socket, _peer), limit) = (pair(), getrlimit(Resource::Nofile));

@@ -1,19 +1,18 @@
 //! `Selector`, in tasks and on plain threads.
 
 use std::io::{ErrorKind, Write};
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use withy::io::{Interest, Key, Selector};
-use withy::net::unix::UnixStream;
 use withy::with_timeout;
+use withy_harness::portable::{LocalStream, OwnedFd, stream_pair};
 use withy_harness::probes::*;
 use withy_harness::system::allow_many_descriptors;
 use withy_harness::{alone, assert_idle, everywhere, in_virtual_time, on_each_runtime};
 
 /// A selector that watches one stream for reading, and that stream's peer.
-fn watching() -> (Selector<UnixStream, u32>, Key, UnixStream) {
-    let (socket, peer) = UnixStream::pair().unwrap();
+fn watching() -> (Selector<LocalStream, u32>, Key, LocalStream) {
+    let (socket, peer) = stream_pair::<LocalStream>();
     let mut selector = Selector::new().unwrap();
     let key = selector.register(socket, Interest::READ, 7).unwrap();
     (selector, key, peer)
@@ -50,7 +49,7 @@ fn unregister_gives_the_source_back_and_retires_its_key() {
 
 #[test]
 fn a_descriptor_cannot_be_registered_twice() {
-    let (socket, _peer) = UnixStream::pair().unwrap();
+    let (socket, _peer) = stream_pair::<LocalStream>();
     let mut selector = Selector::new().unwrap();
     let key = selector.register(&socket, Interest::WRITE, ()).unwrap();
     let error = selector.register(&socket, Interest::READ, ()).unwrap_err();
@@ -59,6 +58,7 @@ fn a_descriptor_cannot_be_registered_twice() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot poll a pipe or a file.
 fn files_and_hang_ups_are_ready_for_what_was_asked() {
     everywhere(|| {
         let mut selector = Selector::<OwnedFd, ()>::new().unwrap();
@@ -90,7 +90,7 @@ fn select_suspends_only_its_task_and_does_not_spin() {
 fn a_source_that_was_closed_in_place_can_be_unregistered() {
     on_each_runtime(|| {
         let (mut selector, key, mut peer) = watching();
-        let (other, mut other_peer) = UnixStream::pair().unwrap();
+        let (other, mut other_peer) = stream_pair::<LocalStream>();
         let other = selector.register(other, Interest::READ, 0).unwrap();
         let _clone = selector.entry(key).unwrap().0.try_clone().unwrap();
         selector.entry(key).unwrap().0.close().unwrap();
@@ -136,7 +136,7 @@ fn six_hundred_selectors_wait_for_one_descriptor() {
     alone(|| {
         allow_many_descriptors();
         withy::run(|| {
-            let (socket, mut peer) = UnixStream::pair().unwrap();
+            let (socket, mut peer) = stream_pair::<LocalStream>();
             let watch = || {
                 let mut selector = Selector::new().unwrap();
                 let key = selector.register(&socket, Interest::READ, ()).unwrap();

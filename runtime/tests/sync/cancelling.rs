@@ -1,7 +1,6 @@
 //! Waiters that are cancelled, that unwind, or whose runtime ends.
 
 use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use withy::channel::{self, RecvError, Select, SendError, TryRecvError};
 use withy::io::Green;
 use withy::sync::{Arc, Condvar, Mutex, RwLock, Semaphore, mpsc};
 use withy::{Runtime, shield, yield_now};
+use withy_harness::portable::std_pair;
 use withy_harness::probes::on_drop;
 use withy_harness::{everywhere, on_each_runtime, on_workers, within_limit};
 
@@ -127,7 +127,7 @@ fn the_twins_of_std_wait_on_when_cancelled() {
 #[test]
 fn a_destructor_does_io_while_its_task_panics_and_no_neighbours_lock_is_poisoned() {
     on_each_runtime(|| {
-        let (near, far) = UnixStream::pair().unwrap();
+        let (near, far) = std_pair();
         let (near, far) = (Green::new(near).unwrap(), Green::new(far).unwrap());
         let (mutex, rwlock) = (Mutex::new(()), RwLock::new(()));
         let guards = (mutex.lock(), rwlock.write());

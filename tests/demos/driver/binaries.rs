@@ -5,6 +5,13 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
+/// If set, it names a folder of demos that were built for Windows, to be run under Wine instead.
+const EXES: &str = "WITHY_TEST_EXES";
+
+pub fn is_for_windows() -> bool {
+    env::var_os(EXES).is_some()
+}
+
 /// `cargo test --test demos` builds no examples, so they may be missing or stale.
 static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
     // This test is TARGET_DIR/[TRIPLE/]PROFILE/deps/demos-HASH.
@@ -47,7 +54,15 @@ fn name(dir: &Path) -> &str {
 /// The command for a line such as `fib --workers 1`.
 pub fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
-    let mut command = withy_harness::command(EXAMPLES.join(words.next().unwrap()));
+    let name = words.next().unwrap();
+    let mut command = match env::var_os(EXES) {
+        None => withy_harness::command(EXAMPLES.join(name)),
+        Some(folder) => {
+            let mut wine = Command::new("wine");
+            wine.arg(Path::new(&folder).join(name).with_extension("exe"));
+            wine
+        }
+    };
     command.args(words);
     with_test_environment(command)
 }

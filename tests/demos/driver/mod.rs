@@ -6,7 +6,7 @@ mod process;
 mod speech;
 mod usage;
 
-pub use binaries::{command, command_under};
+pub use binaries::{command, command_under, is_for_windows};
 pub use client::Client;
 pub use process::{Finished, Process, Server, run};
 pub use speech::{ECHO, EXPLICIT_YIELD, FIB, HTTP, REVERSE, Speech};

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use rustix::process::{Pid, Signal, kill_process};
 use withy_harness::wait_until;
 
-use super::{Client, command};
+use super::{Client, command, is_for_windows};
 
 /// Runs a command line to its end.
 pub fn run(line: &str) -> Finished {
@@ -97,7 +97,9 @@ impl Process {
         self.child.id()
     }
 
+    /// Windows has no SIGTERM, and Wine makes SIGINT a Ctrl-C.
     pub fn signal(&self, signal: Signal) {
+        let signal = if signal == Signal::TERM && is_for_windows() { Signal::INT } else { signal };
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 

@@ -4,10 +4,12 @@ pub mod heap;
 mod logs;
 #[cfg(target_os = "linux")]
 pub mod old_kernel;
+pub mod portable;
 #[cfg(target_os = "linux")]
 pub mod postgres;
 pub mod probes;
 mod process;
+#[cfg_attr(windows, path = "windows.rs")]
 pub mod system;
 mod waiters;
 
@@ -19,7 +21,8 @@ use std::{env, panic, thread};
 use withy_runtime::{Handle, Runtime};
 
 pub use self::logs::{capture_logs, capture_logs_with, logs};
-pub use self::process::{alone, command, in_child, in_child_with, open_descriptors, threads};
+pub use self::process::{alone, command, in_child, in_child_with};
+pub use self::system::{open_descriptors, threads};
 
 /// Far more than any test needs, even under an emulator on a busy machine.
 const LIMIT: Duration = Duration::from_secs(120);

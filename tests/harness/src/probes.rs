@@ -4,7 +4,6 @@
 
 use std::fmt::{Debug, Display};
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -15,6 +14,7 @@ use withy_runtime::io::{Green, Key, Selector};
 use withy_runtime::task::Builder;
 use withy_runtime::{Cancelled, Handle, JoinHandle, Metrics};
 
+use crate::portable::{AsFd, PairedStream, std_pair};
 pub use crate::waiters::*;
 use crate::{LIMIT, logs, wait_until};
 
@@ -167,8 +167,8 @@ pub fn named(name: &str) -> Builder {
     Builder::new().name(name.to_owned())
 }
 
-pub fn socket_pair() -> (Green<UnixStream>, Green<UnixStream>) {
-    let (near, far) = UnixStream::pair().unwrap();
+pub fn socket_pair() -> (Green<PairedStream>, Green<PairedStream>) {
+    let (near, far) = std_pair();
     (Green::new(near).unwrap(), Green::new(far).unwrap())
 }
 
@@ -203,7 +203,7 @@ pub fn assert_closed<T: Debug>(result: io::Result<T>) {
 }
 
 /// The key and the two directions of each event, by key.
-pub fn select<S: std::os::fd::AsFd, D>(
+pub fn select<S: AsFd, D>(
     selector: &mut Selector<S, D>,
     timeout: Option<Duration>,
 ) -> Vec<(Key, bool, bool)> {

@@ -1,9 +1,10 @@
-//! Tests that need a process to themselves, and what they count in it.
+//! Tests that need a process to themselves.
 
 use std::ffi::OsStr;
 use std::process::{Command, Output};
-use std::{env, fs, thread};
+use std::{env, thread};
 
+#[cfg(unix)]
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 const CHILD: &str = "WITHY_TEST_CHILD";
@@ -26,6 +27,7 @@ pub fn in_child(f: impl FnOnce() + Send + 'static) -> Option<Output> {
 /// [`in_child`], with a flag that tells the child's libtest what to do with the test's output.
 pub fn in_child_with(flag: &str, f: impl FnOnce() + Send + 'static) -> Option<Output> {
     if env::var_os(CHILD).is_some() {
+        #[cfg(unix)]
         setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
         crate::within_limit(f);
         return None;
@@ -46,14 +48,4 @@ pub fn alone(f: impl FnOnce() + Send + 'static) {
         let [stdout, stderr] = [&stdout, &stderr].map(|text| String::from_utf8_lossy(text));
         assert!(status.success(), "the child ended with {status}\n{stdout}\n{stderr}");
     }
-}
-
-/// How many descriptors the process has open.
-pub fn open_descriptors() -> usize {
-    fs::read_dir("/proc/self/fd").unwrap().count()
-}
-
-/// How many threads the process has. One that was just joined may be counted for a moment longer.
-pub fn threads() -> usize {
-    fs::read_dir("/proc/self/task").unwrap().count()
 }

@@ -12,6 +12,14 @@ use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, 
 
 use crate::probes::block_until;
 
+/// Names a thread to the kernel.
+pub type Thread = PathBuf;
+
+/// Whether this is Wine.
+pub fn is_wine() -> bool {
+    false
+}
+
 /// An emulator keeps memory limits from its guest, and needs mappings of its own.
 pub fn is_emulated() -> bool {
     env::var_os("WITHY_TEST_RUNNER").is_some()
@@ -64,7 +72,7 @@ pub fn block_until_other_threads_sleep() {
 }
 
 /// Where the kernel describes the calling thread.
-pub fn this_thread() -> PathBuf {
+pub fn this_thread() -> Thread {
     fs::canonicalize("/proc/thread-self").unwrap()
 }
 
@@ -152,6 +160,16 @@ impl Fork {
 }
 
 /// Holds this thread until each of `threads`, from [`this_thread`], waits in the kernel.
-pub fn block_until_asleep(threads: &[PathBuf]) {
+pub fn block_until_asleep(threads: &[Thread]) {
     block_until(|| threads.iter().all(|thread| is_asleep(thread)));
+}
+
+/// How many descriptors the process has open.
+pub fn open_descriptors() -> usize {
+    fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+/// How many threads the process has. One that was just joined may be counted for a moment longer.
+pub fn threads() -> usize {
+    fs::read_dir("/proc/self/task").unwrap().count()
 }

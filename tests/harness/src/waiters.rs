@@ -1,6 +1,5 @@
 //! Starting calls that wait, and knowing that they do before the test goes on.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
@@ -8,13 +7,13 @@ use std::time::Instant;
 use withy_runtime::JoinHandle;
 
 use crate::probes::{Flag, on_drop};
-use crate::system::{is_asleep, this_thread};
+use crate::system::{Thread, is_asleep, this_thread};
 use crate::{LIMIT, wait_until};
 
 /// Calls, in any tasks and threads, that are meant to wait.
 #[derive(Clone, Debug, Default)]
 pub struct Waiters {
-    threads: Arc<Mutex<Vec<PathBuf>>>,
+    threads: Arc<Mutex<Vec<Thread>>>,
     one_has_ended: Flag,
 }
 

@@ -51,10 +51,25 @@ fn notes_of(scenario: impl FnOnce(&mut Notes) -> io::Result<()>) -> Vec<String> 
     notes.0
 }
 
+/// Runs a statement, unless it is about a type that std lacks on this system.
+macro_rules! where_it_exists {
+    (TcpStream, $statement:expr) => {
+        $statement
+    };
+    (UdpSocket, $statement:expr) => {
+        $statement
+    };
+    ($unix:ident, $statement:expr) => {
+        #[cfg(unix)]
+        $statement;
+    };
+}
+
 /// A test for each scenario. One that is generic runs for each of the types in brackets.
 macro_rules! same_as_std {
-    ($($module:ident::$name:ident $([$($type:ident),*])?;)*) => {$(
+    ($($(#[$attribute:meta])* $module:ident::$name:ident $([$($type:ident),*])?;)*) => {$(
         #[test]
+        $(#[$attribute])*
         fn $name() {
             same_as_std!(@compare $module $name $($($type)*)?);
         }
@@ -63,27 +78,32 @@ macro_rules! same_as_std {
         compare(on_std::scenarios::$module::$name, on_withy::scenarios::$module::$name)
     };
     (@compare $module:ident $name:ident $($type:ident)+) => {$(
-        compare(
+        where_it_exists!($type, compare(
             on_std::scenarios::$module::$name::<on_std::$type>,
             on_withy::scenarios::$module::$name::<on_withy::$type>,
-        );
+        ));
     )+};
 }
 
 same_as_std! {
     any::reads_time_out [TcpStream, UnixStream, UdpSocket, UnixDatagram];
     any::clones_share_timeouts_and_the_flag [TcpStream, UnixStream, UdpSocket, UnixDatagram];
+    #[cfg(unix)] // Windows does not tell the mode.
     any::settings_go_with_the_descriptor [TcpStream, UnixStream, UdpSocket, UnixDatagram];
     any::empty_buffers_are_passed_on [TcpStream, UnixStream, UdpSocket, UnixDatagram];
+    #[cfg(unix)] // On Windows a file does not convert to a socket.
     any::what_is_no_socket_fails_when_used [TcpStream, UnixStream, UdpSocket, UnixDatagram];
     any::datagrams_are_truncated_and_never_merged [UdpSocket, UnixDatagram];
     streams::a_half_closed_stream_carries_the_other_way [TcpStream, UnixStream];
+    #[cfg(unix)] // On Windows it does not, in std either.
     streams::shutdown_wakes_a_reader [TcpStream, UnixStream];
     streams::a_write_sends_everything [TcpStream, UnixStream];
     streams::a_vectored_write_sends_everything [TcpStream, UnixStream];
     streams::vectored_calls_take_any_number_of_buffers [TcpStream, UnixStream];
+    #[cfg(unix)] // On Windows std gives the error, and loses the count.
     streams::a_write_that_times_out_returns_what_it_sent [TcpStream, UnixStream];
     streams::a_peer_that_leaves_bytes_unread_resets [TcpStream, UnixStream];
+    #[cfg(unix)] // On Windows std gives the error, and loses the count.
     internet::a_reset_in_mid_write_is_left_for_the_next_call;
     internet::tcp_works_over_both_ip_versions;
     internet::a_closed_port_refuses_and_the_next_address_is_tried;
@@ -95,17 +115,24 @@ same_as_std! {
     internet::urgent_data_is_left_out_of_the_stream;
     internet::udp_works_over_both_ip_versions;
     internet::udp_options_and_groups_are_kept;
+    #[cfg(unix)]
     local::unix_streams_connect_by_path_and_by_abstract_name;
+    #[cfg(unix)]
     local::unix_datagrams_name_their_sender;
+    #[cfg(unix)]
     local::bad_unix_addresses_are_refused;
+    #[cfg(unix)]
     local::a_datagram_waits_for_room_in_the_receiver;
+    #[cfg(unix)]
     local::shutdown_ends_a_datagram_sockets_waits;
+    #[cfg(unix)]
     local::shutdown_ends_a_unix_listeners_wait;
 }
 
 macro_rules! random_calls_match_std {
-    ($($name:ident: $type:ident;)*) => {$(
+    ($($(#[$attribute:meta])* $name:ident: $type:ident;)*) => {$(
         #[test]
+        $(#[$attribute])*
         fn $name() {
             for seed in seeds(12) {
                 compare(
@@ -119,7 +146,9 @@ macro_rules! random_calls_match_std {
 
 random_calls_match_std! {
     random_calls_on_tcp_streams_match_std: TcpStream;
+    #[cfg(unix)]
     random_calls_on_unix_streams_match_std: UnixStream;
     random_calls_on_udp_sockets_match_std: UdpSocket;
+    #[cfg(unix)]
     random_calls_on_unix_datagram_sockets_match_std: UnixDatagram;
 }

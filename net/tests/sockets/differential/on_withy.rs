@@ -4,6 +4,9 @@
 #[path = "scenarios/mod.rs"]
 pub mod scenarios;
 
+use withy::net;
+#[cfg(unix)]
+use withy::net::unix;
+#[cfg(unix)]
 pub use withy::net::unix::{UnixDatagram, UnixStream};
-use withy::net::{self, unix};
 pub use withy::net::{TcpStream, UdpSocket};

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::FromRawFd;
-pub(crate) use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+pub(crate) use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -11,6 +11,38 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 use crate::sys::readiness::{Direction, Sock};
+
+/// Whether every call fails on a descriptor that a [`Placeholder`] has replaced.
+pub(crate) const CLOSE_REPLACES: bool = true;
+
+/// Whether a socket can be ready before its poller has an event for it.
+pub(crate) const EVENTS_LAG: bool = false;
+
+/// Whether a socket counts as readable once its own receiving side is shut down.
+pub(crate) const POLLS_SEE_SHUTDOWN: bool = true;
+
+#[inline]
+pub(crate) fn borrow(source: &impl AsFd) -> BorrowedFd<'_> {
+    source.as_fd()
+}
+
+/// Implements std's traits for lending a descriptor, by way of the method `$lend`.
+macro_rules! impl_as_descriptor {
+    (<$T:ident> $type:ty, $lend:ident) => {
+        impl<$T: AsFd> AsFd for $type {
+            fn as_fd(&self) -> BorrowedFd<'_> {
+                self.$lend()
+            }
+        }
+
+        impl<$T: AsFd> std::os::fd::AsRawFd for $type {
+            fn as_raw_fd(&self) -> std::os::fd::RawFd {
+                self.$lend().as_raw_fd()
+            }
+        }
+    };
+}
+pub(crate) use impl_as_descriptor;
 
 impl Sock {
     #[inline]
@@ -35,6 +67,11 @@ impl Sock {
 
 pub(crate) fn would_block() -> io::Error {
     Errno::AGAIN.into()
+}
+
+/// What a call on one of std's sockets gives when its timeout runs out.
+pub(crate) fn timed_out() -> io::Error {
+    would_block()
 }
 
 pub(crate) fn set_nonblocking(descriptor: BorrowedFd<'_>, on: bool) -> io::Result<()> {

@@ -2,26 +2,20 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::fd::AsFd;
+pub(crate) use std::os::fd::AsFd as Stream;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
-use super::page_cache::{self, CachedFile};
+use super::page_cache;
+use crate::sys::file_kind::{FileKind, Opened};
 use crate::sys::readiness::Direction;
 
-/// How the calls on an open file behave.
-#[derive(Clone, Copy)]
-pub(crate) enum FileKind {
-    /// A regular file whose cached data and attributes the kernel gives without blocking.
-    Cached(CachedFile),
-    /// Any call may block on a disk or a file server, but none on another process.
-    Storage,
-    /// A FIFO, a socket or a character device. A call may wait for ever, and the file can be polled.
-    Stream,
-}
+/// Whether a pipe or a terminal can be waited for.
+pub(crate) const CAN_POLL_STREAMS: bool = true;
 
 impl FileKind {
     pub(crate) fn of(file: &File) -> io::Result<Self> {
@@ -35,15 +29,6 @@ impl FileKind {
 
 pub(crate) fn is_stream(kind: std::fs::FileType) -> bool {
     kind.is_fifo() || kind.is_socket() || kind.is_char_device()
-}
-
-/// The outcome of [`open_file`].
-pub(crate) enum Opened {
-    File(File),
-    /// A FIFO's reading end. An `open` would not return before [`page_cache::fifo_has_met_writer`].
-    FifoReader(File),
-    /// A FIFO cannot be opened for writing yet.
-    NoFifoReader,
 }
 
 fn is_fifo(path: &Path) -> bool {
@@ -71,11 +56,38 @@ pub(crate) fn open_file(options: &OpenOptions, flags: i32, path: &Path) -> io::R
     Ok(if only_reads { Opened::FifoReader(file) } else { Opened::File(file) })
 }
 
-/// Whether a transfer would wait for readiness, and not fail at once. This does not block.
-pub(crate) fn transfer_would_wait(file: impl AsFd, direction: Direction) -> bool {
+/// A [`Stream`] in the form that the transfers here take, on any thread.
+pub(crate) fn borrow_stream(stream: &impl Stream) -> BorrowedFd<'_> {
+    stream.as_fd()
+}
+
+/// Implements std's traits for lending a standard stream, by way of std's handle in `$field`.
+macro_rules! impl_as_stream {
+    ($type:ty, $field:tt) => {
+        impl std::os::fd::AsFd for $type {
+            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+                self.$field.as_fd()
+            }
+        }
+
+        impl std::os::fd::AsRawFd for $type {
+            fn as_raw_fd(&self) -> std::os::fd::RawFd {
+                self.$field.as_raw_fd()
+            }
+        }
+    };
+}
+pub(crate) use impl_as_stream;
+
+/// What to poll, if a transfer would wait for readiness and not fail at once. This does not block.
+pub(crate) fn stream_to_wait_for(
+    file: BorrowedFd<'_>,
+    direction: Direction,
+) -> Option<BorrowedFd<'_>> {
     let opposite = if direction == Direction::Recv { OFlags::WRONLY } else { OFlags::RDONLY };
     rustix::fs::fcntl_getfl(file)
         .is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK) && flags & OFlags::ACCMODE != opposite)
+        .then_some(file)
 }
 
 /// Whether the descriptor is not open, or not in that direction.

@@ -13,6 +13,24 @@ pub(crate) fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+/// Room to report a panic with a backtrace, which takes 22 KiB.
+pub(crate) const MIN_STACK_SIZE: usize = 32 << 10;
+
+/// How many bytes below a stack catch its overflow.
+pub(crate) fn guard_size() -> usize {
+    page_size()
+}
+
+/// How far a stack has grown, where the system must be told. Here all of it is usable from the start.
+#[derive(Debug)]
+pub(crate) struct Growth;
+
+/// The methods of corosensei's `Stack` that only some systems have, for a tuple around a `Slot`.
+macro_rules! growth_methods {
+    () => {};
+}
+pub(crate) use growth_methods;
+
 /// Address space that reads as zeros, and takes memory only where it is touched.
 #[derive(Debug)]
 pub(crate) struct Mapping {
@@ -52,6 +70,12 @@ impl Mapping {
 
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// Readies the guarded stack at these addresses for code to run on.
+    #[inline]
+    pub(crate) fn prepare(&mut self, _stack: Range<usize>) -> io::Result<Growth> {
+        Ok(Growth)
     }
 
     /// Makes the page at `offset` fault when it is touched.

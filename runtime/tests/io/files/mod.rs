@@ -1,6 +1,10 @@
 //! `withy::fs` and the standard streams.
 
+#[cfg(unix)] // `on_windows` has the like.
 mod differential;
+#[cfg(windows)]
+mod on_windows;
+#[cfg(unix)] // `on_windows` has the like.
 mod stdio;
 mod waiting;
 
@@ -31,7 +35,7 @@ fn pattern(len: usize) -> Vec<u8> {
 /// Asks the kernel to forget the cached data of a file from `offset` on.
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 fn evict(path: &Path, offset: u64) {
-    let file = std::fs::File::open(path).unwrap();
+    let file = std::fs::File::options().read(true).write(cfg!(windows)).open(path).unwrap();
     file.sync_data().unwrap();
     #[cfg(target_os = "linux")]
     rustix::fs::fadvise(&file, offset, None, rustix::fs::Advice::DontNeed).unwrap();

@@ -1,6 +1,7 @@
 //! What a file call waits for, and how that is cancelled.
 
 use std::io::{self, Read, Write};
+#[cfg(unix)]
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -33,6 +34,7 @@ fn fifo(dir: &Scratch) -> PathBuf {
     path
 }
 
+#[cfg(unix)]
 fn pipe() -> (File, File) {
     let (reader, writer) = io::pipe().unwrap();
     (OwnedFd::from(reader).into(), OwnedFd::from(writer).into())
@@ -100,6 +102,7 @@ fn a_cancel_ends_a_loop_on_a_file_and_neither_loses_nor_repeats_a_byte() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot poll a pipe.
 fn a_full_or_empty_pipe_holds_up_only_its_task_and_a_timeout_moves_no_byte() {
     everywhere(|| {
         let ((mut reader, mut writer), data) = (pipe(), pattern(1 << 20));
@@ -118,6 +121,7 @@ fn a_full_or_empty_pipe_holds_up_only_its_task_and_a_timeout_moves_no_byte() {
 }
 
 #[test]
+#[cfg(unix)] // Windows cannot poll a pipe.
 fn a_pipe_fails_at_once_in_the_wrong_direction_or_in_non_blocking_mode() {
     everywhere(|| {
         let (mut reader, mut writer) = pipe();
@@ -129,6 +133,7 @@ fn a_pipe_fails_at_once_in_the_wrong_direction_or_in_non_blocking_mode() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no FIFOs.
 fn tasks_on_one_worker_meet_at_a_fifo_whichever_opens_first() {
     on_workers(1, || {
         let (dir, data) = (Scratch::new(), pattern(200_000));

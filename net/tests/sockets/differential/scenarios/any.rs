@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
+
+use withy_harness::portable::OwnedFd;
 
 use super::{End, Notes};
 use crate::fixtures::SHORT;
@@ -34,13 +35,18 @@ pub fn reads_time_out<S: End>(notes: &mut Notes) -> io::Result<()> {
 pub fn clones_share_timeouts_and_the_flag<S: End>(notes: &mut Notes) -> io::Result<()> {
     let (a, b) = S::pair()?;
     let clone = a.try_clone()?;
+    #[cfg(unix)]
     notes.value(rustix::io::fcntl_getfd(&a)?);
+    #[cfg(unix)]
     notes.value(rustix::io::fcntl_getfd(&b)?);
+    #[cfg(unix)]
     notes.value(rustix::io::fcntl_getfd(&clone)?);
     a.set_timeouts(HOUR, MINUTE)?;
     notes.result(clone.timeouts());
+    #[cfg(unix)]
     notes.value(rustix::fs::fcntl_getfl(&a)?);
     clone.set_nonblocking(true)?;
+    #[cfg(unix)]
     notes.value(rustix::fs::fcntl_getfl(&a)?);
     notes.result(a.receive(8));
     a.set_nonblocking(false)?;
@@ -79,6 +85,7 @@ pub fn empty_buffers_are_passed_on<S: End>(notes: &mut Notes) -> io::Result<()> 
     Ok(())
 }
 
+#[cfg(unix)]
 pub fn what_is_no_socket_fails_when_used<S: End>(notes: &mut Notes) -> io::Result<()> {
     let file = S::from(File::open("/dev/null")?.into());
     notes.result(file.take_error());

@@ -1,13 +1,14 @@
 //! Scenarios for TCP, UDP and their addresses.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 #[allow(unused_imports, reason = "withy's stream has these methods itself")]
+#[cfg(unix)]
 use std::os::linux::net::TcpStreamExt;
 use std::time::Duration;
 
 use rustix::event::PollFlags;
 use socket2::SockRef;
+use withy_harness::portable::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 
 use super::net::{self, *};
 use super::{End, Notes};
@@ -133,6 +134,7 @@ pub fn tcp_options_are_kept(notes: &mut Notes) -> io::Result<()> {
     notes.result(listener.accept().map(drop));
     notes.result(stream.nodelay());
     notes.result(stream.set_nodelay(true).and_then(|()| stream.nodelay()));
+    #[cfg(unix)]
     notes.result(stream.set_quickack(true).and_then(|()| stream.quickack()));
     notes.result(stream.set_ttl(44).and_then(|()| stream.ttl()));
     notes.result(stream.set_ttl(256));

@@ -2,16 +2,20 @@
 
 pub mod any;
 pub mod internet;
+#[cfg(unix)]
 pub mod local;
 pub mod random;
 pub mod streams;
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use super::{net, unix};
+use withy_harness::portable::{AsFd, OwnedFd};
+
+use super::net;
+#[cfg(unix)]
+use super::unix;
 use crate::differential::Notes;
 
 /// One end of a connection, or of a pair of connected datagram sockets.
@@ -78,8 +82,10 @@ macro_rules! end {
 }
 
 end!(net::TcpStream, tcp_pair(), read, write, peek(&mut [u8]) -> usize, shutdown(Shutdown) -> ());
+#[cfg(unix)]
 end!(unix::UnixStream, Self::pair(), read, write, shutdown(Shutdown) -> ());
 end!(net::UdpSocket, udp_pair(), recv, send, peek(&mut [u8]) -> usize);
+#[cfg(unix)]
 end!(unix::UnixDatagram, Self::pair(), recv, send, shutdown(Shutdown) -> ());
 
 fn tcp_pair() -> io::Result<(net::TcpStream, net::TcpStream)> {

@@ -18,7 +18,7 @@ use crate::fixtures::{reports, wait_for};
 pub fn calls<S: End>(notes: &mut Notes, seed: u64) -> io::Result<()> {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut ends: [S; 2] = S::pair()?.into();
-    let is_local = rustix::net::getsockname(&ends[0])?.address_family() == AddressFamily::UNIX;
+    let is_local = rustix::net::getsockname(&ends[0])?.address_family() != AddressFamily::INET;
     let is_stream = sockopt::socket_type(&ends[0])? == SocketType::STREAM;
     let is_tcp = is_stream && !is_local;
     for end in &ends {
@@ -56,11 +56,18 @@ pub fn calls<S: End>(notes: &mut Notes, seed: u64) -> io::Result<()> {
             29 => {
                 let [end, peer] = ends;
                 ends = [S::from(end.into()), peer];
+                // Windows does not tell the mode, so it has to be set again.
+                if cfg!(windows) {
+                    ends[0].set_nonblocking(random.bool())?;
+                }
             }
             30 if is_tcp => {
                 // Whether a second one fails depends on when the last acknowledgement arrives.
                 let _ = end.shutdown(Shutdown::Write);
+                #[cfg(unix)]
                 wait_for(peer, PollFlags::RDHUP);
+                #[cfg(windows)]
+                wait_for(peer, PollFlags::HUP);
             }
             30 => {
                 let how = [Shutdown::Read, Shutdown::Write, Shutdown::Both][random.usize(..3)];

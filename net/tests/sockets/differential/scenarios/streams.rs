@@ -23,6 +23,7 @@ pub fn a_half_closed_stream_carries_the_other_way<S: Stream>(notes: &mut Notes) 
     notes.result(a.write(b"more"));
     notes.result(a.write(b""));
     notes.result(a.write_vectored(&[IoSlice::new(b"more")]));
+    #[cfg(unix)] // withy makes no call for buffers that are all empty, and std on Windows does.
     notes.result(a.write_vectored(&[IoSlice::new(b"")]));
     notes.result(a.flush());
     notes.result(read_all(&mut b));
@@ -67,9 +68,12 @@ pub fn a_vectored_write_sends_everything<S: Stream>(notes: &mut Notes) -> io::Re
 
 pub fn vectored_calls_take_any_number_of_buffers<S: Stream>(notes: &mut Notes) -> io::Result<()> {
     let (mut a, mut b) = S::pair()?;
-    notes.result(a.write_vectored(&[]));
-    notes.result(b.read_vectored(&mut []));
-    notes.result(b.read_vectored(&mut [IoSliceMut::new(&mut [])]));
+    // On Windows std waits for input even with no room for it.
+    if cfg!(unix) {
+        notes.result(a.write_vectored(&[]));
+        notes.result(b.read_vectored(&mut []));
+        notes.result(b.read_vectored(&mut [IoSliceMut::new(&mut [])]));
+    }
 
     notes.result(a.write_vectored(&[IoSlice::new(b"ab"); 1500]));
     let mut bytes = [0; 1500];

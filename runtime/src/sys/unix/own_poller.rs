@@ -4,9 +4,10 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
+pub(crate) use polling::Events as OwnEvents;
 use polling::Poller;
 
-use super::unix::process::{count_forks, forks};
+use super::process::{count_forks, forks};
 
 /// A child shares its parent's epoll set, and dropping a `Poller` removes entries from that. So a child
 /// leaks the one that it has inherited.

@@ -2,7 +2,6 @@
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::fd::AsFd;
 use std::path::Path;
 
 #[derive(Clone, Copy)]
@@ -16,6 +15,7 @@ impl CachedFile {
     }
 }
 
+#[cfg(unix)]
 pub(super) fn examine(_: &File) -> Option<CachedFile> {
     None
 }
@@ -30,15 +30,16 @@ pub(crate) fn metadata_cached(_: &Path, _: bool) -> Option<io::Result<Metadata>>
     None
 }
 
-pub(crate) fn try_read_stream(_: impl AsFd, _: &mut [u8]) -> Option<usize> {
+pub(crate) fn try_read_stream(_: impl Sized, _: &mut [u8]) -> Option<usize> {
     None
 }
 
-pub(crate) fn try_write_stream(_: impl AsFd, _: &[u8]) -> Option<usize> {
+pub(crate) fn try_write_stream(_: impl Sized, _: &[u8]) -> Option<usize> {
     None
 }
 
 /// So a FIFO is opened by the ordinary call, which waits for the other end.
+#[cfg(unix)]
 pub(super) const CAN_PROBE_FIFOS: bool = false;
 
 pub(crate) fn fifo_has_met_writer(_: &File) -> io::Result<bool> {
