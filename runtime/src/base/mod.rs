@@ -4,6 +4,7 @@ mod abort;
 mod backoff;
 mod count;
 mod deadline;
+mod lean_arc;
 mod loom;
 mod sparse;
 mod spin;
@@ -15,6 +16,7 @@ pub(crate) use self::abort::without_unwinding;
 pub use self::backoff::Backoff;
 pub(crate) use self::count::Count;
 pub(crate) use self::deadline::{earlier, time_left};
+pub(crate) use self::lean_arc::{Counted, LeanArc};
 pub(crate) use self::loom::{
     atomic, const_unless_loom, per_thread, shared_static, thread, thread_local,
 };

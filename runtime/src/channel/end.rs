@@ -53,6 +53,12 @@ struct Waiter {
     slot: usize,
 }
 
+/// A waiter whose claim is committed.
+struct Peer {
+    waker: Waker,
+    slot: usize,
+}
+
 /// A waiting transfer's place in the list, and its slot.
 pub(super) struct Registration {
     ticket: Ticket,
@@ -67,8 +73,19 @@ enum Attempt {
 
 impl Side {
     /// Takes out the first waiter that can still take effect, and commits both it and `claim`.
-    #[inline]
-    fn pop_peer(&mut self, claim: &Claim) -> Option<Waiter> {
+    #[inline(always)]
+    fn pop_peer(&mut self, claim: &Claim) -> Option<Peer> {
+        let both_plain = |it: &Waiter| matches!((claim, &it.claim), (Claim::Plain, Claim::Plain));
+        let peer = |Waiter { waker, slot, .. }| Peer { waker, slot };
+        match self.waiters.pop_inline_if(both_plain) {
+            Some(waiter) => Some(peer(waiter)),
+            None if self.waiters.is_empty() => None,
+            None => self.search_for_peer(claim).map(peer),
+        }
+    }
+
+    #[inline(never)]
+    fn search_for_peer(&mut self, claim: &Claim) -> Option<Waiter> {
         if let Claim::Plain = claim {
             return iter::from_fn(|| self.waiters.pop()).find(|waiter| waiter.claim.commit());
         }
@@ -170,7 +187,7 @@ impl<T> End<T> {
     }
 
     /// Completes a transfer, calling `park` to wait. If that fails first, `message` is as it was.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn transfer<E>(
         &self,
         message: &mut Option<T>,
@@ -196,7 +213,7 @@ impl<T> End<T> {
     }
 
     /// Completes a transfer now, or else registers it as a waiter.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&self, message: &mut Option<T>, claim: Claim) -> Option<Registration> {
         let mut state = self.state.lock();
         match state.attempt(self.direction, message, &claim) {
@@ -207,8 +224,9 @@ impl<T> End<T> {
             }
             Attempt::MustWait => {
                 let slot = state.slots.insert(message.take());
-                let waiter = Waiter { waker: task::waker(), claim, slot };
-                Some(Registration { ticket: state.side(self.direction).waiters.push(waiter), slot })
+                let (waker, waiters) = (task::waker(), &mut state.side(self.direction).waiters);
+                let ticket = waiters.push_with(|| Waiter { waker, claim, slot });
+                Some(Registration { ticket, slot })
             }
         }
     }

@@ -76,10 +76,14 @@ pub struct Receiver<T> {
     pub(crate) end: End<T>,
 }
 
-#[inline]
+#[inline(always)]
 fn transfer<T>(end: &End<T>, slot: &mut Option<T>) -> Result<(), Cancelled> {
     wait::spend_budget()?;
-    end.transfer(slot, || wait::park_for(Cause::Channel))
+    end.transfer(
+        slot,
+        #[inline(always)]
+        || wait::park_for(Cause::Channel),
+    )
 }
 
 impl<T> Sender<T> {
@@ -120,6 +124,7 @@ impl<T> Receiver<T> {
     /// # Errors
     ///
     /// If no message is left and every sender is gone, or the caller is cancelled first.
+    #[inline(always)]
     pub fn recv(&self) -> Result<T, RecvError> {
         let mut slot = None;
         transfer(&self.end, &mut slot).map_err(RecvError::Cancelled)?;

@@ -14,6 +14,7 @@ use log::Level;
 
 use super::dump::Dump;
 use super::short_stalls::ShortStalls;
+use crate::base::LeanArc;
 use crate::fiber::{Activity, Header, Status};
 use crate::scheduler::{HandOff, Remote, Shared};
 
@@ -194,7 +195,7 @@ impl Watch {
 }
 
 /// The task that runs on `worker`, unless that has gone on from its count of `switches`.
-fn running_task(worker: &Remote, switches: u64) -> Option<Arc<Header>> {
+fn running_task(worker: &Remote, switches: u64) -> Option<LeanArc<Header>> {
     let running = |status: &Status| {
         matches!(status.activity(0), Activity::Running).then(|| status.header().clone())
     };

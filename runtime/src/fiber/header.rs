@@ -10,7 +10,7 @@ use std::panic::{Location, RefUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::base::Mutex;
+use crate::base::{LeanArc, Mutex};
 use crate::wake::{Latch, Reason};
 
 /// Tells a task from every other that the process has had.
@@ -127,7 +127,7 @@ pub(crate) trait Body: Send + Sync {
 }
 
 /// The right to run a task's closure, once. Dropping it drops the closure.
-pub(crate) struct Runnable(Option<Arc<Header>>);
+pub(crate) struct Runnable(Option<LeanArc<Header>>);
 
 impl Runnable {
     /// # Safety
@@ -135,18 +135,18 @@ impl Runnable {
     /// There must be no other for this task. It must be run or dropped while the closure's borrows
     /// last, and on this thread unless the closure and its result are `Send`.
     #[inline]
-    pub(crate) unsafe fn new(header: Arc<Header>) -> Self {
+    pub(crate) unsafe fn new(header: LeanArc<Header>) -> Self {
         Self(Some(header))
     }
 
     #[inline]
-    pub(crate) fn header(&self) -> &Arc<Header> {
+    pub(crate) fn header(&self) -> &LeanArc<Header> {
         self.0.as_ref().expect("only consuming methods take it")
     }
 
     /// Passes the right to whoever gets the header.
     #[inline]
-    pub(crate) fn into_header(mut self) -> Arc<Header> {
+    pub(crate) fn into_header(mut self) -> LeanArc<Header> {
         self.0.take().expect("only consuming methods take it")
     }
 }

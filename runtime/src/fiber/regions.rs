@@ -69,6 +69,12 @@ impl Regions {
         self.view.get()
     }
 
+    /// Whether there is no latch and no deadline.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.view().len == 0 && self.view().deadline.is_none()
+    }
+
     #[inline]
     pub(crate) fn enter_deadline(&self, deadline: Instant) {
         let view = self.view();

@@ -25,12 +25,12 @@
 
 use std::cell::UnsafeCell;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use super::header::Header;
+use crate::base::LeanArc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
@@ -101,7 +101,7 @@ pub(crate) struct Status {
     state: AtomicU8,
     cause: AtomicU8,
     timed: AtomicBool,
-    header: UnsafeCell<Option<Arc<Header>>>,
+    header: UnsafeCell<Option<LeanArc<Header>>>,
     subject: AtomicU64,
     /// When the wait began, on the runtime's coarse clock.
     since: AtomicU64,
@@ -114,7 +114,7 @@ impl Status {
     }
 
     #[inline]
-    pub(crate) fn set_task(&self, header: Arc<Header>) {
+    pub(crate) fn set_task(&self, header: LeanArc<Header>) {
         assert!(!self.has_task());
         // SAFETY: with no task, nobody has a borrow.
         unsafe { self.header.get().write(Some(header)) };
@@ -125,14 +125,14 @@ impl Status {
     ///
     /// Nobody may hold a borrow from [`header`](Self::header), or be about to take one.
     #[inline]
-    pub(crate) unsafe fn take_task(&self) -> Option<Arc<Header>> {
+    pub(crate) unsafe fn take_task(&self) -> Option<LeanArc<Header>> {
         self.has_task.store(false, Relaxed);
         // SAFETY: the caller's promise.
         unsafe { (*self.header.get()).take() }
     }
 
     #[inline]
-    pub(crate) fn header(&self) -> &Arc<Header> {
+    pub(crate) fn header(&self) -> &LeanArc<Header> {
         // SAFETY: it changes only in `take_task`, and while there is none to borrow.
         unsafe { &*self.header.get() }.as_ref().expect("the fiber has a task")
     }

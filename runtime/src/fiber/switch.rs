@@ -6,25 +6,26 @@
 //!          ◀──── a request ──────── suspend, any number of times
 //!          ◀──── a request ──────── main returns. The next resume calls it again.
 //! ```
+//!
+//! The CPU predicts returns from a stack of its own, which a switch does not change. So each frame that
+//! is open across a switch costs a mispredicted return. That is why the functions from a wait down to
+//! `suspend` are `inline(always)`: without it a yield takes four times as long.
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::ops::{Deref, Range};
+use std::ptr;
 use std::rc::Rc;
-use std::{mem, ptr};
 
 use corosensei::{CoroutineResult, Yielder};
 
 use crate::stack::Stack;
 use crate::sys::{self, FloatModes};
 
-enum Resume {
-    /// Go on. This is the address of the [`Coroutine`].
-    Run(*const ()),
-    /// Only call this, and suspend again.
-    Visit(*mut dyn FnMut()),
-}
+/// The address of the [`Coroutine`], which is to go on; or else that of a `&mut dyn FnMut()`, which it is
+/// only to call. An enum would not fit a register, and would slow each switch.
+type Resume = *mut ();
 
 /// A stack that runs one task after another. It asks for `R`s, and derefs to the scheduler's `S`.
 #[repr(C)]
@@ -39,10 +40,10 @@ pub(crate) struct Coroutine<S, R> {
 impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
     /// It must not move once it has been resumed.
     pub(crate) fn new(stack: Stack, state: S, main: fn(&Self) -> R) -> Self {
-        let run_tasks = move |yielder: &Yielder<Resume, R>, mut resume| loop {
-            let Resume::Run(this) = resume else { unreachable!("only a task is visited") };
-            // SAFETY: this code runs only while `switch_in` borrows the coroutine at that address.
-            let this = unsafe { &*this.cast::<Self>() };
+        let run_tasks = move |yielder: &Yielder<Resume, R>, mut resume: Resume| loop {
+            // SAFETY: this code runs only while `resume` borrows the coroutine at that address.
+            // `visit` leaves a coroutine with no task alone.
+            let this = unsafe { &*resume.cast::<Self>() };
             this.yielder.set(yielder);
             let request = main(this);
             this.yielder.set(ptr::null());
@@ -55,7 +56,7 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
 
     #[inline]
     pub(crate) fn resume(self: &Rc<Self>) -> R {
-        self.switch_in(Resume::Run(Rc::as_ptr(self).cast()))
+        self.switch_in(Rc::as_ptr(self).cast_mut().cast())
     }
 
     /// Resumes it with the thread-locals at `block`, and with floating-point modes of its own.
@@ -79,15 +80,11 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
 
     /// Calls `visitor` on the stack of the suspended task, which then waits on as before. It does nothing
     /// if the task has not run yet.
-    pub(crate) fn visit(&self, visitor: &mut dyn FnMut()) {
+    pub(crate) fn visit(&self, mut visitor: &mut dyn FnMut()) {
         if self.yielder.get().is_null() {
             return;
         }
-        // SAFETY: this only hides the lifetime, and the pointer is not used after the switch back.
-        let visitor = unsafe {
-            mem::transmute::<*mut (dyn FnMut() + '_), *mut (dyn FnMut() + 'static)>(visitor)
-        };
-        self.switch_in(Resume::Visit(visitor));
+        self.switch_in((&raw mut visitor).cast());
     }
 
     #[inline]
@@ -104,12 +101,16 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
     /// # Safety
     ///
     /// The caller must be running inside this coroutine.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn suspend(&self, request: R) {
-        // SAFETY: `run_tasks` has set the yielder, which lives on this stack.
-        while let Resume::Visit(visitor) = unsafe { &*self.yielder.get() }.suspend(request) {
-            // SAFETY: `visit` is waiting for this call.
-            unsafe { (*visitor)() };
+        loop {
+            // SAFETY: `run_tasks` has set the yielder, which lives on this stack.
+            let resume = unsafe { &*self.yielder.get() }.suspend(request);
+            if ptr::addr_eq(resume, self) {
+                return;
+            }
+            // SAFETY: `visit` has lent this, and is waiting for the call.
+            unsafe { (*resume.cast::<&mut dyn FnMut()>())() };
         }
     }
 }

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 use std::time::{Duration, Instant};
@@ -20,7 +21,7 @@ use super::seat::Seat;
 use super::shared::{Remote, Shared};
 use super::shutdown::Hold;
 use super::worker::Worker;
-use crate::base::{per_thread, without_unwinding};
+use crate::base::{LeanArc, per_thread, without_unwinding};
 use crate::driver::Registration;
 use crate::fiber::{
     Ambient, Header, Runnable, SharedBlock, TaskId, note_destroyed_locals, unwinding,
@@ -48,7 +49,7 @@ unsafe fn with_fiber<R>(f: impl FnOnce(&Fiber) -> R) -> Option<R> {
 /// # Safety
 ///
 /// As for `with_fiber`, and `f` must not suspend.
-#[inline]
+#[inline(always)]
 unsafe fn with_worker<R>(f: impl FnOnce(Option<&Worker>) -> R) -> R {
     let own = WORKER.with(Cell::get);
     let lent = if own.is_null() { close_gate() } else { ptr::null() };
@@ -162,7 +163,7 @@ pub(crate) fn is_inside_scheduler() -> bool {
 }
 
 /// The running task's header. A signal handler may ask.
-pub(crate) fn header() -> Option<Arc<Header>> {
+pub(crate) fn header() -> Option<LeanArc<Header>> {
     // SAFETY: it only clones an `Arc`.
     unsafe { with_fiber(|task| task.header().clone()) }
 }
@@ -238,20 +239,19 @@ pub(crate) fn keep_worker(time: Duration) {
 }
 
 /// Suspends the running task, if there is one. `wait` is `None` for a yield.
-#[inline]
+#[inline(always)]
 pub(crate) fn suspend(request: Request, wait: Option<Wait>) {
-    let switch = |task: &Fiber| {
-        guard_thread_locals();
-        if let Some(Wait { waiting, deadline }) = wait {
-            task.status.set_waiting(waiting);
-            task.deadline.set(deadline);
-            task.stack_pointer.set((&raw const request).addr());
-        }
-        // SAFETY: it is the running fiber.
-        unsafe { task.switch(request) };
-    };
     // SAFETY: other tasks run during the switch, but not on this stack.
-    unsafe { with_fiber(switch) };
+    let Some(task) = (unsafe { RUNNING.get().as_ref() }) else { return };
+    guard_thread_locals();
+    if let Some(Wait { waiting, deadline }) = wait {
+        task.status.set_waiting(waiting);
+        task.deadline.set(deadline);
+        let local = MaybeUninit::<u8>::uninit();
+        task.stack_pointer.set(local.as_ptr().addr());
+    }
+    // SAFETY: it is the running fiber.
+    unsafe { task.switch(request) };
 }
 
 // The caller's worker.
@@ -370,7 +370,7 @@ pub(crate) fn free_stacks() -> Option<usize> {
 }
 
 /// The usual spawn: by a plain task, in a runtime that is not closing. Otherwise `task` comes back.
-#[inline]
+#[inline(always)]
 pub(crate) fn try_spawn(
     task: Runnable,
     stack_size: Option<usize>,
@@ -387,7 +387,11 @@ pub(crate) fn try_spawn(
         else {
             return Err(task);
         };
-        enqueue_on(worker, Unstarted { task, stack, hold: Hold::ByWorker, block: None }, is_local);
+        enqueue_on(
+            worker,
+            || Unstarted { task, stack, hold: Hold::ByWorker, block: None },
+            is_local,
+        );
         Ok(())
     };
     // SAFETY: the task is queued or given back, and not dropped.
@@ -399,25 +403,36 @@ pub(crate) fn enqueue(shared: &Shared, task: Unstarted, is_local: bool) {
     // SAFETY: the task is queued, and not dropped.
     unsafe {
         with_worker(|worker| match worker {
-            Some(worker) => enqueue_on(worker, task, is_local),
+            Some(worker) => enqueue_on(worker, || task, is_local),
             None if is_local => _ = with_home(|home, _| home.mailbox.post(Message::Spawned(task))),
-            None => _ = placement::place(shared, task, 0),
+            None => placement::place(shared, task),
         });
     }
 }
 
-#[inline]
-fn enqueue_on(worker: &Worker, mut task: Unstarted, is_local: bool) {
+#[inline(always)]
+fn enqueue_on(worker: &Worker, task: impl FnOnce() -> Unstarted, is_local: bool) {
     let Worker { shared, remote, .. } = worker;
     if is_local || shared.workers.len() == 1 {
-        return worker.spawn_here(task);
+        return worker.spawn_here(task());
     }
+    let mut task = task();
     if task.hold == Hold::ByWorker {
         shared.shutdown.hold_early(1);
         task.hold = Hold::Early;
     }
-    // It takes its place in the deque now, to keep its order with `spawn_local`.
-    if placement::place(shared, task, remote.index) == remote.index {
-        worker.ready.push_placed(&remote.placed);
+    placement::place_from(shared, (remote, &worker.ready, &worker.quick_joins), task);
+}
+
+/// Notes that the caller has joined `task`, which tells where to place the next from its place of spawning.
+#[inline]
+pub(crate) fn note_join(task: &Header) {
+    let note =
+        |worker: &&Worker| worker.quick_joins.note_join(task.id, task.spawned_at, Instant::now());
+    // SAFETY: it only changes fields.
+    unsafe {
+        if with_home(|_, shared| shared.workers.len() > 1) == Some(true) && !task.is_pool_job {
+            with_worker(|worker| _ = worker.inspect(note));
+        }
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::key::{Address, Key};
 use super::shutdown::Hold;
 use super::trail::Trail;
-use crate::base::per_thread;
+use crate::base::{LeanArc, per_thread};
 use crate::fiber::{
     Ambient, Coroutine, Header, Runnable, SharedBlock, Spans, Status, Waiting, unwinding,
 };
@@ -167,7 +167,7 @@ impl Fiber {
 
     /// The header of its task. It panics if the fiber is vacant.
     #[inline]
-    pub(super) fn header(&self) -> &Arc<Header> {
+    pub(super) fn header(&self) -> &LeanArc<Header> {
         self.status.header()
     }
 
@@ -202,7 +202,7 @@ impl Fiber {
     /// # Safety
     ///
     /// It must be the fiber in `RUNNING`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn switch(&self, request: Request) {
         let ambient = Ambient::current();
         // SAFETY: the caller runs inside this fiber, and `ambient` is its own.

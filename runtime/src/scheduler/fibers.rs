@@ -20,7 +20,7 @@ const BURST: usize = 4096;
 
 pub(super) struct Fibers {
     pub(super) roster: RosterOwner,
-    address: Address,
+    pub(super) address: Address,
     vacant: RefCell<StackCache<Rc<Fiber>>>,
     for_generators: RefCell<StackCache<Stack>>,
     /// The most fibers that there have been since the last burst.
@@ -34,7 +34,7 @@ impl Fibers {
     }
 
     /// A stack for a new task.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve_stack(&self, size: usize) -> io::Result<Stack> {
         let mut vacant = self.vacant.borrow_mut();
         vacant.try_reserve(size).map_or_else(|| vacant.reserve(size), Ok)
@@ -51,7 +51,7 @@ impl Fibers {
         drop(self.for_generators.borrow_mut().recycle(stack.size, stack));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&self, Unstarted { task, stack, hold, block }: Unstarted) -> Rc<Fiber> {
         let warmest = self.vacant.borrow_mut().warmest(stack);
         let fiber = warmest.unwrap_or_else(|stack| self.add(stack));

@@ -11,7 +11,7 @@ use slab::Slab;
 use super::fiber::Parcel;
 use super::key::{Address, Key};
 use super::placed::Unstarted;
-use crate::base::{Mutex, Sparse, shared_static};
+use crate::base::{LeanArc, Mutex, Sparse, shared_static};
 use crate::fiber::{Activity, Header};
 use crate::sys::Sock;
 use crate::wake::Mailbox;
@@ -34,7 +34,7 @@ pub(crate) enum Message {
 }
 
 /// One task in a census, with its backtrace.
-pub(crate) type Sighting = (Arc<Header>, Activity, Vec<usize>);
+pub(crate) type Sighting = (LeanArc<Header>, Activity, Vec<usize>);
 
 pub(crate) struct Census {
     /// Called on the stack of each suspended task, to take its backtrace.

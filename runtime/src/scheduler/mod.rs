@@ -19,6 +19,7 @@ mod gate;
 mod key;
 mod load;
 mod pace;
+mod quick_joins;
 mod shutdown;
 
 mod trail;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::shutdown::Hold;
-use crate::base::Mutex;
 use crate::base::atomic::AtomicUsize;
 use crate::base::atomic::Ordering::Relaxed;
+use crate::base::{LeanArc, Mutex};
 use crate::fiber::{Header, Runnable, SharedBlock};
 use crate::stack::Stack;
 
@@ -39,8 +39,8 @@ impl Placed {
         self.len.load(Relaxed)
     }
 
-    pub(super) fn push(&self, task: Unstarted) {
-        let (now, mut queue) = (Instant::now(), self.queue.lock());
+    pub(super) fn push(&self, task: Unstarted, now: Instant) {
+        let mut queue = self.queue.lock();
         queue.tasks.push_back((task, now));
         self.len.store(queue.tasks.len(), Relaxed);
     }
@@ -64,7 +64,7 @@ impl Placed {
         self.queue.lock().tasks.shrink_to_fit();
     }
 
-    pub(crate) fn headers(&self) -> Vec<Arc<Header>> {
+    pub(crate) fn headers(&self) -> Vec<LeanArc<Header>> {
         self.queue.lock().tasks.iter().map(|(new, _)| new.task.header().clone()).collect()
     }
 }

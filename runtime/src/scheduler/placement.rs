@@ -1,7 +1,8 @@
 //! Which worker a new task starts on.
 //!
-//! A task is *placed* on the worker that has the fewest. If it has not started there after
-//! `STEAL_AFTER`, another worker steals it. Stealing at once would undo the placing.
+//! A task is *placed* on the worker that has the fewest, or on its parent's if `quick_joins` says so. If
+//! it has not started there after `STEAL_AFTER`, another worker steals it. Stealing at once would undo
+//! the placing.
 //!
 //! Busy workers try to steal between rounds. Of the idle ones, a single *sentry* sleeps with a timer for
 //! the oldest placed task. So there must be a sentry whenever a placed task waits and a worker is idle.
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::placed::Unstarted;
+use super::quick_joins::QuickJoins;
 use super::ready::ReadyDeque;
 use super::shared::{Remote, Shared};
 use crate::base::atomic::Ordering::{Relaxed, SeqCst};
@@ -25,8 +27,32 @@ use crate::base::earlier;
 
 const STEAL_AFTER: Duration = Duration::from_millis(2);
 
-/// Places `task` and gives its worker's index. In a tie, that is `preferred`.
-pub(crate) fn place(shared: &Shared, task: Unstarted, preferred: usize) -> usize {
+/// Places a task that no worker has spawned.
+pub(crate) fn place(shared: &Shared, task: Unstarted) {
+    place_on(shared, least_loaded(shared, 0), task, Instant::now());
+}
+
+/// Places a task that is spawned on `home`, which has the other two parts.
+pub(super) fn place_from(
+    shared: &Shared,
+    (home, ready, quick_joins): (&Remote, &ReadyDeque, &QuickJoins),
+    task: Unstarted,
+) {
+    let (header, now) = (task.task.header(), Instant::now());
+    let stays = quick_joins.note_spawn(header.id, header.spawned_at, now);
+    let worker = if stays { home } else { least_loaded(shared, home.index) };
+    if worker.index != home.index {
+        return place_on(shared, worker, task, now);
+    }
+    home.placed.push(task, now);
+    // It takes its place in the deque now, to keep its order with `spawn_local`.
+    ready.push_placed(&home.placed);
+    fence(SeqCst);
+    ask_for_sentry(shared);
+}
+
+/// In a tie, that is `preferred`.
+fn least_loaded(shared: &Shared, preferred: usize) -> &Remote {
     let load = |worker: &&Arc<Remote>| {
         let was_robbed = worker.robbed_at.load(Relaxed) == worker.counts.switches.get() + 1;
         let is_stuck = was_robbed && !worker.mailbox.is_asleep();
@@ -36,14 +62,16 @@ pub(crate) fn place(shared: &Shared, task: Unstarted, preferred: usize) -> usize
             worker.index != preferred,
         )
     };
-    let worker = shared.workers.iter().min_by_key(load).expect("a runtime has a worker");
-    worker.placed.push(task);
+    shared.workers.iter().min_by_key(load).expect("a runtime has a worker")
+}
+
+fn place_on(shared: &Shared, worker: &Remote, task: Unstarted, now: Instant) {
+    worker.placed.push(task, now);
     // A worker that was asleep makes the check itself, as it gets busy.
     if !worker.mailbox.ring() {
         fence(SeqCst);
         ask_for_sentry(shared);
     }
-    worker.index
 }
 
 fn ask_for_sentry(shared: &Shared) {

@@ -3,11 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::fiber::Fiber;
 use super::placed::{Placed, Unstarted};
 use super::shutdown::Hold;
+use crate::base::LeanArc;
 use crate::fiber::Header;
 use crate::sys;
 
@@ -40,7 +40,7 @@ impl ReadyDeque {
         self.len() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_back(&self, task: Rc<Fiber>) {
         self.deque.borrow_mut().push_back(Ready::Started(task));
     }
@@ -50,7 +50,7 @@ impl ReadyDeque {
         self.deque.borrow_mut().push_front(Ready::Started(task));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_local(&self, task: Unstarted) {
         self.local.borrow_mut().push_back(task);
         self.deque.borrow_mut().push_back(Ready::Local);
@@ -89,7 +89,7 @@ impl ReadyDeque {
         self.deque.borrow_mut().pop_front()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop_local(&self) -> Option<Unstarted> {
         self.local.borrow_mut().pop_front()
     }
@@ -135,7 +135,7 @@ impl ReadyDeque {
 
     /// With hundreds of connections, a task's stack has left the cache by its next request. This starts
     /// to load that of the task after the next, and the fiber of the one after that.
-    #[inline]
+    #[inline(always)]
     pub(super) fn prefetch(&self) {
         let deque = self.deque.borrow();
         if let Some(Ready::Started(task)) = deque.get(2) {
@@ -147,7 +147,7 @@ impl ReadyDeque {
     }
 
     /// The tasks that must start here.
-    pub(super) fn local_headers(&self) -> Vec<Arc<Header>> {
+    pub(super) fn local_headers(&self) -> Vec<LeanArc<Header>> {
         self.local.borrow().iter().map(|new| new.task.header().clone()).collect()
     }
 

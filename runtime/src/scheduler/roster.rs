@@ -14,7 +14,7 @@ use slab::Slab;
 
 use super::fiber::Fiber;
 use super::key::Key;
-use crate::base::Mutex;
+use crate::base::{LeanArc, Mutex};
 use crate::fiber::{Header, Status};
 
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl RosterOwner {
     ///
     /// This thread must hold no borrow of that header from the fiber.
     #[inline]
-    pub(super) unsafe fn vacate(&self, fiber: &Fiber) -> Option<Arc<Header>> {
+    pub(super) unsafe fn vacate(&self, fiber: &Fiber) -> Option<LeanArc<Header>> {
         let _guard = self.0.lock.lock();
         // SAFETY: other threads borrow it only under the lock.
         unsafe { fiber.status.take_task() }

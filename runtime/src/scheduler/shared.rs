@@ -14,7 +14,7 @@ use super::roster::Roster;
 use super::shutdown::{Hold, Shutdown};
 use crate::base::atomic::Ordering::SeqCst;
 use crate::base::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use crate::base::{Count, Mutex};
+use crate::base::{Count, LeanArc, Mutex};
 use crate::fiber::{Ambient, Header, NewBlock, Runnable};
 use crate::threads::{Job, LogQueue, Pool};
 
@@ -201,7 +201,7 @@ impl Job for PoolJob {
     const THREAD_NAME: &str = "withy-pool";
     const CAN_WAIT: bool = true;
 
-    fn header(&self) -> Option<&Arc<Header>> {
+    fn header(&self) -> Option<&LeanArc<Header>> {
         self.task.as_ref().map(Runnable::header)
     }
 

@@ -9,6 +9,7 @@ use crate::wake::{Latch, Reason};
 
 /// What keeps the runtime from being over, for one task or pool job.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(usize)] // A narrower field would make each move of an `Unstarted` stall.
 pub(crate) enum Hold {
     /// None of its own, which spares a local spawn two atomic operations. Its worker has one, and
     /// trades that for an `Early` for each such task when it learns of the closing.

@@ -18,6 +18,7 @@ use super::moving::{Mover, Moves};
 use super::pace::Pace;
 use super::placed::Unstarted;
 use super::placement;
+use super::quick_joins::QuickJoins;
 use super::ready::{Ready, ReadyDeque};
 use super::round::Round;
 use super::shared::{Remote, Shared};
@@ -43,6 +44,7 @@ pub(super) struct Worker {
     timers: Timers<Rc<Fiber>>,
     pub(super) fibers: Fibers,
     pub(super) pace: Pace,
+    pub(super) quick_joins: QuickJoins,
     schedule: Schedule,
     left_behind: LeftBehind,
     moves: Moves,
@@ -111,6 +113,7 @@ impl Worker {
             timers: Timers::new(),
             fibers: Fibers::new(remote.roster.clone(), remote.mailbox.address),
             pace: Pace::default(),
+            quick_joins: QuickJoins::default(),
             schedule: Schedule::default(),
             left_behind: LeftBehind::default(),
             moves: Moves::default(),
@@ -129,7 +132,7 @@ impl Worker {
 
     // A task's life.
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn spawn_here(&self, task: Unstarted) {
         self.remote.counts.alive.add(1);
         self.ready.push_local(task);
@@ -221,7 +224,7 @@ impl Worker {
     }
 
     /// Moves a task that waits to the back of the ready deque. Any other is left as it is.
-    #[inline]
+    #[inline(always)]
     fn wake(&self, task: Rc<Fiber>) {
         if task.status.state() != State::Waiting {
             return;
@@ -246,7 +249,7 @@ impl Worker {
     /// Wakes the task with this key, on whichever worker it is.
     #[inline]
     pub(super) fn wake_key(&self, key: Key) {
-        let own = self.remote.mailbox.address;
+        let own = self.fibers.address;
         match if key.address() == own { Some(key) } else { self.moves.key_here(key) } {
             Some(key) => self.wake_slot(key),
             None => mailbox(key.address()).post_wake(key.with_address(own).0),
@@ -256,29 +259,35 @@ impl Worker {
     /// Wakes one of this worker's tasks. The address in `wake` is that of the worker which asks.
     #[inline]
     fn wake_slot(&self, wake: Key) {
-        let key = wake.with_address(self.remote.mailbox.address);
+        let key = wake.with_address(self.fibers.address);
         let Some(task) = self.fibers.roster.get(key.with_nudge(false)) else {
             return self.moves.forward(key);
         };
+        if task.is_virtual() {
+            return self.wake_virtual(task, wake);
+        }
+        task.woken.update(|woken| woken || !key.is_nudge());
+        self.wake(task);
+    }
+
+    #[inline(never)]
+    fn wake_virtual(&self, task: Rc<Fiber>, wake: Key) {
         let state = task.status.state();
         // It may be reading its `woken` now, and is woken anyway when it comes back.
         if state == State::LeftBehind {
             return;
         }
-        if !key.is_nudge() {
-            task.woken.set(true);
-        }
+        task.woken.update(|woken| woken || !wake.is_nudge());
         if task.waker.get().0 != wake.address() {
             task.waker.set((wake.address(), 0));
         }
-        let may_follow = wake != key && state == State::Waiting && task.is_virtual();
         self.wake(task);
-        if may_follow {
+        if wake.address() != self.fibers.address && state == State::Waiting {
             self.mover().follow();
         }
     }
 
-    #[inline]
+    #[inline(always)]
     #[allow(unsafe_code)]
     fn end(&self, task: Rc<Fiber>) {
         self.timers.remove(&task);
@@ -361,7 +370,7 @@ impl Worker {
 
     // Between rounds.
 
-    #[inline]
+    #[inline(always)]
     fn read_mail(&self) {
         if self.remote.mailbox.take_ring() {
             self.answer_ring();

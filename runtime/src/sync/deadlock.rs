@@ -9,7 +9,6 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::{fmt, iter};
 
@@ -17,7 +16,7 @@ use log::Level;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::base::{Mutex, shared_static};
+use crate::base::{LeanArc, Mutex, shared_static};
 use crate::fiber::{Ambient, Header};
 use crate::scheduler::current;
 
@@ -47,7 +46,7 @@ struct Waiter {
 
 #[derive(Clone)]
 enum Who {
-    Task(Arc<Header>),
+    Task(LeanArc<Header>),
     Thread(Thread),
 }
 

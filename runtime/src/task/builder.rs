@@ -8,7 +8,9 @@ use super::join::JoinHandle;
 use super::launch::{Place, spawned, start};
 use super::scope::{Scope, ScopedJoinHandle};
 
-/// Starts a task, on the worker that has the fewest. It stays there once it has begun to run.
+/// Starts a task, on the worker that has the fewest. A plain task stays there once it has begun to run.
+///
+/// Where the tasks from one call have long been joined within microseconds, they start beside their parent.
 ///
 /// The task is in none of the caller's regions: cancelling the caller does not cancel it. For that, use
 /// a [`scope`](crate::scope).

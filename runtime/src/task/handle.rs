@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::base::LeanArc;
 use crate::fiber::{Header, TaskId};
 use crate::wake::Reason;
 
@@ -10,7 +11,7 @@ use crate::wake::Reason;
 ///
 /// It displays as logs and dumps name the task: `task 7 "db"`.
 #[derive(Clone)]
-pub struct Task(pub(crate) Arc<Header>);
+pub struct Task(pub(crate) LeanArc<Header>);
 
 /// The task that is calling, or `None` on a plain thread.
 #[inline]

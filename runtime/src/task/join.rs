@@ -5,6 +5,7 @@ use std::{fmt, thread};
 use super::body::Claim;
 use super::handle::Task;
 use crate::fiber::{Cause, Waiting};
+use crate::scheduler::current;
 use crate::wait::{self, Cancelled};
 use crate::wake::Latch;
 
@@ -25,12 +26,13 @@ impl<T> JoinHandle<T> {
     ///
     /// If the caller is cancelled or times out, this cancels the task for the same reason, and goes on
     /// waiting. To leave the task running instead, use [`wait`](Self::wait).
-    #[inline]
+    #[inline(always)]
     pub fn join(self) -> thread::Result<T> {
         self.0.promise_to_take();
         wait::wait_passing_on(self.finished(), self.waiting(), |reason| {
             self.task().0.cancelled.set(reason)
         });
+        current::note_join(&self.task().0);
         self.0.take()
     }
 

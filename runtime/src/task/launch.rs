@@ -77,7 +77,7 @@ fn launch(task: Runnable, stack_size: Option<usize>, place: Place<'_>) -> io::Re
     runtime.log.log(Level::Trace, format_args!("{header} is spawned at {}", header.spawned_at));
     let task = Unstarted { task, stack, hold, block };
     match place {
-        Place::Runtime(_) => _ = scheduler::place(runtime, task, 0),
+        Place::Runtime(_) => scheduler::place(runtime, task),
         _ => current::enqueue(runtime, task, is_local),
     }
     Ok(())

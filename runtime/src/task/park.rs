@@ -9,7 +9,7 @@ use crate::wait::{self, Cancelled};
 /// Lets the other tasks that are ready on this worker run, and then goes on.
 ///
 /// On a plain thread it is [`std::thread::yield_now`]. In a task that is unwinding it does nothing.
-#[inline]
+#[inline(always)]
 pub fn yield_now() {
     if current::is_task() { wait::give_way() } else { std::thread::yield_now() }
 }

@@ -12,7 +12,7 @@ use std::{io, mem};
 
 use slab::Slab;
 
-use crate::base::{Mutex, MutexGuard, Spin, per_thread, thread, without_unwinding};
+use crate::base::{LeanArc, Mutex, MutexGuard, Spin, per_thread, thread, without_unwinding};
 use crate::fiber::Header;
 use crate::wake::{Latch, Parker, Reason};
 
@@ -26,7 +26,7 @@ pub(crate) trait Job: Send + 'static {
     /// Whether it may wait for a busy thread when the system refuses a new one.
     const CAN_WAIT: bool;
 
-    fn header(&self) -> Option<&Arc<Header>> {
+    fn header(&self) -> Option<&LeanArc<Header>> {
         None
     }
 
@@ -43,7 +43,7 @@ pub(crate) struct Pool<J> {
 struct State<J> {
     /// A job that came past the bound has a latch, which is set once it is within it.
     queue: VecDeque<(J, Option<Arc<Latch>>)>,
-    running: Slab<Option<Arc<Header>>>,
+    running: Slab<Option<LeanArc<Header>>>,
     threads: HashMap<thread::ThreadId, thread::JoinHandle<()>>,
     /// The parkers of the threads that wait for a job. The latest is last.
     idle: VecDeque<Arc<Parker>>,
@@ -79,7 +79,7 @@ impl<J: Job> Pool<J> {
     }
 
     /// The jobs that are running or queued.
-    pub(crate) fn headers(&self) -> Vec<Arc<Header>> {
+    pub(crate) fn headers(&self) -> Vec<LeanArc<Header>> {
         let state = self.state.lock();
         let queued = state.queue.iter().map(|(job, _)| job.header());
         state

@@ -26,17 +26,23 @@ pub(crate) fn wait_for_latch_regardless(latch: &Latch, waiting: Waiting) {
 }
 
 /// Waits until `latch` is set. If the caller is cancelled meanwhile, this tells `pass_on` why.
-#[inline]
+#[inline(always)]
 pub(crate) fn wait_passing_on(latch: &Latch, waiting: Waiting, pass_on: impl FnOnce(Reason)) {
-    if let Err(Cancelled(reason)) =
-        wait_while_unset(latch, || admit().map(|deadline| park(waiting, deadline, true)))
-    {
+    let waited = wait_while_unset(
+        latch,
+        #[inline(always)]
+        || {
+            park(waiting, admit()?, true);
+            Ok(())
+        },
+    );
+    if let Err(Cancelled(reason)) = waited {
         pass_on(reason);
         wait_for_latch_regardless(latch, waiting);
     }
 }
 
-#[inline]
+#[inline(always)]
 fn wait_while_unset(
     latch: &Latch,
     wait: impl Fn() -> Result<(), Cancelled>,

@@ -8,7 +8,7 @@ use super::suspend::{park, take_wake, waker};
 use crate::fiber::Cause;
 
 /// `task::park`, with what a dump should say.
-#[inline]
+#[inline(always)]
 pub(crate) fn park_for(cause: Cause) -> Result<(), Cancelled> {
     if take_wake() {
         // The wake must outlast a failure, which only says that the budget is spent.

@@ -13,7 +13,7 @@ use crate::scheduler::current;
 
 /// Calls `park` until `ticket` has been served, or until `park` fails and the ticket is withdrawn.
 /// Returns with `lock` held, so that the caller can collect what it was handed.
-#[inline]
+#[inline(always)]
 pub(crate) fn wait<S, W, E>(
     lock: &Mutex<S>,
     list: impl Fn(&mut S) -> &mut WaitList<W>,

@@ -30,7 +30,7 @@ pub(super) fn take_wake() -> bool {
 }
 
 /// Lets the other ready tasks run, unless they would then see the caller's panic.
-#[inline]
+#[inline(always)]
 pub(crate) fn give_way() {
     Ambient::with(Ambient::begin_turn);
     yield_with(Request::Yield);
@@ -43,7 +43,7 @@ pub(crate) fn yield_to_child() {
     yield_with(Request::YieldToChild);
 }
 
-#[inline]
+#[inline(always)]
 fn yield_with(request: Request) {
     if current::is_task() && (!unwinding::is_unannounced() || current::has_own_locals()) {
         suspend(request, None, true);
@@ -64,7 +64,7 @@ pub(crate) fn batch(transfer: Transfer<'_>) -> Option<io::Result<usize>> {
 }
 
 /// `can_fail` says that the caller has just been admitted to wait, and so is not known to be unwinding.
-#[inline]
+#[inline(always)]
 pub(crate) fn park(waiting: Waiting, deadline: Option<Instant>, can_fail: bool) {
     Ambient::with(Ambient::begin_turn);
     if current::is_task() {
@@ -138,7 +138,7 @@ fn wait_on_thread(any: &[(&Registration, Direction)], deadline: Option<Instant>)
     parker.0.park_on(any.iter().map(|(it, direction)| (it.sock, *direction)), deadline)
 }
 
-#[inline]
+#[inline(always)]
 fn suspend(request: Request, wait: Option<Wait>, can_fail: bool) {
     if Spans::are_possible() || unwinding::is_in_play() {
         return suspend_with_care(request, wait, can_fail);

@@ -76,10 +76,13 @@ impl Latch {
     }
 
     /// Adds a watcher, or gives the reason if it is too late for that.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn watch(&self, watcher: Watcher) -> Result<Ticket, Reason> {
         let mut watchers = self.watchers.lock();
-        self.reason().map_or_else(|| Ok(watchers.push(watcher)), Err)
+        match self.reason() {
+            None => Ok(watchers.push(watcher)),
+            Some(reason) => Err(reason),
+        }
     }
 
     /// Has this latch set `inner`, now or later.
