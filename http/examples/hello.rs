@@ -20,12 +20,17 @@ struct Flags {
     /// The largest body that /echo takes
     #[arg(long, value_name = "BYTES", default_value_t = 4 << 30)]
     max_body_size: u64,
+
+    /// How long requests in flight get after a signal
+    #[arg(long, value_name = "SECONDS", value_parser = scaffold::seconds, default_value = "5")]
+    drain_timeout: Duration,
 }
 
 fn main() -> ExitCode {
     scaffold::main(|flags: Flags| {
         flags.service.run(Runtime::new(), |server| {
-            Server::from(server).max_body_size(flags.max_body_size).serve(route)
+            let server = Server::from(server).max_body_size(flags.max_body_size);
+            server.drain_timeout(flags.drain_timeout).serve(route)
         })
     })
 }

@@ -18,8 +18,9 @@ const FOR_EVER: &str = "/sleep/100000000";
 const PROTOCOLS: [(&str, &str); 3] =
     [("--http1.0", "1"), ("--http1.1", "1.1"), ("--http2-prior-knowledge", "2")];
 
+/// Its drain outlasts a test's patience, so whatever holds that up fails the test, however slow the machine.
 fn hello() -> (Server, String) {
-    let server = Server::start("hello --workers 2");
+    let server = Server::start("hello --workers 2 --drain-timeout 1000");
     let url = format!("http://{}", server.address);
     (server, url)
 }
@@ -138,7 +139,6 @@ fn five_thousand_idle_connections_take_little_memory_and_hold_up_neither_a_clien
     assert!(each < 80, "{each} KiB each");
     server.signal(Signal::TERM);
     server.finish().assert_success();
-    assert!(!server.log().contains("still open"), "{}", server.log());
     idle.into_iter().for_each(|mut client| client.expect_end());
 }
 
@@ -180,11 +180,10 @@ fn clients_that_vanish_leave_no_task_and_no_line_in_the_log() {
         }
     }
     wait_until("the connections have closed", || server.sockets() == sockets);
-    // A handler that still slept would outlast the drain, with a warning.
+    // A handler that still slept would hold up the drain.
     server.signal(Signal::TERM);
     server.finish().assert_success();
-    let log = server.log();
-    assert!(!log.contains("still open") && !log.contains("withy_http"), "{log}");
+    assert!(!server.log().contains("withy_http"), "{}", server.log());
 }
 
 #[test]
