@@ -127,13 +127,15 @@ fn five_thousand_idle_connections_take_little_memory_and_hold_up_neither_a_clien
     const COUNT: u64 = 5000;
     allow_many_descriptors();
     let (mut server, _) = hello();
-    let greeted = |_| {
-        let mut client = server.connect();
-        expect_greeting(client.send(get("/")));
-        client
+    // Many at a time, since on a crowded machine each round trip waits for a core.
+    let greeted = |count| {
+        let mut clients: Vec<_> = (0..count).map(|_| server.connect()).collect();
+        clients.iter_mut().for_each(|client| _ = client.send(get("/")));
+        clients.iter_mut().for_each(expect_greeting);
+        clients
     };
-    let before = (greeted(0), server.resident_kib()).1;
-    let idle: Vec<_> = (0..COUNT).map(greeted).collect();
+    let before = (greeted(1), server.resident_kib()).1;
+    let idle: Vec<_> = (0..COUNT / 100).flat_map(|_| greeted(100)).collect();
     // An optimised build takes far less.
     let each = (server.resident_kib() - before) / COUNT;
     assert!(each < 80, "{each} KiB each");
