@@ -17,11 +17,14 @@ impl<T: StdSocket> Socket<T> {
     #[inline(always)]
     pub(crate) fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
         let len = buf.len();
-        let recv = |socket: &T| {
-            recv_in_batch(sys::borrow(socket), buf)
-                .unwrap_or_else(|| sys::recv(socket, buf, RecvFlags::empty()))
-        };
-        match self.green.read_with(len, opened(recv)) {
+        let recv = opened(
+            #[inline(always)]
+            |socket: &T| {
+                recv_in_batch(sys::borrow(socket), buf)
+                    .unwrap_or_else(|| sys::recv(socket, buf, RecvFlags::empty()))
+            },
+        );
+        match self.green.read_with(len, recv) {
             Ok(read) => self.or_reset(read),
             Err(error) => self.failed_recv(len, error),
         }
@@ -42,11 +45,16 @@ impl<T: StdSocket> Socket<T> {
 
     #[inline(always)]
     pub(crate) fn write(&self, buf: &[u8]) -> io::Result<usize> {
-        self.send_all(buf.len(), |socket, sent| {
-            // A later part must follow its look for a pending error at once.
-            let batched = (sent == 0).then(|| send_in_batch(sys::borrow(socket), buf)).flatten();
-            batched.unwrap_or_else(|| Ok(net::send(socket, &buf[sent..], SEND)?))
-        })
+        self.send_all(
+            buf.len(),
+            #[inline(always)]
+            |socket, sent| {
+                // A later part must follow its look for a pending error at once.
+                let batched =
+                    if sent == 0 { send_in_batch(sys::borrow(socket), buf) } else { None };
+                batched.unwrap_or_else(|| Ok(net::send(socket, &buf[sent..], SEND)?))
+            },
+        )
     }
 
     pub(crate) fn write_vectored(&self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
@@ -105,15 +113,18 @@ impl<T: StdSocket> Socket<T> {
         mut send_rest: impl FnMut(&T, usize) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let mut sent = 0;
-        let result = self.green.send_with(opened(|socket: &T| {
-            // A failed `send` would use up the pending error, which belongs to the next call, even
-            // one on a clone.
-            if sent > 0 && reports(socket, PollFlags::ERR) {
-                return Ok(());
-            }
-            sent += send_rest(socket, sent)?;
-            if sent < len { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-        }));
+        let result = self.green.send_with(opened(
+            #[inline(always)]
+            |socket: &T| {
+                // A failed `send` would use up the pending error, which belongs to the next call, even
+                // one on a clone.
+                if sent > 0 && reports(socket, PollFlags::ERR) {
+                    return Ok(());
+                }
+                sent += send_rest(socket, sent)?;
+                if sent < len { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            },
+        ));
         result.map_or_else(|error| self.failed_send(sent, error), |()| Ok(sent))
     }
 

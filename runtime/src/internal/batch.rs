@@ -7,13 +7,13 @@ use crate::sys::{BorrowedFd, Sock, Transfer};
 use crate::{Runtime, wait};
 
 /// A `recv` with `MSG_DONTWAIT`. It gives `None` if the caller must make the call itself.
-#[inline]
+#[inline(always)]
 pub fn recv_in_batch(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<io::Result<usize>> {
     wait::batch(Transfer::recv(Sock::of(socket), buffer))
 }
 
 /// The same for a `send`, which also has `MSG_NOSIGNAL`.
-#[inline]
+#[inline(always)]
 pub fn send_in_batch(socket: BorrowedFd<'_>, bytes: &[u8]) -> Option<io::Result<usize>> {
     wait::batch(Transfer::send(Sock::of(socket), bytes))
 }

@@ -35,7 +35,7 @@ impl<'a> Call<'a> {
     }
 
     /// Waits where the caller would most likely have to. It does not fail: the call gets its try.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait_before_trying(&mut self, edge_ok: bool) -> io::Result<()> {
         if self.may_wait()
             && let Ok(limit) = wait::admit()

@@ -102,7 +102,7 @@ impl<T: AsFd> Green<T> {
     }
 
     /// The same as [`recv_with`](Self::recv_with), for room to send and the write timeout.
-    #[inline]
+    #[inline(always)]
     pub fn send_with<R>(&self, op: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
         current::note_used(self.registration.sock);
         self.retry(Direction::Send, false, op)
@@ -112,7 +112,7 @@ impl<T: AsFd> Green<T> {
     ///
     /// After a short read the next one waits first, which saves the call that would find nothing. That
     /// ends once the descriptor is cloned or lent, and is not done for a socket with `SO_RCVLOWAT`.
-    #[inline]
+    #[inline(always)]
     pub fn read_with(
         &self,
         len: usize,
@@ -121,10 +121,16 @@ impl<T: AsFd> Green<T> {
         let sock = self.registration.sock;
         let note_empty = || self.short_reads.is_trusted().then(|| current::note_empty(sock));
         let wait_first = len > 0 && self.short_reads.is_drained(sock);
-        let result = self.retry(Direction::Recv, wait_first, |inner| {
-            op(inner)
-                .inspect_err(|error| _ = (error.kind() == ErrorKind::WouldBlock).then(note_empty))
-        });
+        let result = self.retry(
+            Direction::Recv,
+            wait_first,
+            #[inline(always)]
+            |inner| {
+                op(inner).inspect_err(|error| {
+                    _ = (error.kind() == ErrorKind::WouldBlock).then(note_empty)
+                })
+            },
+        );
         let is_short = matches!(result, Ok(read) if 0 < read && read < len);
         if is_short {
             note_empty();
@@ -133,7 +139,7 @@ impl<T: AsFd> Green<T> {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn retry<R>(
         &self,
         direction: Direction,

@@ -53,7 +53,7 @@ fn yield_with(request: Request) {
 /// Has the worker make a socket call along with other tasks'. Gives `None` if the caller must make it.
 ///
 /// It is no wait: the caller's turn and budget go on, and no poll comes in between.
-#[inline]
+#[inline(always)]
 #[allow(unsafe_code)]
 pub(crate) fn batch(transfer: Transfer<'_>) -> Option<io::Result<usize>> {
     // SAFETY: `transfer` outlives the request. A panic hook's write must not let other tasks run.
@@ -75,7 +75,7 @@ pub(crate) fn park(waiting: Waiting, deadline: Option<Instant>, can_fail: bool) 
 }
 
 /// Waits until a descriptor may be ready, or is closed. For `edge_ok`, see `Driver::arm`.
-#[inline]
+#[inline(always)]
 pub(crate) fn wait_for_one(
     it: &Registration,
     direction: Direction,
