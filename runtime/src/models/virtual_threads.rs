@@ -110,19 +110,23 @@ fn whoever_wins_the_gate_sees_what_the_task_did_to_the_worker() {
 
 #[test]
 fn a_task_misses_no_wake_and_has_its_block_to_itself_whenever_it_is_left_behind() {
-    check(2, || {
-        run(1, |hand_off| {
-            let (watchdog, data) = (start_watchdog(hand_off), std::rc::Rc::new(Data::new(0)));
-            let shared = data.clone();
-            let child = spawn_local(move || shared.set(2));
-            task::waker().wake();
-            watchdog.join().unwrap();
-            data.set(1);
-            task::park().unwrap();
-            child.join().unwrap();
-            assert_eq!(data.get(), 2);
+    // It comes back either at the wait that the wake is for, or at a yield before that.
+    for yields_first in [false, true] {
+        check(2, move || {
+            run(1, move |hand_off| {
+                let (watchdog, data) = (start_watchdog(hand_off), std::rc::Rc::new(Data::new(0)));
+                let shared = data.clone();
+                let child = spawn_local(move || shared.set(2));
+                task::waker().wake();
+                watchdog.join().unwrap();
+                data.set(1);
+                yields_first.then(yield_now);
+                task::park().unwrap();
+                child.join().unwrap();
+                assert_eq!(data.get(), 2);
+            });
         });
-    });
+    }
 }
 
 #[test]
