@@ -118,6 +118,39 @@ fn memory_goes_back_after_a_burst_and_no_stack_outlasts_run() {
 }
 
 #[test]
+fn a_slab_that_outlasts_a_burst_serves_the_next() {
+    alone(|| {
+        let burst = || Vec::from_iter((0..5000).map(|_| spawn(until_cancelled)));
+        let end = |tasks: Vec<JoinHandle<_>>| {
+            tasks.iter().for_each(JoinHandle::cancel);
+            tasks.into_iter().for_each(|task| assert_eq!(task.join().unwrap(), why::TASK));
+        };
+        let root = || {
+            let mut tasks = burst();
+            yield_now();
+            let (survivor, mapped) = (tasks.split_off(4999), metrics().mapped_stack_bytes);
+            end(tasks);
+            wait_until("the other slabs go", || metrics().mapped_stack_bytes < mapped / 20);
+            end(burst());
+            end(survivor);
+        };
+        Runtime::new().stack_size(256 << 10).run(root).unwrap();
+    });
+}
+
+#[test]
+fn huge_stacks_are_mapped_one_at_a_time() {
+    const HUGE: usize = 256 << 20;
+    alone(|| {
+        withy::run(|| {
+            let before = metrics().mapped_stack_bytes;
+            (0..5).for_each(|_| drop(named("huge").stack_size(HUGE).spawn(until_cancelled)));
+            assert_eq!((metrics().mapped_stack_bytes - before) / HUGE, 5);
+        });
+    });
+}
+
+#[test]
 fn a_worker_with_no_stacks_to_give_back_does_not_wake_to_look_for_any() {
     on_workers(1, || {
         let before = metrics().polls;
