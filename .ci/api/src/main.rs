@@ -5,10 +5,6 @@ use std::collections::BTreeSet;
 /// Auto traits that stable Rust cannot name, so no program depends on them.
 const UNSTABLE: [&str; 2] = ["Freeze for", "UnsafeUnpin for"];
 
-/// A type with two paths has its methods listed under either. These are its later and its first.
-const ALIASES: [(&str, &str); 1] =
-    [("withy_runtime::task::JoinHandle", "withy_runtime::JoinHandle")];
-
 fn main() -> Result<(), public_api::Error> {
     let mut lines = Vec::new();
     for file in std::env::args().skip(1) {
@@ -22,10 +18,7 @@ fn main() -> Result<(), public_api::Error> {
     let mut seen = BTreeSet::new();
     for line in &lines {
         let words = line.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_' && c != ':');
-        let mut line: String = words.map(|word| without_private_modules(word, &modules)).collect();
-        if !line.starts_with("pub struct") {
-            line = ALIASES.iter().fold(line, |line, (later, first)| line.replace(later, first));
-        }
+        let line: String = words.map(|word| without_private_modules(word, &modules)).collect();
         if seen.insert(line.clone()) {
             println!("{line}");
         }
