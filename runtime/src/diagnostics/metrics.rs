@@ -52,7 +52,8 @@ pub struct Metrics {
 
 /// How busy one worker is, and how long that makes its tasks wait.
 ///
-/// All is in real time, even on a virtual clock. *Recent* is the last 9 to 17 seconds.
+/// All is in real time, even on a virtual clock, and by a clock that ticks every few milliseconds: shorter
+/// turns and delays read as zero. *Recent* is the last 9 to 17 seconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WorkerMetrics {

@@ -57,7 +57,7 @@ impl ShortStalls {
     pub(super) fn note(&mut self, worker: &Remote, held: Duration) -> Option<(Duration, Duration)> {
         // An awake worker that has not switched since the last look may have slept in between.
         let (held, tally) =
-            (held.min(worker.load.present_stretch()), &mut self.workers[worker.index]);
+            (held.min(worker.load.present_stretch() + FINE_TICK), &mut self.workers[worker.index]);
         worker.load.note_turn(held);
         if held < SHORTEST_STALL || held > self.limit {
             let counted = std::mem::take(&mut tally.counted);

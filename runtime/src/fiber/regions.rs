@@ -69,6 +69,12 @@ impl Regions {
         self.view.get()
     }
 
+    /// Where the list of latches is, for prefetching.
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        self.latches.borrow().as_ptr().addr()
+    }
+
     /// Whether there is no latch and no deadline.
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {

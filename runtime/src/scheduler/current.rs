@@ -6,13 +6,12 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 use std::time::{Duration, Instant};
 use std::{io, ptr};
 
-use super::fiber::{Fiber, RUNNING, Request, Wait};
+use super::fiber::{Fiber, Footprint, RUNNING, Request, Wait};
 use super::key::Key;
 use super::message::{Message, mailbox};
 use super::placed::Unstarted;
@@ -244,11 +243,14 @@ pub(crate) fn suspend(request: Request, wait: Option<Wait>) {
     // SAFETY: other tasks run during the switch, but not on this stack.
     let Some(task) = (unsafe { RUNNING.get().as_ref() }) else { return };
     guard_thread_locals();
-    if let Some(Wait { waiting, deadline }) = wait {
+    if let Some(Wait { waiting, deadline, socket }) = wait {
         task.status.set_waiting(waiting);
         task.deadline.set(deadline);
-        let local = MaybeUninit::<u8>::uninit();
-        task.stack_pointer.set(local.as_ptr().addr());
+        if socket != 0 {
+            let (ambient, regions) =
+                Ambient::with(|it| (ptr::from_ref(it).addr(), it.regions.address()));
+            task.footprint.set(Footprint { stack: sys::stack_pointer(), socket, ambient, regions });
+        }
     }
     // SAFETY: it is the running fiber.
     unsafe { task.switch(request) };

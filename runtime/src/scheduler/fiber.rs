@@ -46,6 +46,17 @@ pub(crate) enum Request {
 pub(crate) struct Wait {
     pub(crate) waiting: Waiting,
     pub(crate) deadline: Option<Instant>,
+    /// The address of the socket that the task will use next, or 0. It is only prefetched.
+    pub(crate) socket: usize,
+}
+
+/// The addresses that a task will touch first after a wait for a socket.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Footprint {
+    pub(super) stack: usize,
+    pub(super) socket: usize,
+    pub(super) ambient: usize,
+    pub(super) regions: usize,
 }
 
 pub(super) type Fiber = Coroutine<TaskState, Request>;
@@ -66,8 +77,7 @@ pub(super) struct TaskState {
     pub(super) request: Cell<(Request, u64)>,
     /// The thread pointer of `block`, or 0.
     pub(super) thread_pointer: Cell<usize>,
-    /// An address near the top of its stack at its last wait.
-    pub(super) stack_pointer: Cell<usize>,
+    pub(super) footprint: Cell<Footprint>,
     /// The call of its coming `Request::Transfer`, which is on its stack.
     pub(super) transfer: Cell<Option<NonNull<Transfer<'static>>>>,
     /// When its coming or present wait ends.
@@ -113,14 +123,14 @@ per_thread! {
 
 impl Fiber {
     pub(super) fn vacant(key: Key, stack: Stack) -> Self {
-        let (status, woken, is_exclusive, thread_pointer, stack_pointer) = Default::default();
+        let (status, woken, is_exclusive, thread_pointer, footprint) = Default::default();
         let (deadline, timer, socks, exclusive_for, block, turn, trail) = Default::default();
         let (waker, transfer) = ((key.address(), 0).into(), None.into());
         let (key, hold, request) = (key.into(), Hold::ByWorker.into(), (Request::End, 0).into());
         let (float_modes, worker) = (FloatModes::DEFAULT.into(), ptr::null::<()>().into());
         #[rustfmt::skip]
         let state = TaskState {
-            status, key, woken, is_exclusive, hold, request, thread_pointer, stack_pointer, deadline,
+            status, key, woken, is_exclusive, hold, request, thread_pointer, footprint, deadline,
             timer, socks, exclusive_for, block, float_modes, worker, waker, turn, trail, transfer,
         };
         Self::new(stack, state, Self::main)

@@ -4,22 +4,30 @@
 //! one look or sleep and the next. A socket or a timer that comes due during a stretch is noticed at
 //! its end, on average after half of it, and its task then waits for half of the next round. So a
 //! stretch's length stands for the delay of whatever becomes ready in it.
+//!
+//! Even so the exact clock would cost a lightly loaded server 2%, so this uses the coarse one. Its ticks
+//! fall in stretches as often as the worker is busy, which makes the sum right. But one stretch may be a
+//! tick shorter than it seems, so that much is taken off each delay.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::base::Count;
+use crate::sys::coarse_clock;
 
 /// What is *recent* is this period and the one before. A period is 2^33 ns, or 8.6 s.
 const PERIOD_BITS: u32 = 33;
-/// Turns in a shorter stretch are not worth the division that estimates them.
-const SHORT_STRETCH: u64 = 100_000;
+/// No system's coarse clock has a longer tick.
+const LONGEST_TICK: u64 = 10_000_000;
 const IDLE: u64 = u64::MAX;
 
 /// Times are nanoseconds since `began`. The worker writes it, apart from the last two fields.
+#[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Load {
-    began: Instant,
+    began: u64,
+    /// The least step that the clock has been seen to make.
+    tick: Count,
     /// Twice the busy time while the worker is idle, and one more than twice the idle time while it is
     /// busy. So one word says both, and does not change from look to look.
     total: Count,
@@ -59,29 +67,17 @@ fn is_recent(period: u64, now: u64) -> bool {
     period + 1 >= now >> PERIOD_BITS
 }
 
-impl Default for Load {
-    /// A worker is idle until its loop begins.
-    fn default() -> Self {
-        let (total, since, switches_then, squares) = <(Count, Count, _, _)>::default();
-        let (began, (longest_stretch, longest_turn, reported)) =
-            (Instant::now(), Default::default());
-        since.set(IDLE);
-        Self {
-            began,
-            total,
-            since,
-            switches_then,
-            squares,
-            longest_stretch,
-            longest_turn,
-            reported,
-        }
-    }
-}
-
 impl Load {
+    /// A worker is idle until its loop begins.
+    pub(super) fn new() -> Self {
+        let load = Self { began: coarse_clock(), ..Self::default() };
+        load.tick.set(LONGEST_TICK);
+        load.since.set(IDLE);
+        load
+    }
+
     fn now(&self) -> u64 {
-        self.began.elapsed().as_nanos() as u64
+        coarse_clock() - self.began
     }
 
     // For the worker, which passes its count of switches.
@@ -99,38 +95,40 @@ impl Load {
     #[inline]
     pub(super) fn note_idle(&self, switches: u64) {
         if self.since.get() != IDLE {
-            self.note_look(Instant::now(), switches);
+            self.note_look(switches);
             self.total.set((self.since.get() - self.total.get() / 2) * 2);
             self.since.set(IDLE);
         }
     }
 
     /// Ends the present stretch, if there is one, and begins the next.
-    pub(super) fn note_look(&self, now: Instant, switches: u64) {
-        let since = self.since.get();
-        if since == IDLE {
-            return;
+    #[inline]
+    pub(super) fn note_look(&self, switches: u64) {
+        let (since, now) = (self.since.get(), self.now());
+        if since < now {
+            self.note_stretch(now, now - since, switches - self.switches_then.get());
+            self.since.set(now);
         }
-        let now = (now - self.began).as_nanos() as u64;
-        let (stretch, period) = (now - since, now >> PERIOD_BITS);
+        self.switches_then.set(switches);
+    }
+
+    fn note_stretch(&self, now: u64, stretch: u64, turns: u64) {
+        self.tick.set(self.tick.get().min(stretch));
+        let (delay, period) = (stretch - self.tick.get(), now >> PERIOD_BITS);
         let (number, sum) = &self.squares[period as usize % 2];
         let before = if number.get() == period { sum.get() } else { 0 };
-        sum.set(before.saturating_add((stretch / 1000).saturating_pow(2)));
+        sum.set(before.saturating_add((stretch / 1000).saturating_mul(delay / 1000)));
         number.set(period);
-        self.longest_stretch.note(now, stretch);
+        self.longest_stretch.note(now, delay);
         // The longest of its turns is at least their mean.
-        if stretch > SHORT_STRETCH && switches > self.switches_then.get() {
-            self.longest_turn.note(now, stretch / (switches - self.switches_then.get()));
-        }
-        self.since.set(now);
-        self.switches_then.set(switches);
+        self.longest_turn.note(now, delay / turns.max(1));
     }
 
     // For any thread. The present stretch counts as far as it has got, so a stuck worker shows.
 
     pub(crate) fn present_stretch(&self) -> Duration {
         let since = self.since.get();
-        Duration::from_nanos(self.now().saturating_sub(since))
+        Duration::from_nanos(self.now().saturating_sub(since).saturating_sub(self.tick.get()))
     }
 
     /// Notes a turn that was seen from outside to last for `time`.

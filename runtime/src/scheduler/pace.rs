@@ -35,7 +35,8 @@ impl Pace {
         has_waiters && self.last_tick.get() != sys::coarse_clock()
     }
 
-    pub(super) fn note_look(&self, now: Instant) {
+    pub(super) fn note_look(&self) {
+        let now = Instant::now();
         let slow = self.last_look.replace(Some(now)).is_some_and(|last| now > last + SLOW);
         self.stride.set(if slow { 0 } else { (self.stride.get() * 2 + 1).min(MAX_STRIDE) });
         self.switches_left.set(self.stride.get());

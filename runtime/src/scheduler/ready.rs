@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::fiber::Fiber;
+use super::fiber::{Fiber, Footprint};
 use super::placed::{Placed, Unstarted};
 use super::shutdown::Hold;
 use crate::base::LeanArc;
@@ -133,16 +133,20 @@ impl ReadyDeque {
         taken
     }
 
-    /// With hundreds of connections, a task's stack has left the cache by its next request. This starts
+    /// With hundreds of connections, a task's memory has left the cache by its next request. This starts
     /// to load that of the task after the next, and the fiber of the one after that.
-    #[inline(always)]
+    #[inline]
     pub(super) fn prefetch(&self) {
         let deque = self.deque.borrow();
         if let Some(Ready::Started(task)) = deque.get(2) {
-            sys::prefetch(Rc::as_ptr(task).addr(), 3);
+            sys::prefetch(Rc::as_ptr(task).addr(), 5);
         }
         if let Some(Ready::Started(task)) = deque.get(1) {
-            sys::prefetch(task.stack_pointer.get().wrapping_sub(128), 14);
+            let Footprint { stack, socket, ambient, regions } = task.footprint.get();
+            sys::prefetch(stack.wrapping_sub(64), 8);
+            sys::prefetch(socket, 2);
+            sys::prefetch(ambient, 5);
+            sys::prefetch(regions, 2);
         }
     }
 

@@ -99,7 +99,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(settings: Settings) -> io::Result<Arc<Self>> {
         let remote = |index| {
-            let (roster, placed, is_idle, robbed_at, gate, counts, load) = Default::default();
+            let (roster, placed, is_idle, robbed_at, gate, counts) = Default::default();
             Ok(Arc::new(Remote {
                 index,
                 mailbox: Lease::new()?,
@@ -109,7 +109,7 @@ impl Shared {
                 robbed_at,
                 gate,
                 counts,
-                load,
+                load: Load::new(),
             }))
         };
         Ok(Arc::new(Self {

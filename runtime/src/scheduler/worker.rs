@@ -164,6 +164,9 @@ impl Worker {
         if log::max_level() == LevelFilter::Trace && task.status.state() == State::Woken {
             self.trace(task, None);
         }
+        if let (Request::Recv(_) | Request::Send(_), _) = task.request.get() {
+            self.ready.prefetch();
+        }
         self.remote.counts.switches.add(1);
         task.status.set_state(State::Running);
         let request = if task.is_virtual() { self.run_with_gate_open(task)? } else { task.run() };
@@ -194,9 +197,8 @@ impl Worker {
         }
         let exclusive = task.is_exclusive.get().then(|| task.clone());
         file(task);
-        match exclusive {
-            Some(task) => self.wait_only_for(&task),
-            None => self.ready.prefetch(),
+        if let Some(task) = exclusive {
+            self.wait_only_for(&task);
         }
     }
 
@@ -417,9 +419,8 @@ impl Worker {
 
     /// With more tasks ready: wakes those whose socket or timer has come, without sleeping.
     fn look(&self) {
-        let now = Instant::now();
-        self.pace.note_look(now);
-        self.remote.load.note_look(now, self.turn());
+        self.pace.note_look();
+        self.remote.load.note_look(self.turn());
         self.shared.clock.tick_unless_watchdog_does();
         self.poll_now();
         self.fire_timers();

@@ -26,6 +26,15 @@ mod arch {
         unsafe { asm!("wrfsbase {}", in(reg) pointer, options(nostack, preserves_flags)) };
     }
 
+    /// For prefetching.
+    #[inline(always)]
+    pub(crate) fn stack_pointer() -> usize {
+        let pointer;
+        // SAFETY: it only copies a register.
+        unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+        pointer
+    }
+
     /// The rounding modes and exception masks of SSE and of the x87.
     #[derive(Clone, Copy, PartialEq)]
     pub(crate) struct FloatModes(u32, u16);
@@ -76,6 +85,10 @@ mod arch {
         pub(crate) fn install(self) -> Self {
             self
         }
+    }
+
+    pub(crate) fn stack_pointer() -> usize {
+        0
     }
 
     pub(crate) fn prefetch(_address: usize, _lines: usize) {}

@@ -47,7 +47,7 @@ mod threads {
     pub(crate) use super::unix::futex::{futex_wait, futex_wake};
 }
 
-pub(crate) use self::cpu::{FloatModes, prefetch};
+pub(crate) use self::cpu::{FloatModes, prefetch, stack_pointer};
 pub(crate) use self::file_kind::{FileKind, Opened};
 #[cfg(all(test, withy_loom))]
 pub(crate) use self::model::*;

@@ -3,7 +3,7 @@
 
 use std::task::Waker;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, ptr, thread};
 
 use super::thread::parker;
 use crate::driver::Registration;
@@ -68,7 +68,7 @@ pub(crate) fn batch(transfer: Transfer<'_>) -> Option<io::Result<usize>> {
 pub(crate) fn park(waiting: Waiting, deadline: Option<Instant>, can_fail: bool) {
     Ambient::with(Ambient::begin_turn);
     if current::is_task() {
-        suspend(Request::Park, Some(Wait { waiting, deadline }), can_fail);
+        suspend(Request::Park, Some(Wait { waiting, deadline, socket: 0 }), can_fail);
     } else {
         parker().0.park(deadline);
     }
@@ -94,11 +94,8 @@ pub(crate) fn wait_for_one(
         Direction::Send => (Request::Send(it.sock), Cause::Send),
     };
     Ambient::with(Ambient::begin_turn);
-    suspend(
-        request,
-        Some(Wait { waiting: Waiting { cause, subject: it.sock.0.into() }, deadline }),
-        true,
-    );
+    let waiting = Waiting { cause, subject: it.sock.0.into() };
+    suspend(request, Some(Wait { waiting, deadline, socket: ptr::from_ref(it).addr() }), true);
     Ok(())
 }
 
@@ -124,7 +121,7 @@ pub(crate) fn wait_for_any(
     let waiting = Waiting { cause: Cause::Descriptors, subject: socks.len() as u64 };
     current::set_socks(socks);
     Ambient::with(Ambient::begin_turn);
-    suspend(Request::Any, Some(Wait { waiting, deadline }), true);
+    suspend(Request::Any, Some(Wait { waiting, deadline, socket: 0 }), true);
     Ok(())
 }
 

@@ -74,7 +74,7 @@ fn a_worker_is_busy_while_it_runs_tasks_and_not_while_it_sleeps() {
     on(Runtime::new().stall_warning(None), || {
         let (handle, busy) = (Handle::current().unwrap(), || metrics().by_worker[0].busy);
         let before = busy();
-        hold_thread(30 * MS);
+        hold_thread(50 * MS);
         assert!(busy() - before >= 30 * MS);
         withy::unblock(|| {
             wait_until("its busy time stands still", || {
@@ -91,7 +91,7 @@ fn a_worker_is_busy_while_it_runs_tasks_and_not_while_it_sleeps() {
 fn a_long_turn_shows_on_its_worker_with_the_delay_that_it_causes() {
     on_workers(2, || {
         assert_eq!(metrics().by_worker.len(), 2);
-        let hold = || block_until(|| metrics().by_worker[1].longest_turn >= 100 * MS);
+        let hold = || block_until(|| metrics().by_worker[1].longest_turn >= 120 * MS);
         spawn_elsewhere(hold).join().unwrap();
         let worker = &metrics().by_worker[1];
         assert!(worker.busy >= 100 * MS && worker.longest_delay >= 100 * MS, "{worker:?}");

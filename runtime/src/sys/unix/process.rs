@@ -49,7 +49,7 @@ pub(crate) fn exit_now() -> ! {
     unsafe { libc::_exit(0) }
 }
 
-/// A number that changes every few milliseconds, and is cheaper to read than the time.
+/// Nanoseconds on a clock that advances only every few milliseconds, and is cheaper to read than the time.
 #[inline]
 pub(crate) fn coarse_clock() -> u64 {
     #[cfg(not(target_vendor = "apple"))]
@@ -59,7 +59,9 @@ pub(crate) fn coarse_clock() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call writes one `timespec`.
     unsafe { libc::clock_gettime(COARSE, &mut time) };
-    (time.tv_sec as u64) << 10 | time.tv_nsec as u64 >> 20
+    // Apple's advances at each switch of threads, which is too often.
+    let grain = if cfg!(target_vendor = "apple") { 1_000_000 } else { 1 };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64 / grain * grain
 }
 
 /// A descriptor that becomes readable when the process ends. There is none if `pid` is not one

@@ -25,7 +25,7 @@ pub(crate) fn exit_now() -> ! {
 #[inline]
 pub(crate) fn coarse_clock() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed().as_millis() as u64 / 2
+    START.elapsed().as_millis() as u64 / 2 * 2_000_000
 }
 
 /// There is none: a process cannot be polled.
