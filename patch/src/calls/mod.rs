@@ -11,8 +11,9 @@ mod room;
 pub(crate) mod sleep;
 
 pub(crate) mod poll;
-pub(crate) mod receive;
 pub(crate) mod send;
+
+pub(crate) mod receive;
 pub(crate) mod splice;
 
 pub(crate) mod file;

@@ -105,8 +105,9 @@ where
     });
     // SAFETY: only the `Runnable` and the `Claim` use what is borrowed. The caller answers for the
     // first, and the type of the second holds it to `T`'s borrows.
-    let (header, other) =
-        LeanArc::pair(unsafe { mem::transmute::<_, Box<Counted<Header>>>(header) });
+    let (header, other) = LeanArc::pair(unsafe {
+        mem::transmute::<Box<Counted<Header<dyn Body + 'a>>>, Box<Counted<Header>>>(header)
+    });
     // SAFETY: that is the body's type.
     let outcome =
         NonNull::from(unsafe { &(*(&raw const header.body).cast::<Job<F, T>>()).outcome });
