@@ -104,10 +104,14 @@ impl Call {
                 continue;
             }
             let Waiting::Until(deadline) = self.waiting()? else { return result };
-            let is_patient = || deadline.is_none_or(|deadline| deadline > time::now() + ON_TRUST);
-            let should_linger = self.may_linger && is_patient();
+            let is_patient = |now: &Instant| deadline.is_none_or(|it| it > *now + ON_TRUST);
+            let began = self.may_linger.then(time::now).filter(is_patient);
             self.wait(has_waited, deadline, &mut pauses, &mut edges)?;
-            self.registration.iter().filter(|_| should_linger).for_each(internal::linger);
+            if let (Some(registration), Some(began)) = (&self.registration, began) {
+                // A wait on trust that runs out costs a wake for nothing.
+                let is_slow = time::now() >= self.trusted_since.unwrap_or(began) + ON_TRUST;
+                internal::linger(registration, is_slow);
+            }
             (self.timed_out, has_waited) = (pause::has_passed(deadline), true);
         }
     }

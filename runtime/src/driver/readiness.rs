@@ -126,10 +126,11 @@ impl<T> Driver<T> {
         }
     }
 
-    /// Waits for events, and keeps them for [`dispatch`](Self::dispatch).
+    /// Waits for `most` events or fewer, and keeps them for [`dispatch`](Self::dispatch).
     #[inline]
-    pub(crate) fn poll(&self, timeout: Timeout) {
+    pub(crate) fn poll(&self, timeout: Timeout, most: usize) {
         let mut events = self.events.borrow_mut();
+        events.limit(most);
         events.wait(&self.remote.poller, timeout).expect("the poller and its timeout are valid");
     }
 

@@ -70,6 +70,8 @@ struct Entry {
     is_armed: AtomicBool,
     /// The id under which it lingers, or 0.
     lingering: AtomicU32,
+    /// Its last wait was too long for the next to be worth a deadline.
+    is_slow: AtomicBool,
     watchers: Mutex<Watchers>,
 }
 
@@ -264,7 +266,8 @@ impl Registration {
     }
 
     /// Keeps the descriptor in its pollers after this is dropped, if it has been armed.
-    pub(crate) fn linger(&self) {
+    pub(crate) fn linger(&self, is_slow: bool) {
+        self.entry().is_slow.store(is_slow, Relaxed);
         if self.id() != 0
             && let Some(_watchers) = self.lock()
         {
@@ -272,10 +275,10 @@ impl Registration {
         }
     }
 
-    /// Says whether the descriptor lingers.
+    /// Says whether the descriptor lingers, after a short wait.
     #[inline]
     pub fn can_resume(&self) -> bool {
-        self.entry().lingering.load(Relaxed) != 0
+        self.entry().lingering.load(Relaxed) != 0 && !self.entry().is_slow.load(Relaxed)
     }
 
     /// Calls `wait` under the id with which the descriptor lingers. A later wait arms it anew.

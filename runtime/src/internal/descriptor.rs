@@ -58,10 +58,10 @@ pub fn wait_once<'a>(
 }
 
 /// Keeps a descriptor that has been waited for in its pollers, for [`wait_resumed`]. Under virtual time
-/// it does nothing, since that wait's deadline would move the clock.
-pub fn linger(it: &Registration) {
+/// it does nothing, since that wait's deadline would move the clock. One that `is_slow` is not resumed.
+pub fn linger(it: &Registration, is_slow: bool) {
     if current::shared().is_some_and(|runtime| !runtime.has_virtual_time()) {
-        it.linger();
+        it.linger(is_slow);
     }
 }
 

@@ -72,7 +72,10 @@ impl Worker {
                     Err(WasLeftBehind(request)) => return self.send_back(task, request),
                 };
                 match request {
-                    Request::Yield => self.ready.push_back(task),
+                    Request::Yield => {
+                        self.pace.note_yield();
+                        self.ready.push_back(task);
+                    }
                     Request::YieldToChild => self.round.extend(self.ready.push_behind_child(task)),
                     Request::Recv(sock) => {
                         self.wait(task, |task| recv_wait.push(sock, self.turn(), task))
@@ -468,7 +471,7 @@ impl Worker {
     #[inline]
     fn wait_for_events(&self, deadline: Option<Instant>) {
         if self.remote.mailbox.try_sleep() {
-            self.driver.poll(deadline.map_or(Timeout::Never, Timeout::At));
+            self.poll(deadline.map_or(Timeout::Never, Timeout::At));
             self.remote.mailbox.end_sleep();
             self.shared.clock.unpark_watchdog();
             self.dispatch();
@@ -480,9 +483,14 @@ impl Worker {
         self.fire_timers();
     }
 
+    #[inline]
+    fn poll(&self, timeout: Timeout) {
+        self.driver.poll(timeout, self.pace.events_wanted(self.shared.new_block.is_some()));
+    }
+
     /// Says whether there were any events.
     fn poll_now(&self) -> bool {
-        self.driver.has_waiters() && (self.driver.poll(Timeout::Zero), self.dispatch()).1
+        self.driver.has_waiters() && (self.poll(Timeout::Zero), self.dispatch()).1
     }
 
     #[inline]

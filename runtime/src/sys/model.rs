@@ -138,6 +138,9 @@ impl Events {
         Self
     }
 
+    /// It is only a hint, which this has no use for.
+    pub(crate) fn limit(&mut self, _most: usize) {}
+
     /// A near timeout comes at once. A far one never does, so that no chore makes up for a lost wake-up.
     pub(crate) fn wait(&mut self, poller: &Poller, timeout: Timeout) -> io::Result<()> {
         let left = match timeout {

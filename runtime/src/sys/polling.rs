@@ -56,6 +56,9 @@ impl Events {
         Self(polling::Events::new())
     }
 
+    /// It is only a hint, which this has no use for.
+    pub(crate) fn limit(&mut self, _most: usize) {}
+
     pub(crate) fn wait(&mut self, poller: &Poller, timeout: Timeout) -> io::Result<()> {
         let time = match timeout {
             Timeout::Zero => Some(Duration::ZERO),

@@ -97,7 +97,15 @@ pub(crate) struct Events {
 
 impl Events {
     pub(crate) fn new() -> Self {
-        Self { list: Vec::with_capacity(1024), timer_at: None }
+        Self { list: Vec::new(), timer_at: None }
+    }
+
+    /// Makes the next wait give `most` events at most. The rest come first in the wait after it.
+    #[inline]
+    pub(crate) fn limit(&mut self, most: usize) {
+        if self.list.capacity() != most {
+            self.list = Vec::with_capacity(most);
+        }
     }
 
     #[inline]
