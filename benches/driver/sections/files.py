@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from ..processes import BOTH_CORES, figures
 from ..programs import TARGET, TOKIO, WITHY, each
 from ..rounds import Case, Results
 from ..tables import Target, by_case
@@ -11,7 +12,8 @@ PATH = TARGET / "cached-file"
 
 
 def call(name: str, title: str, job: str, path: os.PathLike[str] | str = PATH) -> Case:
-    return Case(name, title, each({"withy": WITHY, "tokio": TOKIO}, "file", job, path), 9)
+    contenders = each({"withy": WITHY, "tokio": TOKIO}, "file", job, path)
+    return Case(name, title, contenders, 9, lambda program: figures(program, BOTH_CORES))
 
 
 CASES = [

@@ -25,7 +25,10 @@ impl<T: StdSocket> Socket<T> {
         // XNU finds that the process has no descriptor to spare only after it has taken the client
         // from the backlog, and then drops it.
         if cfg!(any(target_vendor = "apple", withy_portable)) {
-            sys::borrow(&*open()?).try_clone_to_owned()?;
+            // A duplicate's number must be 3 or more, and a limit below that gives `EINVAL`.
+            let is_below_3 = |error: &io::Error| error.kind() == io::ErrorKind::InvalidInput;
+            let spare = sys::borrow(&*open()?).try_clone_to_owned();
+            spare.map_err(|error| if is_below_3(&error) { Errno::MFILE.into() } else { error })?;
         }
         if !self.is_shared.load(Relaxed) {
             return accept(&*open()?);
