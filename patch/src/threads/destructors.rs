@@ -48,8 +48,9 @@ thread_local! {
 }
 
 unsafe extern "C" {
-    /// Stands for the executable, in a call of `__cxa_thread_atexit_impl`.
-    static __dso_handle: u8;
+    /// The linker puts these at the start and the end of the executable.
+    static __ehdr_start: u8;
+    static _end: u8;
 }
 
 /// Whether the caller is on a ghost.
@@ -115,10 +116,11 @@ pub(super) unsafe fn register(
 }
 
 fn keep_loaded(module: *mut c_void) -> *mut c_void {
+    let executable = (&raw const __ehdr_start).addr()..(&raw const _end).addr();
     // SAFETY: zeros are a valid `Dl_info`, and `dladdr` fills in a name if it succeeds.
     unsafe {
         let mut found: libc::Dl_info = mem::zeroed();
-        if ptr::addr_eq(module, &raw const __dso_handle) || libc::dladdr(module, &mut found) == 0 {
+        if executable.contains(&module.addr()) || libc::dladdr(module, &mut found) == 0 {
             return ptr::null_mut();
         }
         libc::dlopen(found.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD)

@@ -47,7 +47,7 @@ impl Joinable {
         state.has_finished = true;
         if state.is_awaited {
             drop(state);
-            self.finished.notify_all();
+            self.finished.notify_one();
         }
     }
 
@@ -64,9 +64,14 @@ impl Joinable {
         }
         state.is_awaited = true;
         let is_running = |state: &mut State| !state.has_finished;
-        let limit = limit.unwrap_or(Duration::MAX);
-        let waited = self.finished.wait_timeout_while(state, limit, is_running);
-        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let finished = &self.finished;
+        let mut state = match limit {
+            None => finished.wait_while(state, is_running).unwrap_or_else(PoisonError::into_inner),
+            Some(limit) => {
+                let waited = finished.wait_timeout_while(state, limit, is_running);
+                waited.unwrap_or_else(PoisonError::into_inner).0
+            }
+        };
         state.is_awaited = false;
         if !state.has_finished {
             return Err(libc::ETIMEDOUT);
