@@ -45,8 +45,8 @@
 //!
 //! - **Scheduling is cooperative.** A long computation, a call of `std::fs` or [`std::thread::sleep`] holds up
 //!   every task on that worker. Put it in [`unblock`].
-//! - **A started task never changes thread,** and shares that thread's thread-locals with the other tasks
-//!   there. So hold no thread's lock and no thread-local across a wait: some deadlock, and some are
+//! - **A started plain task never changes thread,** and shares that thread's thread-locals with the other
+//!   tasks there. So hold no thread's lock and no thread-local across a wait: some deadlock, and some are
 //!   unsound. The manual's `docs/porting.md` has the list. The virtual threads of `withy-patch` are the cure.
 //! - **Cancelling is an error, never an unwind.** Waits in a cancelled region fail with [`Cancelled`].
 //! - **Everything but spawning also works on a plain thread,** where it blocks as std's twin does.

@@ -96,7 +96,7 @@ impl<L: Listener> Server<L> {
         self
     }
 
-    /// Limits a request's body: to 2 MiB by default. More gets a 413, and if `Content-Length` tells,
+    /// Limits a request's body: to 2 MiB by default. More gets a 413, and if `Content-Length` says so,
     /// the handler is not called.
     pub fn max_body_size(mut self, bytes: u64) -> Self {
         self.limits.max_body_size = bytes;
@@ -129,7 +129,7 @@ impl<L: Listener> Server<L> {
     /// Calls `handler` for each request, in a task of its own, until the caller is cancelled.
     ///
     /// If the handler fails or panics, the client gets a 500, and the log one line, at `warn` or `error`.
-    /// What is the client's doing is logged at `debug`.
+    /// A failure that is the client's fault is logged at `debug`.
     ///
     /// # Cancelling
     ///

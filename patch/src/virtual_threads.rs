@@ -53,8 +53,8 @@ impl VirtualThreads {
 
     /// Runs `root` as a virtual thread, as [`Runtime::run`] runs a task, and gives its result.
     ///
-    /// It needs x86-64 and glibc 2.34 or later, and first tests what it assumes about glibc. Where it
-    /// cannot work, it fails with [`Unsupported`](io::ErrorKind::Unsupported) and says why.
+    /// It needs x86-64, Linux 5.9 and glibc 2.34 or later, and first tests what it assumes about glibc. Where
+    /// it cannot work, it fails with [`Unsupported`](io::ErrorKind::Unsupported) and says why.
     ///
     /// # Safety
     ///

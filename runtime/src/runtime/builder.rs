@@ -82,7 +82,8 @@ impl Runtime {
 
     /// Sets how long a task may hold its worker before the log names it. The default is 250 ms.
     ///
-    /// Shorter turns, of 10 ms or more, are reported once they fill half of eight times this.
+    /// Shorter turns, of 10 ms or more, are reported once they fill half of a window that is eight times as
+    /// long: by default, one second in two.
     /// `None` also switches off the warning that every task waits on another, and saves a thread.
     pub fn stall_warning(self, after: Option<Duration>) -> Self {
         Self { stall_warning: after, ..self }
