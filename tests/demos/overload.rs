@@ -141,6 +141,7 @@ fn after_50_000_connections_memory_and_descriptors_are_back() {
 
 #[test]
 fn clients_that_promise_16_mib_cost_memory_only_for_what_they_sent() {
+    skip_on_windows!("Wine takes minutes for so many connections");
     let _turn = claim_descriptors(2_000);
     let server = Server::start("reverse --workers 1 --header-width 10");
     let (request, reply) = ("0000000002ab", "0000000002ba");

@@ -55,6 +55,7 @@ fn idle_connections_close_while_a_request_in_flight_gets_its_reply() {
 
 #[test]
 fn a_client_that_pipelines_gets_a_reply_to_each_request_that_has_arrived_and_no_reset() {
+    skip_on_windows!("under Wine this much work can outlast the drain");
     for speech in [FIB, REVERSE, HTTP] {
         println!("{}", speech.line);
         let mut server = speech.start();
@@ -76,6 +77,7 @@ fn a_client_that_pipelines_gets_a_reply_to_each_request_that_has_arrived_and_no_
 
 #[test]
 fn a_client_that_never_stops_sending_gets_whole_replies_and_then_the_end() {
+    skip_on_windows!("under Wine this much work can outlast the drain");
     std::thread::scope(|scope| {
         for speech in [FIB, REVERSE, HTTP] {
             scope.spawn(move || {
@@ -118,6 +120,7 @@ fn a_request_in_flight_is_computed_in_every_fib_mode() {
 
 #[test]
 fn a_reply_that_is_on_its_way_out_arrives_whole() {
+    skip_on_windows!("under Wine this much work can outlast the drain");
     let mut server = Server::start("reverse --header-width 8");
     let mut client = server.connect();
     // More than the kernel holds, so the server is still writing when the signal comes.

@@ -8,8 +8,9 @@ use withy_runtime::internal::{
     may_polls_batch, poll_read, poll_send, recv_in_batch, send_in_batch,
 };
 
+use super::stream::MAX_BUFFERS;
 use super::{Socket, StdSocket, opened};
-use crate::sys::{self, MAX_BUFFERS, SEND};
+use crate::sys::{self, SEND};
 
 /// Up to this many bytes, buffers are copied into one: a `send` costs less than a `sendmsg`, and can join
 /// a batch.

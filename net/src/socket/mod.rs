@@ -135,8 +135,7 @@ impl<T: StdSocket> Socket<T> {
     /// The reverse of `take_over`: leaves the mode and the timeouts with the kernel.
     pub(crate) fn hand_back(&self) -> io::Result<()> {
         let (green, socket) = (&self.green, &*self.std()?);
-        // Less than a microsecond would round to zero, which is no timeout.
-        let whole = |time: Option<Duration>| time.map(|time| time.max(Duration::from_micros(1)));
+        let whole = |time: Option<Duration>| time.map(|time| time.max(sys::LEAST_TIMEOUT));
         let (read, write) = (whole(green.read_timeout()?), whole(green.write_timeout()?));
         let options = SockRef::from(socket);
         match options.set_read_timeout(read).and_then(|()| options.set_write_timeout(write)) {

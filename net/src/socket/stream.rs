@@ -11,7 +11,10 @@ use withy_runtime::internal::{recv_in_batch, send_in_batch};
 use withy_runtime::{Cancelled, checkpoint, with_timeout};
 
 use super::{Socket, StdSocket, opened};
-use crate::sys::{self, MAX_BUFFERS, SEND, reports};
+use crate::sys::{self, SEND, reports};
+
+/// `IOV_MAX`. The kernel refuses a call with more buffers, so as in std the rest are left out.
+pub(super) const MAX_BUFFERS: usize = 1024;
 
 impl<T: StdSocket> Socket<T> {
     #[inline(always)]

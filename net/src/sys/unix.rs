@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
 pub(crate) use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{OFlags, fcntl_getfl};
@@ -20,8 +21,8 @@ const RECV: RecvFlags = RecvFlags::DONTWAIT;
 pub(crate) const SEND: SendFlags =
     SendFlags::from_bits_retain((libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL).cast_unsigned());
 
-/// `IOV_MAX`. The kernel refuses a call with more buffers, so as in std the rest are left out.
-pub(crate) const MAX_BUFFERS: usize = 1024;
+/// A socket timeout below this would round to zero, which is no timeout.
+pub(crate) const LEAST_TIMEOUT: Duration = Duration::from_micros(1);
 
 /// The error of a send on a connection that has ended.
 pub(crate) const BROKEN_PIPE: Errno = Errno::PIPE;

@@ -44,6 +44,7 @@ fn a_read_finds_the_end_that_came_with_a_short_read() {
 
 #[test]
 fn a_read_finds_the_reset_that_came_with_a_short_read() {
+    withy_harness::skip_if!(withy_harness::system::is_wine(), "Wine 8 reports a reset as the end");
     on_each_runtime(|| {
         let (socket, mut peer) = TcpStream::pair().unwrap();
         let reader = waiting(move || io::read_to_string(socket));
@@ -68,6 +69,7 @@ fn a_read_finds_the_bytes_behind_an_urgent_one() {
 }
 
 #[test]
+#[cfg(unix)] // `WSAPoll` cannot wait for urgent data.
 fn a_read_finds_the_bytes_behind_an_urgent_one_that_was_taken() {
     fn check(clone: bool) {
         let (socket, mut peer) = TcpStream::pair().unwrap();

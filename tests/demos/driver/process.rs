@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use withy_harness::wait_until;
@@ -129,6 +130,15 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        // Wine 8 keeps the sockets of a program that is killed while it polls, and spins on them.
+        let mut is_running = || self.child.try_wait().unwrap().is_none();
+        if is_for_windows() && is_running() {
+            self.signal(Signal::INT);
+            let deadline = Instant::now() + Duration::from_millis(500);
+            let has_ended =
+                || self.child.try_wait().unwrap().is_some() || Instant::now() > deadline;
+            wait_until("the demo has had its time", has_ended);
+        }
         self.child.kill().and_then(|()| self.child.wait()).unwrap();
         let log = self.log();
         if thread::panicking() {

@@ -1,8 +1,26 @@
 //! What a demo uses of the machine, as /proc tells it.
 
+use std::collections::BTreeSet;
 use std::fs;
 
-use super::Process;
+use super::{Process, Server, is_for_windows};
+
+impl Server {
+    /// Wine holds a program's sockets in another process, so there this counts those on its port.
+    pub fn sockets(&self) -> usize {
+        if !is_for_windows() {
+            return Process::sockets(self);
+        }
+        let local = format!("0100007F:{:04X}", self.address.port());
+        let inodes = || -> BTreeSet<String> {
+            let table = fs::read_to_string("/proc/net/tcp").unwrap();
+            let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+            rows.filter(|row| row[1] == local && row[9] != "0").map(|row| row[9].into()).collect()
+        };
+        // A reading can miss a row while others come and go.
+        (0..3).flat_map(|_| inodes()).collect::<BTreeSet<_>>().len()
+    }
+}
 
 impl Process {
     pub fn descriptors(&self) -> usize {

@@ -7,6 +7,7 @@ use std::net::TcpStream;
 pub(crate) use std::os::windows::io::{
     AsSocket as AsFd, BorrowedSocket as BorrowedFd, OwnedSocket as OwnedFd,
 };
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -16,7 +17,7 @@ use socket2::SockRef;
 pub(crate) use self::held::{Held, close, hold, into_held, lend, open};
 
 pub(crate) const SEND: SendFlags = SendFlags::empty();
-pub(crate) const MAX_BUFFERS: usize = u32::MAX as usize;
+pub(crate) const LEAST_TIMEOUT: Duration = Duration::from_millis(1);
 pub(crate) const BROKEN_PIPE: Errno = Errno::SHUTDOWN;
 pub(crate) const SHUT_DOWN: PollFlags = PollFlags::HUP;
 pub(crate) const DESCRIPTOR_ADVICE: &str = "";

@@ -99,6 +99,7 @@ same_as_std! {
     streams::shutdown_wakes_a_reader [TcpStream, UnixStream];
     streams::a_write_sends_everything [TcpStream, UnixStream];
     streams::a_vectored_write_sends_everything [TcpStream, UnixStream];
+    #[cfg(unix)] // On Windows std neither skips empty buffers nor limits their number.
     streams::vectored_calls_take_any_number_of_buffers [TcpStream, UnixStream];
     #[cfg(unix)] // On Windows std gives the error, and loses the count.
     streams::a_write_that_times_out_returns_what_it_sent [TcpStream, UnixStream];
@@ -111,6 +112,7 @@ same_as_std! {
     internet::bad_addresses_are_refused;
     internet::every_kind_of_address_resolves;
     internet::tcp_options_are_kept;
+    #[cfg(unix)] // On Windows std's `accept` has no timeout.
     internet::a_connection_inherits_its_listeners_timeout_but_not_its_flag;
     internet::urgent_data_is_left_out_of_the_stream;
     internet::udp_works_over_both_ip_versions;

@@ -185,6 +185,10 @@ pub fn udp_works_over_both_ip_versions(notes: &mut Notes) -> io::Result<()> {
         notes.result(b.peek_from(&mut buf[..2]).map(|(len, addr)| (len, addr == from, buf)));
         notes.result(b.recv_from(&mut buf).map(|(len, addr)| (len, addr == from, buf)));
 
+        // Under Wine 8, std's blocking `recv` below never hears of the closed port.
+        if withy_harness::system::is_wine() {
+            continue;
+        }
         // A connected socket takes nothing from others, so to them its port is closed.
         b.connect(to)?;
         a.connect(to)?;

@@ -66,8 +66,11 @@ pub fn calls<S: End>(notes: &mut Notes, seed: u64) -> io::Result<()> {
                 let _ = end.shutdown(Shutdown::Write);
                 #[cfg(unix)]
                 wait_for(peer, PollFlags::RDHUP);
+                // Windows tells of the end only once nothing is left before it.
                 #[cfg(windows)]
-                wait_for(peer, PollFlags::HUP);
+                if ioctl_fionread(peer)? == 0 {
+                    wait_for(peer, PollFlags::HUP);
+                }
             }
             30 => {
                 let how = [Shutdown::Read, Shutdown::Write, Shutdown::Both][random.usize(..3)];

@@ -68,12 +68,9 @@ pub fn a_vectored_write_sends_everything<S: Stream>(notes: &mut Notes) -> io::Re
 
 pub fn vectored_calls_take_any_number_of_buffers<S: Stream>(notes: &mut Notes) -> io::Result<()> {
     let (mut a, mut b) = S::pair()?;
-    // On Windows std waits for input even with no room for it.
-    if cfg!(unix) {
-        notes.result(a.write_vectored(&[]));
-        notes.result(b.read_vectored(&mut []));
-        notes.result(b.read_vectored(&mut [IoSliceMut::new(&mut [])]));
-    }
+    notes.result(a.write_vectored(&[]));
+    notes.result(b.read_vectored(&mut []));
+    notes.result(b.read_vectored(&mut [IoSliceMut::new(&mut [])]));
 
     notes.result(a.write_vectored(&[IoSlice::new(b"ab"); 1500]));
     let mut bytes = [0; 1500];
