@@ -76,6 +76,10 @@ fn input_that_nobody_waits_for_leaves_the_worker_idle_and_is_kept() {
 
 #[test]
 fn an_error_alone_wakes_a_udp_receiver() {
+    withy_harness::skip_if!(
+        withy_harness::system::is_wine(),
+        "Wine 8 can lose this error, for std too"
+    );
     on_each_runtime(|| {
         let (socket, peer) = UdpSocket::pair().unwrap();
         peer.connect(peer.local_addr().unwrap()).unwrap();

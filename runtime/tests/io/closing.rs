@@ -39,19 +39,6 @@ fn close_wakes_a_thread_in_an_explicit_wait_and_lets_go_of_the_connection() {
     });
 }
 
-/// Writes until there is no room. TCP finds some more once its first bytes are acknowledged.
-fn fill(mut socket: &PairedStream) {
-    loop {
-        while socket.write(&[0; 4096]).is_ok() {}
-        if cfg!(windows) {
-            hold_thread(100 * MS);
-        }
-        if socket.write(&[0; 4096]).is_err() {
-            return;
-        }
-    }
-}
-
 /// Closes a socket while `wait_for` waits for it: on the closer's worker, on any worker, in another
 /// runtime, on a plain thread, and in all of those at once. It can be neither read nor written.
 fn assert_close_wakes(wait_for: fn(&PairedStream)) {

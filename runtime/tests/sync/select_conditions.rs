@@ -38,7 +38,7 @@ fn a_socket_a_message_and_a_token_each_end_the_wait_and_leave_the_others_alone()
 fn a_full_socket_is_writable_only_once_its_peer_reads() {
     everywhere(|| {
         let (near, mut far) = socket_pair();
-        let sent: usize = std::iter::from_fn(|| near.get_ref().write(&[0; 4096]).ok()).sum();
+        let sent = withy_harness::probes::fill(near.get_ref());
         let select = || Select::new().writable(&near, |ready| ready.is_ok());
         assert_eq!(select().deadline(now() + SHORT, || false).wait(), Ok(false));
         assert!(with_timeout(SHORT, || select().wait()).unwrap_err().is_timeout());

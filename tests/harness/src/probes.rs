@@ -3,7 +3,7 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "the short ones explain themselves")]
 
 use std::fmt::{Debug, Display};
-use std::io;
+use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -170,6 +170,19 @@ pub fn named(name: &str) -> Builder {
 pub fn socket_pair() -> (Green<PairedStream>, Green<PairedStream>) {
     let (near, far) = std_pair();
     (Green::new(near).unwrap(), Green::new(far).unwrap())
+}
+
+/// Writes to a non-blocking end of a pair until there is no room, and gives the count.
+pub fn fill(mut socket: &PairedStream) -> usize {
+    let mut round = || std::iter::from_fn(|| socket.write(&[0; 4096]).ok()).sum::<usize>();
+    let mut sent = round();
+    // TCP finds more room at a delayed acknowledgement, and at its first probe of the peer's window.
+    while cfg!(windows)
+        && let more @ 1.. = (hold_thread(250 * MS), round()).1
+    {
+        sent += more;
+    }
+    sent
 }
 
 /// The records of the log that contain `part`.

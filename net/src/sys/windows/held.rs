@@ -24,8 +24,10 @@ static PLACEHOLDER: OnceLock<Green<Socket>> = OnceLock::new();
 pub(crate) struct Held<T> {
     socket: RwLock<Option<T>>,
     handle: RawSocket,
-    /// It is set under the lock.
+    /// These two are set under the lock.
     is_lent: AtomicBool,
+    /// A call on a socket that `close` has only shut down would take that for the peer's end.
+    is_closed: AtomicBool,
 }
 
 impl<T> Held<T> {
@@ -53,7 +55,8 @@ impl<T: fmt::Debug> fmt::Debug for Held<T> {
 
 pub(crate) fn hold<T: AsSocket>(socket: T) -> Held<T> {
     let handle = socket.as_socket().as_raw_socket();
-    Held { socket: RwLock::new(Some(socket)), handle, is_lent: AtomicBool::new(false) }
+    let (is_lent, is_closed) = Default::default();
+    Held { socket: RwLock::new(Some(socket)), handle, is_lent, is_closed }
 }
 
 pub(crate) fn into_held<T>(held: Held<T>) -> io::Result<T> {
@@ -71,14 +74,16 @@ impl<T> Deref for Open<'_, T> {
 }
 
 pub(crate) fn open<T>(held: &Held<T>) -> io::Result<impl Deref<Target = T>> {
-    Some(held.lock()).filter(|socket| socket.is_some()).map(Open).ok_or_else(closed)
+    let socket = held.lock();
+    if held.is_closed.load(Relaxed) { Err(closed()) } else { Ok(Open(socket)) }
 }
 
 pub(crate) fn lend<T: AsSocket>(green: &Green<Held<T>>) -> BorrowedSocket<'_> {
     let held = green.get_ref();
-    let Ok(_open) = open(held) else {
+    let socket = held.lock();
+    if socket.is_none() {
         return PLACEHOLDER.get().expect("`close` has made it").as_socket();
-    };
+    }
     held.is_lent.store(true, Relaxed);
     green.as_socket()
 }
@@ -89,6 +94,7 @@ pub(crate) fn close<T: AsSocket>(green: &Green<Held<T>>) -> io::Result<()> {
     if socket.is_none() {
         return Ok(());
     }
+    held.is_closed.store(true, Relaxed);
     if held.is_lent.load(Relaxed) || placeholder.is_err() {
         return green.close().and(placeholder);
     }

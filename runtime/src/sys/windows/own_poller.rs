@@ -31,7 +31,7 @@ impl OwnPoller {
     /// The socket must be deleted before it is closed.
     pub(crate) unsafe fn add_with_mode(
         &mut self,
-        source: impl AsFd,
+        source: &impl AsFd,
         request: Event,
         mode: PollMode,
     ) -> io::Result<()> {
