@@ -30,9 +30,13 @@ use_conda() {
   export PATH=$prefix/bin:$PATH
 }
 
+oldest_version() {
+  sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml
+}
+
 # The `rust-version` of Cargo.toml, with the other targets.
 use_oldest_rust() {
   local version
-  version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+  version=$(oldest_version)
   use_conda "rust-$version" {rust,rust-src,rust-std-aarch64-{unknown-linux-gnu,apple-darwin}}="$version"
 }

@@ -39,10 +39,10 @@ cargo_for_msvc() (
 )
 
 check_windows() {
-  cargo_for_msvc clippy --lib
+  cargo_for_msvc check --lib
   use_wine
   cargo_for_wine build --examples "${WINDOWS_TESTS[@]}"
-  cargo_for_wine test "${WINDOWS_TESTS[@]}"
+  cargo_for_wine test --no-fail-fast "${WINDOWS_TESTS[@]}"
   # The tests are the Linux ones, which `tests` has built. The demos that they drive are not.
   WITHY_TEST_EXES=$PWD/target/windows/x86_64-pc-windows-gnu/debug/examples cargo test --workspace --test demos
 }
