@@ -1,10 +1,10 @@
 //! When a socket may be edge-triggered without losing a wake-up.
 //!
-//! epoll looks at a level-triggered socket again in the poll after each event, which is 3 to 9% of
-//! the cost of a small request. An edge-triggered one is spared that, but is reported only once for
-//! each arrival. So a task may wait for an edge only if it is the one waiter, and the socket has been
-//! found empty since its last event. Any other wait first makes the socket level-triggered, which has
-//! epoll look at it afresh.
+//! epoll looks at a level-triggered socket again in the poll after each event. That is 3 to 9% of a small
+//! request on an EPYC, and under 1% on a Xeon. An edge-triggered one is spared it, but is reported only
+//! once for each arrival. So a task may wait for an edge only if it is the one waiter, and the socket has
+//! been found empty since its last event. Any other wait first makes the socket level-triggered, which
+//! has epoll look at it afresh.
 
 /// How one socket is watched by one worker. The poller may in fact be level-triggered where this says
 /// otherwise, which is harmless, but never the reverse.

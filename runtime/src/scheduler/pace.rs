@@ -52,7 +52,6 @@ impl Pace {
     pub(super) fn note_sleep(&self) {
         self.last_look.set(None);
         self.switches_left.set(self.stride.get());
-        self.last_tick.set(sys::coarse_clock());
     }
 
     #[inline]

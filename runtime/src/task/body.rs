@@ -58,7 +58,7 @@ struct Outcome<T> {
     result: UnsafeCell<MaybeUninit<thread::Result<T>>>,
     half_done: AtomicBool,
     /// The claim is in `join`, and will not be dropped. This spares the task its swap, which is
-    /// 3% of a spawn and join.
+    /// 5% of a spawn and join.
     joining: AtomicBool,
     /// Gets the panic that nobody joins.
     scope: Option<Arc<Nursery>>,

@@ -11,6 +11,8 @@ use withy_harness::probes::*;
 use withy_harness::system::set_option;
 use withy_harness::system::{allow_many_descriptors, block_until_asleep, this_thread};
 use withy_harness::{alone, in_virtual_time};
+#[cfg(unix)]
+use withy_harness::{skip_if, system::is_emulated};
 
 #[test]
 fn an_hour_of_sleeps_and_timeouts_ends_exactly_on_time() {
@@ -86,6 +88,7 @@ fn assert_answers_take_no_time(rounds: usize, len: usize, answer: fn(&TcpStream)
 #[test]
 #[cfg(unix)] // Only Linux tells of bytes in flight.
 fn time_stands_still_while_a_second_write_waits_for_a_delayed_acknowledgement() {
+    skip_if!(is_emulated(), "an emulator cuts `TCP_INFO` short");
     assert_answers_take_no_time(6, 2, |mut server| {
         (0..2).for_each(|_| server.write_all(b"!").unwrap());
     });
@@ -94,6 +97,7 @@ fn time_stands_still_while_a_second_write_waits_for_a_delayed_acknowledgement() 
 #[test]
 #[cfg(unix)] // Only Linux tells of bytes in flight.
 fn time_stands_still_while_a_corked_socket_holds_bytes_back() {
+    skip_if!(is_emulated(), "an emulator cuts `TCP_INFO` short");
     assert_answers_take_no_time(2, 1, |mut server| {
         set_option(server, libc::IPPROTO_TCP, libc::TCP_CORK, 1);
         server.write_all(b"!").unwrap();
@@ -103,6 +107,7 @@ fn time_stands_still_while_a_corked_socket_holds_bytes_back() {
 #[test]
 #[cfg(unix)] // Only Linux tells of bytes in flight.
 fn time_stands_still_while_more_bytes_pass_than_a_connection_holds() {
+    skip_if!(is_emulated(), "an emulator cuts `TCP_INFO` short");
     assert_answers_take_no_time(2, 1 << 20, |mut server| {
         set_option(server, libc::SOL_SOCKET, libc::SO_SNDBUF, 100_000);
         server.write_all(&vec![0; 1 << 20]).unwrap();
