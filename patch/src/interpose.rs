@@ -84,7 +84,7 @@ pub(crate) fn report<T>(failure: T, call: impl FnOnce() -> io::Result<T>) -> T {
     // withy's waits fail in a task that unwinds, but a thread's destructors may block.
     let is_unwinding = thread::panicking() && withy_runtime::internal::is_virtual();
     let call = || if is_unwinding { withy_runtime::shield(call) } else { call() };
-    let (value, code) = match mode::unpatched(call) {
+    let (value, code) = match mode::unpatched(|| withy_runtime::internal::as_hook(call)) {
         Ok(value) => (value, before),
         Err(error) => (failure, error.raw_os_error().unwrap_or(libc::EIO)),
     };

@@ -1,9 +1,10 @@
-//! Virtual threads under a global allocator that takes one of std's locks.
+//! Virtual threads under a global allocator that takes one of std's locks, and knows nothing of withy.
 #![cfg(target_arch = "x86_64")]
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Mutex;
+use std::thread;
 
 use withy::{Runtime, channel};
 use withy_harness::within_limit;
@@ -12,14 +13,11 @@ use withy_patch::{VirtualThreads, unpatched};
 struct Locking(Mutex<()>);
 
 impl Locking {
-    /// Without `unpatched`, the test hangs.
     fn locked<T>(&self, f: impl FnOnce() -> T) -> T {
-        unpatched(|| {
-            let _guard = self.0.lock();
-            // This makes others often find the lock taken.
-            std::thread::yield_now();
-            f()
-        })
+        let _guard = self.0.lock();
+        // This stands for the kernel preempting the holder, and makes others often find the lock taken.
+        unpatched(thread::yield_now);
+        f()
     }
 }
 
@@ -39,8 +37,14 @@ unsafe impl GlobalAlloc for Locking {
 #[global_allocator]
 static ALLOCATOR: Locking = Locking(Mutex::new(()));
 
+fn run<T: Send + 'static>(workers: usize, root: fn() -> T) -> T {
+    // SAFETY: nothing here relies on its kernel thread.
+    within_limit(move || unsafe { VirtualThreads::new(Runtime::new().workers(workers)).run(root) })
+        .unwrap()
+}
+
 #[test]
-fn an_allocator_that_locks_inside_unpatched_serves_several_workers() {
+fn an_allocator_that_locks_serves_several_workers() {
     let root = || {
         let (sender, receiver) = channel::bounded(0);
         for _ in 0..20 {
@@ -50,7 +54,23 @@ fn an_allocator_that_locks_inside_unpatched_serves_several_workers() {
         drop(sender);
         receiver.iter().flatten().sum::<u32>()
     };
-    // SAFETY: nothing here relies on its kernel thread.
-    let run = move || unsafe { VirtualThreads::new(Runtime::new().workers(3)).run(root) };
-    assert_eq!(within_limit(run).unwrap(), 20 * 190);
+    assert_eq!(run(3, root), 20 * 190);
+}
+
+#[test]
+fn a_wake_that_a_wait_on_a_lock_has_used_up_still_ends_the_next_park() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    run(1, || {
+        let (taken, is_taken) = channel::bounded(1);
+        let waker = withy::task::waker();
+        withy::spawn(move || {
+            let _guard = LOCK.lock();
+            taken.send(()).unwrap();
+            (0..3).for_each(|_| withy::yield_now());
+            waker.wake();
+        });
+        is_taken.recv().unwrap();
+        drop(LOCK.lock());
+        withy::task::park().unwrap();
+    });
 }

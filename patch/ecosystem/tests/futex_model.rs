@@ -58,8 +58,12 @@ impl World {
     }
 
     fn set_and_wake(&self, word: usize, limit: u32) -> u32 {
+        self.set_and_wake_by(word, limit, None::<fn()>)
+    }
+
+    fn set_and_wake_by(&self, word: usize, limit: u32, courier: Option<impl FnOnce()>) -> u32 {
         self.words[word].store(1, Relaxed);
-        self.table.wake(std::ptr::from_ref(&self.words[word]).addr(), !0, limit, |_| 0)
+        self.table.wake(std::ptr::from_ref(&self.words[word]).addr(), !0, limit, |_| 0, courier)
     }
 }
 
@@ -104,5 +108,19 @@ fn a_waiter_on_another_address_in_the_bucket_takes_no_wake() {
         let (other, waiter) = (world.waiter(1, false), world.waiter(0, true));
         assert_eq!(world.set_and_wake(0, 1), woken([waiter]));
         assert_eq!(woken([other]), 0);
+    });
+}
+
+#[test]
+fn a_promised_wake_is_kept_and_counted_once() {
+    model(|world| {
+        let waiters = [world.waiter(0, false), world.waiter(0, true)];
+        let mut is_called = false;
+        let count =
+            world.set_and_wake_by(0, 1, Some(|| is_called = true)) + world.set_and_wake(0, 1);
+        if is_called {
+            world.table.keep_promises();
+        }
+        assert_eq!(count, woken(waiters));
     });
 }

@@ -13,7 +13,7 @@ use libc::{FUTEX_CMP_REQUEUE, FUTEX_REQUEUE, FUTEX_WAKE_OP, clockid_t, timespec}
 use libc::{FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET};
 use withy_runtime::{internal, task, time};
 
-use super::process::may_suspend;
+use super::process::{Process, may_suspend};
 use super::table::{Outcome, Table};
 use crate::descriptor::{check, fail, from_timespec};
 use crate::interpose::report;
@@ -41,7 +41,8 @@ impl Call {
     /// # Safety
     ///
     /// As for futex(2).
-    pub(super) unsafe fn make(self, table: &Table, kernel: impl Fn(u32) -> c_long) -> c_long {
+    pub(super) unsafe fn make(self, process: &Process, kernel: impl Fn(u32) -> c_long) -> c_long {
+        let table = &process.futexes;
         let command = self.operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
         let has_bits = matches!(command, FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET);
         let bits = if has_bits { self.bits } else { ANY_BITS };
@@ -73,11 +74,11 @@ impl Call {
                 // The kernel wakes one waiter even if it is asked for none.
                 let limit = (self.value as i32).max(1) as u32;
                 let in_kernel = |limit| kernel(limit).max(0) as u32;
-                Ok(table.wake(self.address, bits, limit, in_kernel).into())
+                Ok(process.wake(self.address, bits, limit, in_kernel).into())
             }),
             // The table moves no waiter. It wakes all that these could concern, as a futex always may.
             FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP => report(-1, || {
-                let wake_all = |address| table.wake(address, ANY_BITS, EVERYONE, |_| 0);
+                let wake_all = |address| process.wake(address, ANY_BITS, EVERYONE, |_| 0);
                 let mut woken = check(kernel(self.value))? as u32 + wake_all(self.address);
                 if command == FUTEX_WAKE_OP {
                     woken += wake_all(self.other_address);

@@ -142,7 +142,7 @@ unsafe fn futex(process: &Process, arguments: [usize; 6]) -> c_long {
     // SAFETY: this is the signature of libc's function, and these are the caller's arguments.
     unsafe {
         let real = mem::transmute::<*mut c_void, Syscall>(real::syscall.address());
-        call.make(&process.futexes, |value| {
+        call.make(process, |value| {
             real(libc::SYS_futex, address, operation, value, time, other_address, bits)
         })
     }

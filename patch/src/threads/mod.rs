@@ -11,6 +11,7 @@
 //! | `table`, `process` | Who waits on which futex, and the state that the whole process shares. |
 //! | `destructors`, `images` | Ending a block's thread-locals, and making them fresh. |
 //! | `ghost`, `pool` | Making and freeing blocks, and keeping some ready. |
+//! | `courier` | Delivering the futex wakes that are made inside the runtime. |
 //! | `join`, `thread`, `adopt` | A block in use, with `pthread_join` and `pthread_create`. |
 //! | `futex`, `epoll`, `credentials`, `hooks` | The other calls, and the table of all the hooks. |
 //! | `self_test` | Checks the assumptions about glibc, before any of this is turned on. |
@@ -31,6 +32,8 @@ mod process;
 mod credentials;
 mod futex;
 mod ghost;
+
+mod courier;
 
 mod pool;
 

@@ -11,6 +11,7 @@ use std::{io, thread};
 
 use withy_runtime::{channel, internal};
 
+use super::courier::Courier;
 use super::ghost::{self, Ghost};
 use super::process::Process;
 use crate::mode;
@@ -21,7 +22,10 @@ const BATCH: usize = 16;
 const KEPT: usize = 4 * BATCH;
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
-pub(super) struct Pool(Arc<Shared>);
+pub(super) struct Pool {
+    shared: Arc<Shared>,
+    _courier: Courier,
+}
 
 struct Shared {
     /// Taken only while unpatched, since a worker's loop takes it too.
@@ -57,7 +61,7 @@ enum Keeper {
 impl Pool {
     pub(super) fn start(process: &'static Process) -> io::Result<Arc<Self>> {
         let shared = Arc::new(Shared { state: Mutex::default(), work: Condvar::new() });
-        let pool = Arc::new(Self(shared.clone()));
+        let pool = Arc::new(Self { shared: shared.clone(), _courier: Courier::start(process)? });
         thread::Builder::new()
             .name("withy-blocks".to_owned())
             .spawn(move || shared.keep(process))?;
@@ -101,7 +105,7 @@ impl Pool {
     /// Changes the state, and calls the keeper if that has made work for it.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         mode::unpatched(|| {
-            let mut state = self.0.lock();
+            let mut state = self.shared.lock();
             let result = change(&mut state);
             let is_needed = match state.keeper {
                 Keeper::Busy => false,
@@ -111,7 +115,7 @@ impl Pool {
             if is_needed {
                 state.keeper = Keeper::Busy;
                 drop(state);
-                self.0.work.notify_one();
+                self.shared.work.notify_one();
             }
             result
         })

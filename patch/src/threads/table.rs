@@ -5,6 +5,7 @@
 //!
 //! ```text
 //! queued ── a wake unlinks it and takes its waker ──▶ woken
+//!    ├───── a wake marks it ──▶ promised ── `keep_promises`, or its own look ──▶ woken
 //!    └───── time is up, and it unlinks itself ──────▶ timed out
 //! ```
 //!
@@ -12,11 +13,14 @@
 //! written the word, and then reads `queued`. With a fence in each, one of them sees the other.
 
 use std::cell::Cell;
-use std::ptr;
 use std::task::Waker;
+use std::{iter, ptr};
 
 use super::lock::Lock;
 use super::lock::atomic::{AtomicU32, Ordering, fence};
+
+/// The bits of a waiter that has been promised its wake. No other wake matches them.
+const PROMISED: u32 = 0;
 
 pub(super) struct Table {
     buckets: Box<[Bucket]>,
@@ -43,7 +47,7 @@ unsafe impl Send for Queue {}
 
 struct Waiter {
     address: usize,
-    bits: u32,
+    bits: Cell<u32>,
     /// `Some` for as long as the node is in the queue.
     waker: Cell<Option<Waker>>,
     previous: Cell<*const Waiter>,
@@ -86,7 +90,8 @@ impl Table {
         let address = ptr::from_ref(word).addr();
         let bucket = self.bucket(address);
         let (previous, next) = (Cell::new(ptr::null()), Cell::new(ptr::null()));
-        let waiter = Waiter { address, bits, waker: Cell::new(Some(waker)), previous, next };
+        let (bits, waker) = (Cell::new(bits), Cell::new(Some(waker)));
+        let waiter = Waiter { address, bits, waker, previous, next };
         let is_queued = bucket.queue.with(|queue| {
             bucket.queued.fetch_add(1, Ordering::Relaxed);
             fence(Ordering::SeqCst);
@@ -106,11 +111,12 @@ impl Table {
             let outcome = bucket.queue.with(|queue| {
                 let Some(waker) = waiter.waker.take() else { return Some(Outcome::Woken) };
                 waiter.waker.set(Some(waker));
-                (!has_time).then(|| {
+                let is_promised = waiter.bits.get() == PROMISED;
+                (is_promised || !has_time).then(|| {
                     // SAFETY: it has its waker, so it is in the queue.
                     unsafe { queue.remove(&waiter) };
                     bucket.queued.fetch_sub(1, Ordering::Relaxed);
-                    Outcome::TimedOut
+                    if is_promised { Outcome::Woken } else { Outcome::TimedOut }
                 })
             });
             if let Some(outcome) = outcome {
@@ -133,21 +139,36 @@ impl Table {
     ///
     /// Those go first. One of them may be a worker, and a virtual thread that was woken in its place
     /// could be waiting for that very worker.
+    ///
+    /// With a `courier` it calls no waker. It promises the wakes, and calls that to have them kept.
     pub(super) fn wake(
         &self,
         address: usize,
         bits: u32,
         limit: u32,
         kernel: impl FnOnce(u32) -> u32,
+        courier: Option<impl FnOnce()>,
     ) -> u32 {
         let bucket = self.bucket(address);
+        let is_meant = |waiter: &Waiter| waiter.address == address && waiter.bits.get() & bits != 0;
+        let in_table = |limit| match courier {
+            None => bucket.wake(is_meant, limit),
+            Some(call) => bucket.promise(is_meant, limit, call),
+        };
         fence(Ordering::SeqCst);
         if bucket.in_kernel.load(Ordering::Relaxed) > 0 {
             let woken = kernel(limit);
-            return woken + bucket.wake(address, bits, limit - woken);
+            return woken + in_table(limit - woken);
         }
-        let woken = bucket.wake(address, bits, limit);
+        let woken = in_table(limit);
         if woken < limit { woken + kernel(limit - woken) } else { woken }
+    }
+
+    /// Makes the wakes that have been promised.
+    pub(super) fn keep_promises(&self) {
+        for bucket in &self.buckets {
+            bucket.wake(|waiter| waiter.bits.get() == PROMISED, u32::MAX);
+        }
     }
 
     fn bucket(&self, address: usize) -> &Bucket {
@@ -158,12 +179,26 @@ impl Table {
 }
 
 impl Bucket {
-    fn wake(&self, address: usize, bits: u32, limit: u32) -> u32 {
+    fn promise(&self, is_meant: impl Fn(&Waiter) -> bool, limit: u32, call: impl FnOnce()) -> u32 {
+        if self.queued.load(Ordering::Relaxed) == 0 {
+            return 0;
+        }
+        let promised = self.queue.with(|queue| {
+            let meant = queue.iter().filter(|waiter| is_meant(waiter)).take(limit as usize);
+            meant.inspect(|waiter| waiter.bits.set(PROMISED)).count() as u32
+        });
+        if promised > 0 {
+            call();
+        }
+        promised
+    }
+
+    fn wake(&self, is_meant: impl Fn(&Waiter) -> bool, limit: u32) -> u32 {
         // Without this bound, waiters that keep coming back could keep the loop going.
         let limit = limit.min(self.queued.load(Ordering::Relaxed));
         for woken in 0..limit {
             let waker = self.queue.with(|queue| {
-                let waker = queue.take_first(address, bits)?;
+                let waker = queue.take_first(&is_meant)?;
                 self.queued.fetch_sub(1, Ordering::Relaxed);
                 Some(waker)
             });
@@ -207,15 +242,17 @@ impl Queue {
         }
     }
 
-    fn take_first(&mut self, address: usize, bits: u32) -> Option<Waker> {
-        // SAFETY: nodes in the queue are alive, and one that is removed stays so until it has the lock.
+    fn iter(&self) -> impl Iterator<Item = &Waiter> {
+        // SAFETY: nodes in the queue are alive, and none leaves it while it is borrowed.
+        unsafe { iter::successors(self.first.as_ref(), |waiter| waiter.next.get().as_ref()) }
+    }
+
+    fn take_first(&mut self, is_meant: impl Fn(&Waiter) -> bool) -> Option<Waker> {
+        let waiter = ptr::from_ref(self.iter().find(|waiter| is_meant(waiter))?);
+        // SAFETY: it is in the queue, and a node that is removed stays alive until it has the lock.
         unsafe {
-            let mut waiter = self.first.as_ref()?;
-            while waiter.address != address || waiter.bits & bits == 0 {
-                waiter = waiter.next.get().as_ref()?;
-            }
-            self.remove(waiter);
-            waiter.waker.take()
+            self.remove(&*waiter);
+            (*waiter).waker.take()
         }
     }
 }

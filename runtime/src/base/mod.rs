@@ -20,7 +20,7 @@ pub(crate) use self::lean_arc::{Counted, LeanArc};
 pub(crate) use self::loom::{
     atomic, const_unless_loom, per_thread, shared_static, thread, thread_local,
 };
-pub(crate) use self::mutex::{Mutex, MutexGuard};
+pub(crate) use self::mutex::{Mutex, MutexGuard, holds_inner_lock};
 pub(crate) use self::sparse::Sparse;
 pub(crate) use self::spin::Spin;
 pub(crate) use self::wait_list::{Ticket, WaitList};

@@ -1,9 +1,23 @@
 //! The lock inside withy. It blocks the thread, so never wait, log or run a user's code under it.
 
+use std::cell::Cell;
+
 #[cfg(not(all(test, withy_loom)))]
 pub(crate) use self::real::{Mutex, MutexGuard};
 #[cfg(all(test, withy_loom))]
 pub(crate) use {self::model::Mutex, loom::sync::MutexGuard};
+
+thread_local! {
+    /// How many of these locks the thread holds.
+    static HELD: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Whether the caller holds one. The global allocator is the only code of a user's that runs then, and
+/// the hooks that it calls must neither suspend the caller nor take another.
+#[inline]
+pub(crate) fn holds_inner_lock() -> bool {
+    HELD.get() != 0
+}
 
 /// It differs from std's in two ways. No hook of `withy-patch` sees it, so it never suspends a task.
 /// And unlocking is a plain store, which halves the atomic operations of a spawn or a message.
@@ -17,6 +31,7 @@ mod real {
     use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
     use std::time::Duration;
 
+    use super::HELD;
     use crate::sys::{futex_wait, futex_wake};
 
     /// Nothing orders the two steps of an unlock, so it could miss a thread that has just begun to
@@ -46,11 +61,17 @@ mod real {
             if self.locked.swap(1, Acquire) != 0 {
                 lock_contended(&self.locked, &self.sleepers);
             }
+            self.guard()
+        }
+
+        #[inline]
+        fn guard(&self) -> MutexGuard<'_, T> {
+            HELD.set(HELD.get() + 1);
             MutexGuard(self, std::marker::PhantomData)
         }
 
         pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-            (self.locked.swap(1, Acquire) == 0).then(|| MutexGuard(self, std::marker::PhantomData))
+            (self.locked.swap(1, Acquire) == 0).then(|| self.guard())
         }
     }
 
@@ -94,6 +115,7 @@ mod real {
             if self.0.sleepers.load(SeqCst) != 0 {
                 futex_wake(&self.0.locked);
             }
+            HELD.set(HELD.get() - 1);
         }
     }
 }

@@ -25,7 +25,13 @@ impl<T> Sparse<T> {
         T: Default,
     {
         fn fill<T: Default>(lazy: &Lazy<T>, len: usize) -> &[T] {
-            lazy.get_or_init(|| (0..len).map(|_| T::default()).collect())
+            lazy.get().map_or_else(|| allocate(lazy, len), |items| items)
+        }
+        /// An allocator may suspend a virtual thread, so nobody must have to wait for it.
+        #[cold]
+        fn allocate<T: Default>(lazy: &Lazy<T>, len: usize) -> &[T] {
+            let items = (0..len).map(|_| T::default()).collect();
+            lazy.get_or_init(|| items)
         }
         let (row, chunk, item) = split(index);
         &fill(&fill(&self.0[row], 1 << row)[chunk], CHUNK)[item]

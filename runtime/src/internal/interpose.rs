@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{io, thread};
 
+use crate::base::holds_inner_lock;
 use crate::fiber::{Ambient, Block, Cause, NewBlock, Role};
 use crate::runtime::{Runtime, host};
 use crate::scheduler::current;
@@ -16,12 +17,15 @@ pub use crate::wait::{Budget, budget};
 /// The running task's mode, which starts at zero. A generator has its own. Asking is a few loads, and
 /// is safe in a signal handler, after a fork and while a thread ends.
 ///
-/// It is `None` where the caller must not be suspended: outside a task, inside the scheduler, and while
-/// a task with no thread-locals of its own unwinds.
+/// It is `None` where the caller must not be suspended: outside a task, inside the scheduler, under an inner
+/// lock, and while a task with no thread-locals of its own unwinds.
 #[inline]
 pub fn mode() -> Option<u8> {
     let is_unwinding = || thread::panicking() && !current::is_virtual() && wait::unwinding();
-    let can_suspend = current::is_task() && !current::is_inside_scheduler() && !is_unwinding();
+    let can_suspend = current::is_task()
+        && !current::is_inside_scheduler()
+        && !holds_inner_lock()
+        && !is_unwinding();
     // SAFETY: the caller's own ambient is alive.
     unsafe { Ambient::current().as_ref() }.filter(|_| can_suspend).map(|ambient| ambient.mode.get())
 }
@@ -38,6 +42,23 @@ pub unsafe fn replace_mode(mode: u8) -> u8 {
     unsafe { Ambient::current().as_ref() }
         .filter(|_| current::is_task())
         .map_or(0, |it| it.mode.replace(mode))
+}
+
+/// Whether a hook may wake a virtual thread from here. It may not if withy's own code has called it,
+/// through the global allocator, in the middle of a change to a worker or under an inner lock.
+#[inline]
+pub fn may_wake() -> bool {
+    !holds_inner_lock() && !current::is_using_worker_of_virtual_threads()
+}
+
+/// Runs a hook's call, which must not unwind. If that suspends a virtual thread, the next wait outside a
+/// hook ends at once: the global allocator may have made the call after that wait had left its waker.
+#[inline]
+pub fn as_hook<T>(call: impl FnOnce() -> T) -> T {
+    let before = current::replace_in_hook(true);
+    let result = call();
+    current::replace_in_hook(before);
+    result
 }
 
 /// Counts a call against the task's [`budget`], and never yields.

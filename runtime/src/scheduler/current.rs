@@ -161,6 +161,20 @@ pub(crate) fn is_inside_scheduler() -> bool {
     !WORKER.with(Cell::get).is_null() && is_virtual()
 }
 
+/// Whether the caller is the loop of a worker that runs virtual threads, or one of those in `with_worker`.
+#[inline]
+pub(crate) fn is_using_worker_of_virtual_threads() -> bool {
+    // SAFETY: as in `with_home`.
+    unsafe { WORKER.with(Cell::get).as_ref() }.is_some_and(|it| it.shared.new_block.is_some())
+}
+
+/// Says whether the task was in a hook's call, and sets that to `is_in_hook`.
+#[inline]
+pub(crate) fn replace_in_hook(is_in_hook: bool) -> bool {
+    // SAFETY: it only changes a field.
+    unsafe { with_fiber(|task| task.is_in_hook.replace(is_in_hook)) == Some(true) }
+}
+
 /// The running task's header. A signal handler may ask.
 pub(crate) fn header() -> Option<LeanArc<Header>> {
     // SAFETY: it only clones an `Arc`.

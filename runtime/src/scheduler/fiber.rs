@@ -71,6 +71,10 @@ pub(super) struct TaskState {
     /// It is suspended where no other task may run, until it goes on or `exclusive_for` has passed.
     pub(super) is_exclusive: Cell<bool>,
     pub(super) hold: Cell<Hold>,
+    /// It is in a call that a hook has taken over.
+    pub(super) is_in_hook: Cell<bool>,
+    /// A hook has suspended it since its last wait outside one.
+    was_interrupted: Cell<bool>,
     /// The worker that last woke it, and how often in a row that one then had nothing to run.
     pub(super) waker: Cell<(Address, u8)>,
     /// Its last request, and the worker's count of switches then.
@@ -125,6 +129,7 @@ impl Fiber {
     pub(super) fn vacant(key: Key, stack: Stack) -> Self {
         let (status, woken, is_exclusive, thread_pointer, footprint) = Default::default();
         let (deadline, timer, socks, exclusive_for, block, turn, trail) = Default::default();
+        let (is_in_hook, was_interrupted) = Default::default();
         let (waker, transfer) = ((key.address(), 0).into(), None.into());
         let (key, hold, request) = (key.into(), Hold::ByWorker.into(), (Request::End, 0).into());
         let (float_modes, worker) = (FloatModes::DEFAULT.into(), ptr::null::<()>().into());
@@ -132,6 +137,7 @@ impl Fiber {
         let state = TaskState {
             status, key, woken, is_exclusive, hold, request, thread_pointer, footprint, deadline,
             timer, socks, exclusive_for, block, float_modes, worker, waker, turn, trail, transfer,
+            is_in_hook, was_interrupted,
         };
         Self::new(stack, state, Self::main)
     }
@@ -146,6 +152,7 @@ impl Fiber {
         if let Some(block) = block {
             self.thread_pointer.set(block.thread_pointer);
             self.float_modes.set(FloatModes::DEFAULT);
+            self.was_interrupted.set(false);
             self.block.replace(Some(block));
         }
     }
@@ -198,12 +205,28 @@ impl Fiber {
         if self.is_virtual() {
             // SAFETY: `Block` promises that it can be switched to. Its tasks share this worker, which
             // runs one at a time.
-            return unsafe { self.resume_on(self.thread_pointer.get(), &self.float_modes) };
+            let request = unsafe { self.resume_on(self.thread_pointer.get(), &self.float_modes) };
+            return self.make_up_for_hooks(request);
         }
         let request = self.resume();
         RUNNING.set(ptr::null());
         // SAFETY: it is null.
         unsafe { Ambient::set_current(ptr::null()) };
+        request
+    }
+
+    /// A wait of withy's may allocate after it has left its waker or armed its socket, and a hook may
+    /// suspend it there. What was meant to end the wait may then have come and gone, so it looks again.
+    #[inline]
+    fn make_up_for_hooks(&self, request: Request) -> Request {
+        use Request::{Any, Park, Recv, Send};
+        if self.is_in_hook.get() {
+            self.was_interrupted.set(true);
+        } else if matches!(request, Park | Recv(_) | Send(_) | Any) && self.was_interrupted.take() {
+            self.is_exclusive.set(false);
+            self.woken.set(true);
+            return Request::Yield;
+        }
         request
     }
 
