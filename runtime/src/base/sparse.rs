@@ -25,7 +25,7 @@ impl<T> Sparse<T> {
         T: Default,
     {
         fn fill<T: Default>(lazy: &Lazy<T>, len: usize) -> &[T] {
-            lazy.get().map_or_else(|| allocate(lazy, len), |items| items)
+            if let Some(items) = lazy.get() { items } else { allocate(lazy, len) }
         }
         /// An allocator may suspend a virtual thread, so nobody must have to wait for it.
         #[cold]
