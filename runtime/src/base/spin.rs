@@ -20,8 +20,17 @@ pub(crate) struct Spin {
 }
 
 impl Spin {
+    pub(crate) const fn new() -> Self {
+        Self { skips_left: Cell::new(0), skips_after_failure: Cell::new(0) }
+    }
+
     /// Says whether `is_done` became true. If not, the caller should sleep.
     pub(crate) fn until(&self, is_done: impl Fn() -> bool) -> bool {
+        self.for_at_most(LONGEST, is_done)
+    }
+
+    /// The same, with another limit.
+    pub(crate) fn for_at_most(&self, longest: Duration, is_done: impl Fn() -> bool) -> bool {
         // In a model no time would pass, and a second look would show nothing new.
         if cfg!(all(test, withy_loom)) {
             return is_done();
@@ -39,7 +48,7 @@ impl Spin {
                 spin_loop();
             }
             let now = Instant::now();
-            if now > *end.get_or_insert(now + LONGEST) {
+            if now > *end.get_or_insert(now + longest) {
                 self.skips_after_failure.update(|skips| MOST_SKIPS.min(2 * skips + 1));
                 self.skips_left.set(self.skips_after_failure.get());
                 return false;
