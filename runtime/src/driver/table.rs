@@ -302,9 +302,11 @@ impl Registration {
         let entry = self.entry();
         entry.revoked.store(REVOKED, SeqCst);
         entry.close(self.sock);
-        placeholder?.replace(descriptor)?;
-        let inode = sys::inode(self.sock).unwrap_or(REVOKED);
-        let _ = entry.revoked.compare_exchange(REVOKED, inode, SeqCst, SeqCst);
+        // Of two closes at once, the one that replaces last must also be the last to say with what.
+        let (placeholder, _in_turn) = (placeholder?, entry.watchers.lock());
+        entry.revoked.store(REVOKED, SeqCst);
+        placeholder.replace(descriptor)?;
+        entry.revoked.store(sys::inode(self.sock).unwrap_or(REVOKED), SeqCst);
         Ok(())
     }
 
