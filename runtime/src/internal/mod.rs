@@ -71,3 +71,9 @@ pub fn spawn_scoped_at<'scope, T: Send + 'scope>(
 ) -> io::Result<ScopedJoinHandle<'scope, T>> {
     scope.spawn_with(Options { spawned_at: location, ..builder.options() }, f)
 }
+
+/// For tests: a virtual thread keeps its worker for however long it runs.
+pub fn without_hand_off(mut runtime: crate::Runtime) -> crate::Runtime {
+    runtime.hands_off = false;
+    runtime
+}

@@ -48,6 +48,7 @@ fn run(workers: usize, root: impl FnOnce(HandOff) + 'static) {
         virtual_time: false,
         may_spin: false,
         least_batch: None,
+        hands_off: true,
         new_block: Some(Box::new(|| Ok(Arc::new(Address)))),
     };
     let (runtime, spares) = (Shared::new(settings).unwrap(), Spares::new((0, usize::MAX), false));

@@ -45,6 +45,7 @@ pub struct Runtime {
     stall_warning: Option<Duration>,
     virtual_time: bool,
     pub(crate) least_batch: Option<usize>,
+    pub(crate) hands_off: bool,
 }
 
 impl Runtime {
@@ -57,6 +58,7 @@ impl Runtime {
             stall_warning: Some(Duration::from_millis(250)),
             virtual_time: false,
             least_batch: None,
+            hands_off: true,
         }
     }
 
@@ -146,7 +148,8 @@ impl Runtime {
     }
 
     pub(crate) fn plan(self, new_block: Option<NewBlock>) -> io::Result<Plan> {
-        let Self { blocking_threads, virtual_time, stall_warning, least_batch, .. } = self;
+        let Self { blocking_threads, virtual_time, stall_warning, least_batch, hands_off, .. } =
+            self;
         let (workers, stack_size) = (self.checked_workers()?, stack::round_size(self.stack_size));
         let may_spin = cores() >= workers.max(2);
         let settings = Settings {
@@ -156,6 +159,7 @@ impl Runtime {
             virtual_time,
             may_spin,
             least_batch,
+            hands_off,
             new_block,
         };
         Ok(Plan { settings, stall_warning })

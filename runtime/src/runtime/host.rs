@@ -89,7 +89,8 @@ fn host(runtime: Arc<Shared>, stall_warning: Option<Duration>, root: Unstarted) 
     let mut prepare = || {
         let seats = (0..runtime.workers.len()).map(|index| Seat::new(&runtime, index));
         let mut seats = seats.collect::<io::Result<Vec<_>>>()?;
-        let standbys = seats.iter().map(Seat::standby).collect::<Option<_>>();
+        let standbys =
+            seats.iter().map(Seat::standby).collect::<Option<_>>().filter(|_| runtime.hands_off);
         let hand_off = standbys.map(|all| HandOff::new(runtime.clone(), spares.clone(), all));
         if stall_warning.is_some() || hand_off.is_some() {
             let limit = stall_warning.unwrap_or(Duration::MAX);

@@ -73,6 +73,7 @@ pub(crate) struct Settings {
     pub(crate) virtual_time: bool,
     pub(crate) may_spin: bool,
     pub(crate) least_batch: Option<usize>,
+    pub(crate) hands_off: bool,
     pub(crate) new_block: Option<NewBlock>,
 }
 
@@ -83,6 +84,8 @@ pub(crate) struct Shared {
     pub(crate) may_spin: bool,
     /// There if socket calls are batched: the fewest that are worth it.
     pub(super) least_batch: Option<usize>,
+    /// Whether a virtual thread that holds its worker is left behind. Only tests say no.
+    pub(crate) hands_off: bool,
     /// There if every task is a virtual thread.
     pub(crate) new_block: Option<NewBlock>,
     pub(super) virtual_now: Option<Mutex<Instant>>,
@@ -117,6 +120,7 @@ impl Shared {
             stack_size: settings.stack_size,
             may_spin: settings.may_spin,
             least_batch: settings.least_batch,
+            hands_off: settings.hands_off,
             new_block: settings.new_block,
             virtual_now: settings.virtual_time.then(|| Mutex::new(Instant::now())),
             outside_work: AtomicUsize::new(0),

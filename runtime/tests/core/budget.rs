@@ -35,6 +35,9 @@ fn reader() -> (JoinHandle<bool>, impl FnOnce()) {
 
 #[test]
 fn every_call_that_need_not_wait_spends_budget() {
+    withy_harness::skip_on_virtual_threads!(
+        "a hook counts the calls of std's socket a second time"
+    );
     on_each_runtime(|| {
         let (near, far) = socket_pair();
         (&far).write_all(&[0; 2000]).unwrap();

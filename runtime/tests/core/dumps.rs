@@ -45,6 +45,8 @@ fn a_dump_says_what_each_task_waits_for() {
         ];
         let text = scope(|scope| {
             waits.iter().for_each(|(what, wait)| drop(named(what).spawn_scoped(scope, wait)));
+            // On virtual threads a spawn may have to wait.
+            withy_harness::wait_until("the scope's task is there", || metrics().tasks_alive == 12);
             yield_now();
             let text = dump();
             scope.cancel();
@@ -98,6 +100,7 @@ fn equal_stacks_form_one_group_and_the_odd_one_out_comes_first() {
 
 #[test]
 fn a_dump_answers_while_a_worker_is_stuck() {
+    withy_harness::skip_on_virtual_threads!("joining a thread does not hold the worker");
     on_workers(1, || {
         named("parked").spawn(until_cancelled).unwrap();
         yield_now();

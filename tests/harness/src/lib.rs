@@ -66,6 +66,8 @@ pub fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Re
 
 /// Runs `f` as the root of `runtime`.
 pub fn on<T: Send + 'static>(runtime: Runtime, f: impl FnOnce() -> T + Send + 'static) -> T {
+    // These tests count on the order of tasks, which a hand-off changes whenever the machine is busy.
+    let runtime = withy_runtime::internal::without_hand_off(runtime);
     within_limit(|| run(in_chosen_mode(runtime), f).expect("the runtime starts"))
 }
 
