@@ -160,7 +160,7 @@ fn slow_rounds_each_get_a_poll_even_after_many_tiny_ones() {
         (0..1000).for_each(|_| yield_now());
         let polls_in_slow_round = || {
             let before = metrics().polls;
-            thread::sleep(MS);
+            hold_thread(MS);
             yield_now();
             metrics().polls - before
         };
@@ -262,7 +262,7 @@ fn slow_turns_during(runtime: Runtime, wait: fn(&dyn Fn())) -> usize {
                 far.get_ref().write_all(b"!").unwrap();
                 while !done.get() {
                     turns.set(turns.get() + 1);
-                    thread::sleep(10 * MS);
+                    hold_thread(10 * MS);
                     yield_now();
                 }
             });
