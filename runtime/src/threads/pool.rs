@@ -44,6 +44,8 @@ struct State<J> {
     /// A job that came past the bound has a latch, which is set once it is within it.
     queue: VecDeque<(J, Option<Arc<Latch>>)>,
     running: Slab<Option<LeanArc<Header>>>,
+    /// The place in `running` of the job that started last.
+    latest: usize,
     threads: HashMap<thread::ThreadId, thread::JoinHandle<()>>,
     /// The parkers of the threads that wait for a job. The latest is last.
     idle: VecDeque<Arc<Parker>>,
@@ -59,8 +61,8 @@ per_thread! {
 
 impl<J: Job> Pool<J> {
     pub(crate) fn new((min, max): (usize, usize), may_spin: bool) -> Arc<Self> {
-        let (queue, running, threads, idle, leaving, closed) = Default::default();
-        let state = Mutex::new(State { queue, running, threads, idle, leaving, closed });
+        let (queue, running, latest, threads, idle, leaving, closed) = Default::default();
+        let state = Mutex::new(State { queue, running, latest, threads, idle, leaving, closed });
         Arc::new(Self { min, max, may_spin, state })
     }
 
@@ -105,6 +107,13 @@ impl<J: Job> Pool<J> {
     /// Queues `job`. If that is past the bound, gives a latch that is set when it no longer is.
     pub(crate) fn submit(self: &Arc<Self>, job: J) -> Result<Option<Arc<Latch>>, (J, io::Error)> {
         let mut state = self.state.lock();
+        // A job wakes its waiter before its thread is back, and the waiter may come with the next at once.
+        // That thread is about to look at the queue, so waking another would only cost time.
+        let latest = state.running.get(state.latest).and_then(Option::as_ref);
+        if state.queue.is_empty() && latest.is_some_and(|job| job.finished.is_set()) {
+            state.queue.push_back((job, None));
+            return Ok(None);
+        }
         let (threads, wanted) = (state.threads.len(), state.running.len() + state.queue.len() + 1);
         // With some threads, a refusal only means that the job waits its turn.
         if threads < wanted.min(self.max)
@@ -141,6 +150,7 @@ impl<J: Job> Pool<J> {
         loop {
             if let Some((job, _)) = state.queue.pop_front() {
                 let slot = state.running.insert(job.header().cloned());
+                state.latest = slot;
                 let admitted = state.queue.get_mut(QUEUE_BOUND - 1).and_then(|(_, it)| it.take());
                 drop(state);
                 admitted.inspect(|latch| latch.set(Reason::Done));

@@ -181,3 +181,11 @@ fn a_cancellable_job_times_out_on_the_real_clock_even_under_virtual_time() {
     withy_harness::everywhere(check);
     withy_harness::in_virtual_time(|| withy::sleep(HOUR).map(|()| check())).unwrap();
 }
+
+#[test]
+fn jobs_that_follow_each_other_share_one_thread() {
+    on_workers(1, || {
+        (0..2000).for_each(|_| unblock(|| ()));
+        assert_eq!(metrics().pool_threads, 1);
+    });
+}
