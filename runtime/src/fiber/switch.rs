@@ -59,7 +59,8 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
         self.switch_in(Rc::as_ptr(self).cast_mut().cast())
     }
 
-    /// Resumes it with the thread-locals at `block`, and with floating-point modes of its own.
+    /// Resumes it with the thread-locals at `block`, and with floating-point modes of its own. The caller's
+    /// must be the default ones.
     ///
     /// It is never inlined, so that no caller's cached address of a thread-local spans the change.
     ///
@@ -68,13 +69,16 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
     /// As for [`sys::set_thread_pointer`].
     #[inline(never)]
     pub(crate) unsafe fn resume_on(self: &Rc<Self>, block: usize, modes: &Cell<FloatModes>) -> R {
-        let (host, host_modes) = (sys::thread_pointer(), modes.get().install());
+        let host = sys::thread_pointer();
+        if modes.get() != FloatModes::DEFAULT {
+            modes.get().install();
+        }
         // SAFETY: the caller's promise. The switch itself uses no thread-local.
         unsafe { sys::set_thread_pointer(block) };
         let request = self.resume();
         // SAFETY: this thread's own.
         unsafe { sys::set_thread_pointer(host) };
-        modes.set(host_modes.install());
+        modes.set(FloatModes::DEFAULT.install());
         request
     }
 

@@ -99,6 +99,10 @@ fn open_gate() {
 /// Runs a worker on this thread, until the runtime is over or another thread takes the worker.
 pub(crate) fn run(Seat { worker, signal_stack }: Seat, root: Option<Unstarted>) {
     sys::on_fork(leave_runtime);
+    if worker.shared.new_block.is_some() {
+        // The thread is withy's own, and has inherited its maker's.
+        sys::FloatModes::DEFAULT.install();
+    }
     let (_signal_stack, ambient) = (signal_stack.map(SignalStack::install), Ambient::current());
     root.into_iter().for_each(|root| worker.spawn_here(root));
     assert!(WORKER.with(|it| it.replace(&*worker)).is_null(), "a thread is one worker at most");

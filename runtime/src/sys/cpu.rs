@@ -76,7 +76,7 @@ mod arch {
 
     pub(crate) unsafe fn set_thread_pointer(_pointer: usize) {}
 
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, PartialEq)]
     pub(crate) struct FloatModes;
 
     impl FloatModes {
