@@ -42,5 +42,7 @@ def targets(results: Results) -> Iterator[Target]:
         yield Target(f"{name}: spawn and join, against a thread", ratio, at_most=0.1)
     ratio = results.series("yield", "virtual", "ns") / results.series("yield", "plain", "ns")
     yield Target("virtual: yield, against a plain task", ratio, at_most=2)
+    ours, theirs = (results.series("tiny-http", name, "cpu_us") for name in SERVERS)
+    yield Target("tiny_http: plain CPU, against threads", ours / theirs, at_most=0.8)
     ratio = cpu_ratio(results, "tiny-http", "adopted", "threads")
-    yield Target("tiny_http: CPU, against threads", ratio, at_most=0.8)
+    yield Target("tiny_http: the same, scaled by the load's CPU", ratio, at_most=0.8)
