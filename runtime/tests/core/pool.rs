@@ -7,7 +7,7 @@ use withy::{with_timeout, yield_now};
 use withy_harness::probes::*;
 #[cfg(unix)]
 use withy_harness::system::{is_emulated, with_address_space};
-use withy_harness::{alone, on, on_each_runtime, skip_if, wait_until, within_limit};
+use withy_harness::{alone, on, on_each_runtime, on_workers, skip_if, wait_until, within_limit};
 
 fn size() -> (usize, usize) {
     (metrics().pool_threads, metrics().pool_queue)
