@@ -110,7 +110,7 @@ impl<T> State<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt(&mut self, direction: Direction, message: &mut Option<T>, claim: &Claim) -> Attempt {
         match direction {
             Direction::Send => self.attempt_send(message, claim),
@@ -118,7 +118,7 @@ impl<T> State<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt_send(&mut self, message: &mut Option<T>, claim: &Claim) -> Attempt {
         if let Some(receiver) = self.receivers.pop_peer(claim) {
             self.slots[receiver.slot] = message.take();
@@ -133,7 +133,7 @@ impl<T> State<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt_recv(&mut self, message: &mut Option<T>, claim: &Claim) -> Attempt {
         if !self.buffer.is_empty() && claim.commit() {
             *message = self.buffer.pop_front();

@@ -199,8 +199,9 @@ impl Fiber {
         self.is_virtual() && self.block.borrow().as_ref().is_some_and(|it| !it.has_several_tasks())
     }
 
-    /// Runs the task until it asks for something. For the worker's loop.
-    #[inline]
+    /// Runs the task until it asks for something. For the worker's loop, which must have no frame open
+    /// across the switch either.
+    #[inline(always)]
     pub(super) fn run(self: &Rc<Self>) -> Request {
         if self.is_virtual() {
             // SAFETY: `Block` promises that it can be switched to. Its tasks share this worker, which
