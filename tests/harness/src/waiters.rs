@@ -8,7 +8,7 @@ use withy_runtime::JoinHandle;
 
 use crate::probes::{Flag, on_drop};
 use crate::system::{Thread, is_asleep, this_thread};
-use crate::{LIMIT, wait_until};
+use crate::{LIMIT, is_batching, wait_until};
 
 /// Calls, in any tasks and threads, that are meant to wait.
 #[derive(Clone, Debug, Default)]
@@ -95,6 +95,10 @@ pub fn woken<T>(f: impl FnOnce() -> T) -> T {
 pub fn waiting<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
     let task = withy_runtime::spawn_local(f);
     withy_runtime::yield_now();
+    if is_batching() {
+        // Its socket calls are made only as the round ends, which is after this task's turn.
+        withy_runtime::yield_now();
+    }
     assert!(!task.is_finished(), "the task did not wait");
     task
 }
