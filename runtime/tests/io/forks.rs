@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 use withy::io::{Green, Interest, Selector, Wait, wait};
 use withy::{CancelToken, Handle, Runtime, sleep, spawn, spawn_local, task, with_timeout};
 use withy_harness::probes::*;
-use withy_harness::system::{block_until_other_threads_sleep, fork};
-use withy_harness::{alone, on_each_runtime};
+use withy_harness::system::{block_until_other_threads_sleep, fork, is_emulated};
+use withy_harness::{alone, on_each_runtime, skip_if};
 
 type Socket = Green<std::os::unix::net::UnixStream>;
 
@@ -90,6 +90,7 @@ fn a_child_is_a_plain_thread_whose_waits_run_none_of_the_parents_tasks() {
 
 #[test]
 fn a_child_runs_a_runtime_of_its_own_on_a_socket_that_the_parents_has_watched() {
+    skip_if!(is_emulated(), "QEMU can crash when a forked child starts a thread");
     alone(|| {
         on_each_runtime(|| {
             let (near, far) = socket_pair();
