@@ -198,9 +198,7 @@ fn urgent_data_leaves_a_readers_worker_idle() {
     stays_idle_after_urgent_data(|socket| socket.get(&mut [0; 8]));
 }
 
-/// On Linux, unlike with kqueue, the portable poller counts urgent data as input until the next read.
 #[test]
-#[cfg(not(any(withy_portable, polling_test_poll_backend)))]
 fn urgent_data_leaves_the_worker_of_a_task_that_only_looks_idle() {
     stays_idle_after_urgent_data(|socket| socket.peek(&mut [0; 8]));
     stays_idle_after_urgent_data(|socket| {

@@ -158,6 +158,9 @@ impl<T> Driver<T> {
             return false;
         };
         armed.trigger.note_event(event.only_data);
+        if event.repeats_for_urgent_byte {
+            self.discard_urgent_byte(sock);
+        }
         let woke = |is_ready: bool, map: &WaitMap<T>| is_ready && map.pop(sock).map(wake).is_some();
         let woke = Interest {
             recv: woke(event.ready.recv, &self.recv_wait),
@@ -171,6 +174,15 @@ impl<T> Driver<T> {
             return true;
         }
         self.narrow(sock, event.key, kept) || woke.any()
+    }
+
+    /// Keeps a peer's urgent byte from waking a reader over and over. The lock keeps `sock` open.
+    #[cold]
+    fn discard_urgent_byte(&self, sock: Sock) {
+        let watchers = Watchers::of(sock);
+        if watchers.has(&self.remote) {
+            sys::discard_urgent_byte(sock);
+        }
     }
 
     /// Stops the events that nobody waits for, and says whether the poller had `sock`.

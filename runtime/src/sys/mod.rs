@@ -75,7 +75,7 @@ pub use self::os::process::pidfd;
 pub(crate) use self::os::process::{
     coarse_clock, count_forks, exit_now, forks, is_counted_process, on_fork,
 };
-pub(crate) use self::os::tcp::{acknowledge_now, has_bytes_in_flight};
+pub(crate) use self::os::tcp::{acknowledge_now, discard_urgent_byte, has_bytes_in_flight};
 pub use self::readiness::Direction;
 pub(crate) use self::readiness::{Event, Interest, Sock, Timeout};
 #[cfg(not(all(test, withy_loom)))]

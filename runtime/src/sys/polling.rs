@@ -75,7 +75,8 @@ impl Events {
             let trouble = event.readable == event.writable;
             let ready =
                 Interest { recv: event.readable || trouble, send: event.writable || trouble };
-            Event { key: event.key as u64, ready, only_data: true }
+            let repeats_for_urgent_byte = event.is_priority();
+            Event { key: event.key as u64, ready, only_data: true, repeats_for_urgent_byte }
         })
     }
 }

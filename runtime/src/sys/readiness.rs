@@ -43,6 +43,8 @@ pub(crate) struct Event {
     pub(crate) ready: Interest,
     /// There is no hang-up, error or urgent data. It is known only for an edge-triggered socket.
     pub(crate) only_data: bool,
+    /// The poller counts TCP's urgent byte as input, and will report it until it is taken.
+    pub(crate) repeats_for_urgent_byte: bool,
 }
 
 /// How long to wait for an event. The wait may end sooner.

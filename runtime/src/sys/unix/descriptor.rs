@@ -50,9 +50,10 @@ impl Sock {
         Self(descriptor.as_raw_fd() as u32)
     }
 
-    /// For calls that only ask about the descriptor, or change what a poller knows of it.
+    /// For calls that only ask about the descriptor, or change what a poller knows of it. For any other
+    /// call, the caller must keep it open.
     pub(crate) fn as_fd(self) -> BorrowedFd<'static> {
-        // SAFETY: those calls take no data from it, and fail or do no harm if it has been closed.
+        // SAFETY: the former take no data from it, and fail or do no harm if it has been closed.
         unsafe { BorrowedFd::borrow_raw(self.0 as RawFd) }
     }
 

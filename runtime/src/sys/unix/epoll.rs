@@ -146,7 +146,8 @@ impl Events {
             let recv = flags.intersects(EventFlags::IN | STOPS | trouble);
             let send = flags.intersects(EventFlags::OUT | trouble);
             let only_data = !flags.intersects(STOPS | trouble);
-            Event { key: event.data.u64(), ready: Interest { recv, send }, only_data }
+            let (key, ready) = (event.data.u64(), Interest { recv, send });
+            Event { key, ready, only_data, repeats_for_urgent_byte: false }
         })
     }
 }

@@ -1,6 +1,14 @@
-//! Bytes that a TCP socket has taken and not yet delivered. Only Linux tells of them.
+//! Bytes that a TCP socket holds and that no read gives: an urgent one, and those that it has yet to
+//! deliver. Only Linux tells of the latter.
+
+use rustix::net::RecvFlags;
 
 use crate::sys::readiness::Sock;
+
+/// Takes the urgent byte, if there is one, and never waits. The socket must stay open meanwhile.
+pub(crate) fn discard_urgent_byte(sock: Sock) {
+    let _ = rustix::net::recv(sock.as_fd(), &mut [0], RecvFlags::OOB | RecvFlags::DONTWAIT);
+}
 
 /// Sends the acknowledgement that the socket is delaying, for which its peer may hold bytes back.
 pub(crate) fn acknowledge_now(_sock: Sock) {

@@ -50,9 +50,10 @@ impl Sock {
         Self(socket.as_raw_socket() as u32)
     }
 
-    /// For calls that only ask about the socket, or change what a poller knows of it.
+    /// For calls that only ask about the socket, or change what a poller knows of it. For any other
+    /// call, the caller must keep it open.
     pub(crate) fn as_fd(self) -> BorrowedFd<'static> {
-        // SAFETY: those calls take no data from it, and fail or do no harm if it has been closed.
+        // SAFETY: the former take no data from it, and fail or do no harm if it has been closed.
         unsafe { BorrowedFd::borrow_raw(self.0.into()) }
     }
 }
@@ -97,7 +98,8 @@ pub(crate) fn poll_each<S: IntoIterator<Item = (Sock, Direction)>>(
     socks: S,
     time: Option<Duration>,
 ) -> io::Result<impl Iterator<Item = bool> + use<S>> {
-    let flag = |way| if way == Direction::Recv { PollFlags::IN } else { PollFlags::OUT };
+    // `IN` would count urgent data too, which no read takes.
+    let flag = |way| if way == Direction::Recv { PollFlags::RDNORM } else { PollFlags::OUT };
     let asked: Vec<_> = socks.into_iter().map(|(sock, way)| (sock, flag(way))).collect();
     // A socket that comes twice may get only one of its answers.
     let mut all = BTreeMap::<Sock, PollFlags>::new();
