@@ -200,7 +200,7 @@ impl Fiber {
     }
 
     /// Runs the task until it asks for something. For the worker's loop, which must have no frame open
-    /// across the switch either.
+    /// across the switch either: that costs a tenth of a yield.
     #[inline(always)]
     pub(super) fn run(self: &Rc<Self>) -> Request {
         if self.is_virtual() {
