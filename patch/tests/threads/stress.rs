@@ -65,14 +65,15 @@ fn take_turns(rng: &mut Rng) -> Result<(), Cancelled> {
             }
             shield(|| answer.send(number)).unwrap();
         }
+        asked
     });
-    for number in 0..rng.u32(..200) {
-        if ask.send(number).is_ok() {
-            assert_eq!(shield(|| answered.recv()).unwrap(), number);
-        }
-    }
+    let mut sent = (0..rng.u32(..200)).filter(|&number| ask.send(number).is_ok());
+    let unanswered = sent.find(|&number| {
+        shield(|| answered.recv()).map(|answer| assert_eq!(answer, number)).is_err()
+    });
     echo.cancel();
-    echo.join().unwrap();
+    // Shutdown may end the echo first. A number that it has not answered must still be in the channel.
+    assert_eq!(echo.join().unwrap().try_recv().ok(), unanswered);
     withy::checkpoint()
 }
 
