@@ -106,7 +106,11 @@ pub fn a_peer_that_leaves_bytes_unread_resets<S: Stream>(notes: &mut Notes) -> i
     a.write_all(b"unread")?;
     wait_for(&b, PollFlags::IN);
     drop(b);
-    notes.result(a.receive(8));
+    let first = a.receive(8);
+    // Wine 8's server races with the read for the error. If it wins, std's read too gives the end.
+    if !withy_harness::system::is_wine() {
+        notes.result(first);
+    }
     wait_for(&a, PollFlags::HUP);
     notes.result(a.receive(8));
     notes.result(a.write(b"x"));
