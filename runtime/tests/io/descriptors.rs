@@ -136,36 +136,41 @@ fn a_descriptor_is_wrapped_again_straight_after_another_thread_has_dropped_its_w
     });
 }
 
+/// This test and the next run alone, since a leaked registration stays with its number in the process.
 #[test]
 #[cfg(unix)] // Windows has no `dup2`.
 fn a_leaked_wrapper_does_not_make_a_close_last_for_the_next_file_with_its_number() {
-    everywhere(|| {
-        let (reader, _writer) = io::pipe().unwrap();
-        let mut number = OwnedFd::from(reader.try_clone().unwrap());
-        let green = Green::new(&number).unwrap();
-        green.close().unwrap();
-        std::mem::forget(green);
-        rustix::io::dup3(&reader, &mut number, rustix::io::DupFlags::CLOEXEC).unwrap();
-        assert_timed_out(with_timeout(SHORT, || wait(Wait::Recv(number.as_fd()))));
+    withy_harness::alone(|| {
+        everywhere(|| {
+            let (reader, _writer) = io::pipe().unwrap();
+            let mut number = OwnedFd::from(reader.try_clone().unwrap());
+            let green = Green::new(&number).unwrap();
+            green.close().unwrap();
+            std::mem::forget(green);
+            rustix::io::dup3(&reader, &mut number, rustix::io::DupFlags::CLOEXEC).unwrap();
+            assert_timed_out(with_timeout(SHORT, || wait(Wait::Recv(number.as_fd()))));
+        });
     });
 }
 
 #[test]
 #[cfg(unix)] // Windows has no `dup2`.
 fn a_leaked_wrapper_does_not_spoil_its_number_for_later_waits() {
-    on_each_runtime(|| {
-        let ((first, _writer), (second, _other_writer)) =
-            (io::pipe().unwrap(), io::pipe().unwrap());
-        let mut number = OwnedFd::from(first.try_clone().unwrap());
-        let green = Green::new(&number).unwrap();
-        let read = || green.recv_with(|_| (&first).read(&mut [0]));
-        assert_timed_out(with_timeout(SHORT, read));
-        std::mem::forget(green);
-        // epoll keeps its entry for the first pipe while the number names the second.
-        for pipe in [second, first] {
-            rustix::io::dup3(&pipe, &mut number, rustix::io::DupFlags::CLOEXEC).unwrap();
-            assert_timed_out(with_timeout(SHORT, || wait(Wait::Recv(number.as_fd()))));
-        }
+    withy_harness::alone(|| {
+        on_each_runtime(|| {
+            let ((first, _writer), (second, _other_writer)) =
+                (io::pipe().unwrap(), io::pipe().unwrap());
+            let mut number = OwnedFd::from(first.try_clone().unwrap());
+            let green = Green::new(&number).unwrap();
+            let read = || green.recv_with(|_| (&first).read(&mut [0]));
+            assert_timed_out(with_timeout(SHORT, read));
+            std::mem::forget(green);
+            // epoll keeps its entry for the first pipe while the number names the second.
+            for pipe in [second, first] {
+                rustix::io::dup3(&pipe, &mut number, rustix::io::DupFlags::CLOEXEC).unwrap();
+                assert_timed_out(with_timeout(SHORT, || wait(Wait::Recv(number.as_fd()))));
+            }
+        });
     });
 }
 
