@@ -153,18 +153,21 @@ fn tasks_on_one_worker_meet_at_a_fifo_whichever_opens_first() {
 #[test]
 #[cfg(all(target_os = "linux", not(withy_portable)))]
 fn opening_a_fifo_waits_for_its_other_end_and_can_be_cancelled() {
-    everywhere(|| {
-        let dir = Scratch::new();
-        let path = fifo(&dir);
-        assert_timed_out(with_timeout(SHORT, || File::open(&path)));
-        assert_timed_out(with_timeout(SHORT, || File::create(&path)));
+    // A child that another test starts holds the cancelled reader open until its `exec`.
+    withy_harness::alone(|| {
+        everywhere(|| {
+            let dir = Scratch::new();
+            let path = fifo(&dir);
+            assert_timed_out(with_timeout(SHORT, || File::open(&path)));
+            assert_timed_out(with_timeout(SHORT, || File::create(&path)));
 
-        let theirs = path.clone();
-        let silent_writer = start(move || File::create(theirs).unwrap());
-        let (mut reader, writer) = (File::open(&path).unwrap(), silent_writer());
-        assert_timed_out(with_timeout(SHORT, || reader.read(&mut [0])));
-        drop(writer);
-        assert_eq!(reader.read(&mut [0]).unwrap(), 0);
+            let theirs = path.clone();
+            let silent_writer = start(move || File::create(theirs).unwrap());
+            let (mut reader, writer) = (File::open(&path).unwrap(), silent_writer());
+            assert_timed_out(with_timeout(SHORT, || reader.read(&mut [0])));
+            drop(writer);
+            assert_eq!(reader.read(&mut [0]).unwrap(), 0);
+        });
     });
 }
 
