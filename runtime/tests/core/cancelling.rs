@@ -324,8 +324,13 @@ fn each_wait_fails_straight_after_a_cancel_from_another_thread() {
             let token = CancelToken::new();
             token.run(|| {
                 sleep(Duration::from_millis(1)).unwrap();
-                // The join holds up the worker, which so has not yet heard of the cancel.
-                thread::scope(|scope| drop(scope.spawn(|| token.cancel())));
+                // This holds up the worker, which so has not yet heard of the cancel. On a virtual
+                // thread a join would not, and could leave a wake behind for `park`.
+                let theirs = token.clone();
+                let canceller = thread::spawn(move || theirs.cancel());
+                while !canceller.is_finished() {
+                    std::hint::spin_loop();
+                }
                 assert_eq!(wait().unwrap_err().to_string(), why::TOKEN);
             });
         }
