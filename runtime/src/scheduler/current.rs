@@ -269,6 +269,8 @@ pub(crate) fn suspend(request: Request, wait: Option<Wait>) {
                 Ambient::with(|it| (ptr::from_ref(it).addr(), it.regions.address()));
             task.footprint.set(Footprint { stack: sys::stack_pointer(), socket, ambient, regions });
         }
+    } else if request == Request::Yield {
+        task.footprint.update(|it| Footprint { stack: sys::stack_pointer(), ..it });
     }
     // SAFETY: it is the running fiber.
     unsafe { task.switch(request) };

@@ -151,6 +151,19 @@ impl ReadyDeque {
         }
     }
 
+    /// Tasks that yield touch little but the top of their stack, and follow each other quickly, so this
+    /// looks further ahead. It saves a quarter of a yield among 1,000 tasks.
+    #[inline]
+    pub(super) fn prefetch_after_yield(&self) {
+        let deque = self.deque.borrow();
+        if let Some(Ready::Started(task)) = deque.get(6) {
+            sys::prefetch(Rc::as_ptr(task).addr(), 4);
+        }
+        if let Some(Ready::Started(task)) = deque.get(3) {
+            sys::prefetch(task.footprint.get().stack.wrapping_sub(32), 3);
+        }
+    }
+
     /// The tasks that must start here.
     pub(super) fn local_headers(&self) -> Vec<LeanArc<Header>> {
         self.local.borrow().iter().map(|new| new.task.header().clone()).collect()

@@ -74,6 +74,7 @@ impl Worker {
                 match request {
                     Request::Yield => {
                         self.pace.note_yield();
+                        self.ready.prefetch_after_yield();
                         self.ready.push_back(task);
                     }
                     Request::YieldToChild => self.round.extend(self.ready.push_behind_child(task)),
