@@ -50,7 +50,7 @@ pub(crate) struct Wait {
     pub(crate) socket: usize,
 }
 
-/// The addresses that a task will touch first after a wait for a socket.
+/// The addresses that a task will touch first after a wait for a socket. A yield sets only `stack`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Footprint {
     pub(super) stack: usize,
