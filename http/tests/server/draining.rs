@@ -1,5 +1,7 @@
 //! A server that is cancelled.
 
+use std::net::Shutdown;
+
 use withy::sleep;
 use withy_harness::in_virtual_time;
 use withy_harness::probes::{SECOND, until_cancelled};
@@ -34,7 +36,7 @@ fn a_request_in_flight_finishes_and_is_told_that_the_connection_closes() {
             ("200 rested", Some("close"))
         );
         client.assert_closed();
-        drop(client);
+        client.0.get_ref().shutdown(Shutdown::Write).unwrap();
         taking(0, || site.join());
     });
 }

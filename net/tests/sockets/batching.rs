@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io::{ErrorKind, Read, Write};
+use std::net::Shutdown;
 
 use log::LevelFilter;
 use withy::net::unix::UnixStream;
@@ -64,7 +65,9 @@ fn each_call_of_a_batch_gets_its_own_error() {
     let task = |index| {
         let (mut near, far) = UnixStream::pair().unwrap();
         near.set_read_timeout(Some(MS)).unwrap();
-        let _far = (index % 3 == 0).then_some(far);
+        if index % 3 != 0 {
+            far.shutdown(Shutdown::Both).unwrap();
+        }
         match index % 3 {
             0 => assert_eq!(near.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock),
             1 => assert_eq!(near.write(b"x").unwrap_err().kind(), ErrorKind::BrokenPipe),

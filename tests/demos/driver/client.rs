@@ -61,9 +61,10 @@ impl Client {
         self
     }
 
-    /// Leaves with a reset, which also keeps its port out of TIME_WAIT.
+    /// Leaves with a reset, and frees its port at once. A close would do neither while a child that
+    /// another test is starting has a copy of the socket.
     pub fn reset(self) {
-        sockopt::set_socket_linger(self.stream(), Some(Duration::ZERO)).unwrap();
+        rustix::net::connect_unspec(self.stream()).unwrap();
     }
 
     /// A `*` in `expected` stands for any byte.
