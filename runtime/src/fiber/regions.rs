@@ -75,10 +75,13 @@ impl Regions {
         self.latches.borrow().as_ptr().addr()
     }
 
-    /// Whether there is no latch and no deadline.
+    /// Whether there is no deadline, and each visible latch is watched and not set.
     #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.view().len == 0 && self.view().deadline.is_none()
+    pub(crate) fn is_clear(&self) -> bool {
+        let View { deadline, first_visible, len, .. } = self.view();
+        let is_clear = |it: &Entry| it.watch.is_some() && !it.latch.is_set();
+        deadline.is_none()
+            && (first_visible == len || self.latches.borrow()[first_visible..].iter().all(is_clear))
     }
 
     #[inline]

@@ -228,6 +228,28 @@ fn one_token_stops_many_tasks_and_threads_in_any_of_their_regions() {
 }
 
 #[test]
+fn a_token_reaches_a_task_that_has_waited_both_outside_it_and_inside() {
+    for naps_inside in [0, 2] {
+        in_virtual_time(move || {
+            let token = CancelToken::new();
+            let theirs = token.clone();
+            let task = spawn(move || {
+                sleep(MS).unwrap();
+                theirs.run(|| {
+                    (0..naps_inside).for_each(|_| sleep(MS).unwrap());
+                    sleep(HOUR).unwrap_err().to_string()
+                })
+            });
+            sleep(SECOND).unwrap();
+            token.cancel();
+            sleep(SECOND).unwrap();
+            assert!(task.is_finished());
+            assert_eq!(task.join().unwrap(), why::TOKEN);
+        });
+    }
+}
+
+#[test]
 fn waiting_for_a_token_inside_its_own_region_succeeds() {
     everywhere(|| {
         let token = CancelToken::new();

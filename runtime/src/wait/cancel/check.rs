@@ -23,18 +23,24 @@ pub(crate) fn status_at(now: Instant) -> Result<Option<Instant>, Cancelled> {
 }
 
 /// Lets a wait begin, and gives the deadline that it must keep. From here on, a cancel nudges the caller.
-#[inline]
+#[inline(always)]
 pub(crate) fn admit() -> Result<Option<Instant>, Cancelled> {
-    if Ambient::with(is_plainly_admitted) { Ok(None) } else { check(Some(nudger), None) }
+    if is_plainly_admitted() { Ok(None) } else { check(Some(nudger), None) }
 }
 
-/// The usual case of `admit`: a task in no region, which has waited before and is not cancelled.
-#[inline]
-fn is_plainly_admitted(ambient: &Ambient) -> bool {
-    ambient.watches_header.get()
-        && ambient.regions.is_empty()
-        && ambient.header().is_some_and(|header| !header.cancelled.is_set())
-        && !thread::panicking()
+/// The usual case of `admit`: a task with no deadline, which has waited in its present regions before,
+/// and is not cancelled.
+#[inline(always)]
+fn is_plainly_admitted() -> bool {
+    Ambient::with(
+        #[inline(always)]
+        |ambient| {
+            ambient.watches_header.get()
+                && ambient.regions.is_clear()
+                && ambient.header().is_some_and(|header| !header.cancelled.is_set())
+                && !thread::panicking()
+        },
+    )
 }
 
 /// The nearest deadline of the caller's regions, even if it has passed or the caller is cancelled.
