@@ -74,7 +74,7 @@ impl<T> Driver<T> {
     /// Makes sure that an event will come. Gives false if the caller should try again without one.
     ///
     /// `edge_ok` says that the caller will tell [`note_empty`](Self::note_empty).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arm(
         &self,
         it: &Registration,
@@ -91,6 +91,7 @@ impl<T> Driver<T> {
         if is_armed { Ok(true) } else { self.tell_poller(it, direction, edge_ok) }
     }
 
+    #[cold]
     fn tell_poller(
         &self,
         it: &Registration,
@@ -127,7 +128,7 @@ impl<T> Driver<T> {
     }
 
     /// Waits for `most` events or fewer, and keeps them for [`dispatch`](Self::dispatch).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&self, timeout: Timeout, most: usize) {
         let mut events = self.events.borrow_mut();
         events.limit(most);
@@ -135,7 +136,7 @@ impl<T> Driver<T> {
     }
 
     /// Acts on the events of the last poll, and says whether there were any.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn dispatch(&self, wake: impl Fn(T)) -> bool {
         let (events, mut orphans) = (self.events.borrow(), Vec::new());
         for event in events.iter() {
@@ -150,7 +151,7 @@ impl<T> Driver<T> {
     }
 
     /// Says whether the event had any effect.
-    #[inline]
+    #[inline(always)]
     fn deliver(&self, event: Event, wake: &impl Fn(T)) -> bool {
         let (sock, mut all) = (Sock(event.key as u32), self.armed.borrow_mut());
         let Some(armed) = all.get_mut(sock.index()).filter(|armed| armed.key(sock) == event.key)
@@ -161,10 +162,9 @@ impl<T> Driver<T> {
         if event.repeats_for_urgent_byte {
             self.discard_urgent_byte(sock);
         }
-        let woke = |is_ready: bool, map: &WaitMap<T>| is_ready && map.pop(sock).map(wake).is_some();
         let woke = Interest {
-            recv: woke(event.ready.recv, &self.recv_wait),
-            send: woke(event.ready.send, &self.send_wait),
+            recv: event.ready.recv && self.recv_wait.wake_first(sock, wake),
+            send: event.ready.send && self.send_wait.wake_first(sock, wake),
         };
         let kept = Interest {
             recv: armed.interest.recv && (woke.recv || !event.ready.recv),

@@ -21,6 +21,7 @@ impl<T> WaitMap<T> {
         self.len.get()
     }
 
+    #[inline(always)]
     pub(crate) fn push(&self, sock: Sock, sequence: u64, waiter: T) {
         self.len.set(self.len() + 1);
         match entry(&mut self.first.borrow_mut(), sock) {
@@ -34,20 +35,34 @@ impl<T> WaitMap<T> {
         Some(self.first.borrow().get(sock.index())?.as_ref()?.0)
     }
 
+    #[inline(always)]
     pub(super) fn pop(&self, sock: Sock) -> Option<T> {
         let (mut first, mut rest) = (self.first.borrow_mut(), self.rest.borrow_mut());
         let first = first.get_mut(sock.index())?;
         let (_, waiter) = first.take()?;
         self.len.set(self.len() - 1);
-        if !rest.is_empty()
-            && let Some((&next, _)) = rest.range((sock, 0)..=(sock, u64::MAX)).next()
-        {
-            *first = rest.remove(&next).map(|waiter| (next.1, waiter));
+        if !rest.is_empty() {
+            *first = Self::take_next(&mut rest, sock);
         }
         Some(waiter)
     }
 
+    /// Gives the socket's first waiter to `wake`, and says whether there was one.
+    #[inline(always)]
+    pub(super) fn wake_first(&self, sock: Sock, wake: &impl Fn(T)) -> bool {
+        let Some(waiter) = self.pop(sock) else { return false };
+        (*wake)(waiter);
+        true
+    }
+
+    #[cold]
+    fn take_next(rest: &mut BTreeMap<(Sock, u64), T>, sock: Sock) -> Option<(u64, T)> {
+        let (&next, _) = rest.range((sock, 0)..=(sock, u64::MAX)).next()?;
+        Some((next.1, rest.remove(&next)?))
+    }
+
     /// Takes out a waiter, unless it is gone already.
+    #[inline(always)]
     pub(crate) fn remove(&self, sock: Sock, sequence: u64) {
         match self.first(sock) {
             None => {}

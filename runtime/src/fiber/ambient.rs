@@ -73,7 +73,7 @@ std::thread_local! {
 
 impl Ambient {
     /// Calls `f` with the caller's. `f` may wait, and may run a user's code.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<R>(f: impl FnOnce(&Ambient) -> R) -> R {
         let current = Self::current();
         // SAFETY: it belongs to the coroutine whose stack this frame is on, or to this thread.

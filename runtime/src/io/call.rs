@@ -97,7 +97,10 @@ impl<'a> Call<'a> {
     /// Says whether the `Green`'s settings allow a wait, and starts the timeout.
     #[inline]
     fn may_wait(&mut self) -> bool {
-        let Some(settings) = self.settings.get() else { return true };
+        self.settings.get().is_none_or(|settings| self.may_wait_with(settings))
+    }
+
+    fn may_wait_with(&mut self, settings: &Settings) -> bool {
         let is_over = self.timeout.is_some_and(|deadline| deadline <= current::now());
         self.timeout = self.timeout.or_else(|| {
             settings.timeout(self.direction).and_then(|time| current::now().checked_add(time))

@@ -39,7 +39,7 @@ pub(super) struct Chores<'a> {
 
 impl Chores<'_> {
     /// Does those that are due, and says when the next one is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(&self) -> Option<Instant> {
         let trim = self.fibers.wants_trim().then(|| self.trim_if_due());
         earlier(

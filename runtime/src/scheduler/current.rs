@@ -315,7 +315,7 @@ pub(crate) fn now() -> Instant {
 }
 
 /// See `Driver::arm`. With no worker it gives false.
-#[inline]
+#[inline(always)]
 pub(crate) fn arm(
     registration: &Registration,
     direction: Direction,
@@ -324,9 +324,13 @@ pub(crate) fn arm(
     note_used(registration.sock);
     // SAFETY: the driver runs none of a user's code.
     unsafe {
-        with_worker(|worker| {
-            worker.map_or(Ok(false), |it| it.driver.arm(registration, direction, edge_ok))
-        })
+        with_worker(
+            #[inline(always)]
+            |worker| match worker {
+                Some(worker) => worker.driver.arm(registration, direction, edge_ok),
+                None => Ok(false),
+            },
+        )
     }
 }
 

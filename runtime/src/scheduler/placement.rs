@@ -105,7 +105,7 @@ pub(super) fn steal(shared: &Shared, thief: &Remote, ready: &ReadyDeque) -> Opti
 }
 
 /// Makes `worker` idle while `sleep` runs. If it is the sentry, `sleep` is given the time to wake at.
-#[inline]
+#[inline(always)]
 pub(super) fn while_idle(
     shared: &Shared,
     worker: &Remote,

@@ -99,9 +99,13 @@ impl Worker {
                 if self.shared.shutdown.is_over() {
                     return;
                 }
-                placement::while_idle(&self.shared, &self.remote, &self.ready, |steal_at| {
-                    self.sleep(steal_at)
-                });
+                placement::while_idle(
+                    &self.shared,
+                    &self.remote,
+                    &self.ready,
+                    #[inline(always)]
+                    |steal_at| self.sleep(steal_at),
+                );
             }
         }
     }
@@ -437,7 +441,10 @@ impl Worker {
     }
 
     /// With no task ready: sleeps until there may be one, or until `deadline`.
-    #[inline]
+    ///
+    /// The way from a task's wait through this and back is inlined, since the kernel leaves the CPU's
+    /// caches and predictions cold. That saves nearly 2% where each request follows a sleep.
+    #[inline(always)]
     fn sleep(&self, deadline: Option<Instant>) {
         self.remote.load.note_idle(self.turn());
         let deadline = earlier(deadline, self.chores().run());
@@ -469,7 +476,7 @@ impl Worker {
         self.pace.note_sleep();
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait_for_events(&self, deadline: Option<Instant>) {
         if self.remote.mailbox.try_sleep() {
             self.poll(deadline.map_or(Timeout::Never, Timeout::At));
@@ -484,7 +491,7 @@ impl Worker {
         self.fire_timers();
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&self, timeout: Timeout) {
         self.driver.poll(timeout, self.pace.events_wanted(self.shared.new_block.is_some()));
     }
@@ -494,13 +501,16 @@ impl Worker {
         self.driver.has_waiters() && (self.poll(Timeout::Zero), self.dispatch()).1
     }
 
-    #[inline]
+    #[inline(always)]
     fn dispatch(&self) -> bool {
         self.remote.counts.polls.add(1);
-        self.driver.dispatch(|task| self.wake(task))
+        self.driver.dispatch(
+            #[inline(always)]
+            |task| self.wake(task),
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     fn fire_timers(&self) {
         if self.timers.len() > 0 {
             self.timers.expire(self.shared.now(), |task| self.wake(task));

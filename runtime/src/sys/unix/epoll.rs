@@ -108,7 +108,7 @@ impl Events {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(&mut self, poller: &Poller, timeout: Timeout) -> io::Result<()> {
         if let Timeout::At(deadline) = timeout
             && self.timer_at.is_none_or(|timer_at| deadline < timer_at)
