@@ -237,14 +237,14 @@ fn a_token_reaches_a_task_that_has_waited_both_outside_it_and_inside() {
                 sleep(MS).unwrap();
                 theirs.run(|| {
                     (0..naps_inside).for_each(|_| sleep(MS).unwrap());
-                    sleep(HOUR).unwrap_err().to_string()
+                    [(); 2].map(|()| sleep(HOUR).unwrap_err().to_string())
                 })
             });
             sleep(SECOND).unwrap();
             token.cancel();
             sleep(SECOND).unwrap();
             assert!(task.is_finished());
-            assert_eq!(task.join().unwrap(), why::TOKEN);
+            assert_eq!(task.join().unwrap(), [why::TOKEN; 2]);
         });
     }
 }
