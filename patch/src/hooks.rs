@@ -33,10 +33,10 @@ macro_rules! body {
         exiting($real)
     };
     ($real:ident, $result:ty, closes $fd:ident if $allowed:expr) => {
-        if mode::is_armed() && $allowed { closing($fd, $real) } else { $real() }
+        if $allowed { closing($fd, $real) } else { $real() }
     };
     ($real:ident, $result:ty, changes $fd:ident if $allowed:expr) => {{
-        if mode::is_armed() && $allowed {
+        if $allowed {
             withy_runtime::internal::stop_lingering($fd);
         }
         $real()
@@ -44,15 +44,30 @@ macro_rules! body {
     ($real:ident, $result:ty, $call:expr $(, if $allowed:expr)?) => {
         body!($real, $result, $call => !0 $(, if $allowed)?)
     };
-    ($real:ident, $result:ty, $call:expr => $failure:expr $(, if $allowed:expr)?) => {
-        if mode::is_patched() $(&& $allowed)? {
-            #[allow(unused_unsafe)]
-            // SAFETY: the patched form asks of its arguments what libc's function does.
-            let call = move || unsafe { $call };
-            report($failure, move || call().map(|value| value as $result))
-        } else {
-            $real()
-        }
+    ($real:ident, $result:ty, $call:expr => $failure:expr $(, if $allowed:expr)?) => {{
+        $(if !$allowed {
+            return $real();
+        })?
+        #[allow(unused_unsafe)]
+        // SAFETY: the patched form asks of its arguments what libc's function does.
+        let call = move || unsafe { $call };
+        report($failure, move || call().map(|value| value as $result))
+    }};
+}
+
+/// Whether a row has any work in this call. If not, `body!` is passed over.
+macro_rules! applies {
+    (exits) => {
+        true
+    };
+    (closes $($rest:tt)*) => {
+        mode::is_armed()
+    };
+    (changes $($rest:tt)*) => {
+        mode::is_armed()
+    };
+    ($($call:tt)*) => {
+        mode::is_patched()
     };
 }
 

@@ -94,8 +94,11 @@ pub(crate) fn report<T>(failure: T, call: impl FnOnce() -> io::Result<T>) -> T {
 
 /// Defines a hook for each row of a table, and `HIDDEN`, which lists the functions that they hide.
 ///
-/// The caller supplies a macro `body!`. It is given a closure that calls the real function, the
-/// row's result type, and the row's body.
+/// The caller supplies two macros. `applies!` is given a row's body, says whether this call needs it, and
+/// must not panic. `body!` is given a closure that calls the real function, the result type, and the body.
+///
+/// A call that needs no body jumps to the real function. An `extern "C"` hook could not: its frame must stay,
+/// to abort an unwind. After a system call, the return through that frame is mispredicted, which costs 5%.
 macro_rules! hooks {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty { $($body:tt)* })*) => {
         #[allow(non_upper_case_globals)]
@@ -120,15 +123,33 @@ macro_rules! hooks {
         };
 
         $(#[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($arg: $type),*) -> $result {
-            // `pthread_cancel` unwinds out of the real function.
+        unsafe extern "C-unwind" fn $name($($arg: $type),*) -> $result {
+            // `pthread_cancel` unwinds out of the real function. Where panics abort, rustc would stop
+            // that at a "C-unwind" call, while a "C" call has no landing pad and lets it through.
+            #[cfg(panic = "unwind")]
             type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
-            let real = move || {
+            #[cfg(not(panic = "unwind"))]
+            type Function = unsafe extern "C" fn($($type),*) -> $result;
+
+            #[inline(always)]
+            unsafe fn call_real($($arg: $type),*) -> $result {
                 let address = real::$name.address();
                 // SAFETY: the row has the signature of libc's function, and its caller's arguments.
                 unsafe { std::mem::transmute::<*mut std::ffi::c_void, Function>(address)($($arg),*) }
-            };
-            body!(real, $result, $($body)*)
+            }
+
+            /// A panic aborts here, and never reaches C.
+            #[inline(never)]
+            unsafe extern "C" fn call_body($($arg: $type),*) -> $result {
+                #[allow(unused_variables)]
+                // SAFETY: they are the hook's arguments.
+                let real = move || unsafe { call_real($($arg),*) };
+                body!(real, $result, $($body)*)
+            }
+
+            let applies = applies!($($body)*);
+            // SAFETY: both ask of the arguments what libc's function does.
+            unsafe { if applies { call_body($($arg),*) } else { call_real($($arg),*) } }
         })*
     };
 }

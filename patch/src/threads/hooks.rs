@@ -32,6 +32,13 @@ macro_rules! body {
     };
 }
 
+/// Each row decides for itself.
+macro_rules! applies {
+    ($($row:tt)*) => {
+        true
+    };
+}
+
 hooks! {
     // It is variadic. On x86-64 that passes integers as any call does, and spare ones are ignored.
     fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
