@@ -16,7 +16,7 @@ pub(crate) use self::abort::without_unwinding;
 pub use self::backoff::Backoff;
 pub(crate) use self::count::Count;
 pub(crate) use self::deadline::{earlier, time_left};
-pub(crate) use self::lean_arc::{Counted, LeanArc};
+pub(crate) use self::lean_arc::{Counted, LeanArc, Owners};
 pub(crate) use self::loom::{
     atomic, const_unless_loom, per_thread, shared_static, thread, thread_local,
 };

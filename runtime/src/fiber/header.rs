@@ -10,7 +10,7 @@ use std::panic::{Location, RefUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::base::{LeanArc, Mutex};
+use crate::base::{Counted, LeanArc, Mutex, Owners};
 use crate::wake::{Latch, Reason};
 
 /// Tells a task from every other that the process has had.
@@ -61,6 +61,7 @@ pub(crate) enum Role {
 }
 
 pub(crate) struct Header<B: ?Sized = dyn Body> {
+    pub(crate) owners: Owners,
     pub(crate) id: TaskId,
     /// The name that it was spawned with, and the one that it has given itself since.
     pub(crate) name: Option<Box<str>>,
@@ -74,6 +75,14 @@ pub(crate) struct Header<B: ?Sized = dyn Body> {
 }
 
 impl<B: ?Sized> RefUnwindSafe for Header<B> {}
+
+// SAFETY: it is always that field.
+unsafe impl Counted for Header {
+    #[inline]
+    fn owners(&self) -> &Owners {
+        &self.owners
+    }
+}
 
 impl Header {
     pub(crate) fn cancel_for_shutdown(&self) {

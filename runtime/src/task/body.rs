@@ -18,7 +18,7 @@ use super::local::drop_locals;
 use super::nursery::{Membership, Nursery};
 use super::panics::{catch, log_panic};
 use crate::base::atomic::{AtomicBool, Ordering};
-use crate::base::{Counted, LeanArc};
+use crate::base::{LeanArc, Owners};
 use crate::fiber::{Body, Header, Role, Runnable, TaskId};
 use crate::wake::{Latch, Reason};
 
@@ -85,13 +85,15 @@ where
     let Options { name, spawned_at, role, is_pool_job, scope: membership, .. } = options;
     let (id, name) = (TaskId::new(), name.map(String::into_boxed_str));
     let scope = membership.as_ref().map(Membership::nursery);
-    let header: Box<Counted<Header<dyn Body + 'a>>> = Counted::for_two(|| {
+    // The allocation comes first, so that the header is built in place.
+    let header: Box<Header<Job<F, T>>> = Box::write(Box::new_uninit(), {
         let (result, half_done, joining) =
             (MaybeUninit::uninit().into(), false.into(), false.into());
         let outcome = Outcome::<T> { result, half_done, joining, scope };
         let body =
             Job { closure: MaybeUninit::new(f).into(), membership: membership.into(), outcome };
         Header {
+            owners: Owners::default(),
             id,
             name,
             new_name: Default::default(),
@@ -105,9 +107,8 @@ where
     });
     // SAFETY: only the `Runnable` and the `Claim` use what is borrowed. The caller answers for the
     // first, and the type of the second holds it to `T`'s borrows.
-    let (header, other) = LeanArc::pair(unsafe {
-        mem::transmute::<Box<Counted<Header<dyn Body + 'a>>>, Box<Counted<Header>>>(header)
-    });
+    let (header, other) =
+        LeanArc::pair(unsafe { mem::transmute::<Box<Header<dyn Body + 'a>>, Box<Header>>(header) });
     // SAFETY: that is the body's type.
     let outcome =
         NonNull::from(unsafe { &(*(&raw const header.body).cast::<Job<F, T>>()).outcome });
