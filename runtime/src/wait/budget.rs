@@ -81,7 +81,7 @@ fn end_turn() {
     give_way();
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn admit_or_refuse() -> Result<Option<Instant>, Cancelled> {
     admit().map_err(refuse)
 }
