@@ -6,7 +6,7 @@ pub(crate) use std::{sync::atomic, thread, thread_local};
 #[cfg(all(test, withy_loom))]
 pub(crate) use loom::{sync::atomic, thread, thread_local};
 
-/// Makes a constructor `const`, which it cannot be over loom's types.
+/// Makes a constructor or a block `const`, which it cannot be over loom's types.
 macro_rules! const_unless_loom {
     ($(#[$attribute:meta])* $visibility:vis fn $($rest:tt)*) => {
         #[cfg(not(all(test, withy_loom)))]
@@ -14,6 +14,13 @@ macro_rules! const_unless_loom {
         #[cfg(all(test, withy_loom))]
         $(#[$attribute])* $visibility fn $($rest)*
     };
+    ($value:block) => {{
+        #[cfg(not(all(test, withy_loom)))]
+        let value = const { $value };
+        #[cfg(all(test, withy_loom))]
+        let value = $value;
+        value
+    }};
 }
 
 /// A `static`, which loom makes afresh for each interleaving.

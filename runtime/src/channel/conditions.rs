@@ -11,7 +11,6 @@ use crate::driver::Registration;
 use crate::fiber::Cause;
 use crate::sys::{self, Direction, Sock};
 use crate::wait::{self, CancelToken, Cancelled};
-use crate::wake::Watcher;
 
 /// What one such arm waits for.
 pub(super) enum Condition {
@@ -64,7 +63,7 @@ impl Conditions {
     /// Waits until a condition may hold, or the caller's waker is woken.
     pub(super) fn wait(&mut self) -> Result<(), Cancelled> {
         for (_, token, ticket) in self.tokens.iter_mut().filter(|it| it.2.is_none()) {
-            *ticket = token.latch().watch(Watcher::Waker(wait::nudger())).ok();
+            *ticket = token.latch().watch(wait::nudger()).ok();
             if ticket.is_none() {
                 return Ok(());
             }

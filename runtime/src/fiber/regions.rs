@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use crate::base::Ticket;
-use crate::wake::{Latch, Reason, Watcher};
+use crate::wake::{Latch, Reason};
 
 const MOST_VISIBLE: usize = 8;
 
@@ -33,10 +33,20 @@ pub(crate) struct View {
     len: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct Regions {
     view: Cell<View>,
     latches: RefCell<Vec<Entry>>,
+}
+
+impl Default for Regions {
+    // A constant is stored in place, where the derived form is built aside and copied.
+    #[inline]
+    fn default() -> Self {
+        const {
+            let view = View { deadline: None, shield: Shield::None, first_visible: 0, len: 0 };
+            Self { view: Cell::new(view), latches: RefCell::new(Vec::new()) }
+        }
+    }
 }
 
 struct Entry {
@@ -148,7 +158,7 @@ impl Regions {
         self.latches.borrow_mut()[first_visible..].iter_mut().find_map(
             |Entry { latch, watch, .. }| {
                 if let (None, Some(nudger)) = (*watch, nudger) {
-                    *watch = latch.watch(Watcher::Waker(nudger())).ok();
+                    *watch = latch.watch(nudger()).ok();
                 }
                 latch.reason()
             },

@@ -211,10 +211,13 @@ pub(crate) fn waker(is_nudge: bool) -> Option<Waker> {
         let key = Key(key.addr() as u64);
         // SAFETY: waking and posting run none of a user's code.
         unsafe {
-            with_worker(|worker| match worker {
-                Some(worker) => worker.wake_key(key),
-                None => mailbox(key.address()).post_wake(key.0),
-            });
+            with_worker(
+                #[inline(always)]
+                |worker| match worker {
+                    Some(worker) => worker.wake_key(key),
+                    None => mailbox(key.address()).post_wake(key.0),
+                },
+            );
         }
     }
     // SAFETY: it only reads a field. The waker's data is a plain number, good on any thread at any time.
@@ -409,10 +412,8 @@ pub(crate) fn try_spawn(
                 && log::max_level() < log::Level::Trace
         };
         let Some(worker) = worker.filter(is_usual) else { return Err(task) };
-        let Ok(stack) = worker.fibers.reserve_stack(stack_size.unwrap_or(worker.shared.stack_size))
-        else {
-            return Err(task);
-        };
+        let stack_size = stack_size.unwrap_or(worker.shared.stack_size);
+        let Some(stack) = worker.fibers.try_reserve_stack(stack_size) else { return Err(task) };
         enqueue_on(
             worker,
             || Unstarted { task, stack, hold: Hold::ByWorker, block: None },

@@ -34,10 +34,14 @@ impl Fibers {
     }
 
     /// A stack for a new task.
-    #[inline(always)]
     pub(super) fn reserve_stack(&self, size: usize) -> io::Result<Stack> {
-        let mut vacant = self.vacant.borrow_mut();
-        vacant.try_reserve(size).map_or_else(|| vacant.reserve(size), Ok)
+        self.vacant.borrow_mut().reserve(size)
+    }
+
+    /// The same, if one is at hand. `size` must be rounded.
+    #[inline(always)]
+    pub(super) fn try_reserve_stack(&self, size: usize) -> Option<Stack> {
+        self.vacant.borrow_mut().try_reserve(size)
     }
 
     /// A stack to run on at once, for a generator. `recycle_stack` takes it back.
@@ -66,7 +70,7 @@ impl Fibers {
     }
 
     /// Keeps a fiber whose task has ended for the next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recycle(&self, fiber: Rc<Fiber>) {
         if let Err(fiber) = self.vacant.borrow_mut().recycle(fiber.stack.len(), fiber) {
             self.remove(fiber);

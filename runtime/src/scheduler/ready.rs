@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use super::fiber::{Fiber, Footprint};
@@ -23,8 +24,9 @@ pub(super) enum Ready {
 #[derive(Default)]
 pub(super) struct ReadyDeque {
     deque: RefCell<VecDeque<Ready>>,
-    /// The new tasks that must start here.
-    local: RefCell<VecDeque<Unstarted>>,
+    /// The new tasks that must start here. A worker ends only when none is left. With a destructor, a
+    /// task would be built on the stack and copied in, which costs a spawn and join a tenth.
+    local: RefCell<VecDeque<ManuallyDrop<Unstarted>>>,
     /// The number of the first placed task that has no place in the deque yet.
     next_placed: Cell<u64>,
 }
@@ -52,6 +54,7 @@ impl ReadyDeque {
 
     #[inline(always)]
     pub(super) fn push_local(&self, task: Unstarted) {
+        let task = ManuallyDrop::new(task);
         self.local.borrow_mut().push_back(task);
         self.deque.borrow_mut().push_back(Ready::Local);
     }
@@ -73,7 +76,7 @@ impl ReadyDeque {
 
     /// A stolen task goes first: it has waited long enough, and nobody could steal it from here.
     pub(super) fn push_stolen(&self, task: Unstarted) {
-        self.local.borrow_mut().push_front(task);
+        self.local.borrow_mut().push_front(ManuallyDrop::new(task));
         self.deque.borrow_mut().push_front(Ready::Local);
     }
 
@@ -91,7 +94,7 @@ impl ReadyDeque {
 
     #[inline(always)]
     pub(super) fn pop_local(&self) -> Option<Unstarted> {
-        self.local.borrow_mut().pop_front()
+        self.local.borrow_mut().pop_front().map(ManuallyDrop::into_inner)
     }
 
     pub(super) fn starts_with_placed(&self) -> bool {

@@ -257,12 +257,20 @@ impl Worker {
     }
 
     /// Wakes the task with this key, on whichever worker it is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wake_key(&self, key: Key) {
-        let own = self.fibers.address;
-        match if key.address() == own { Some(key) } else { self.moves.key_here(key) } {
+        if key.address() == self.fibers.address {
+            self.wake_slot(key)
+        } else {
+            self.wake_elsewhere(key)
+        }
+    }
+
+    #[inline(never)]
+    fn wake_elsewhere(&self, key: Key) {
+        match self.moves.key_here(key) {
             Some(key) => self.wake_slot(key),
-            None => mailbox(key.address()).post_wake(key.with_address(own).0),
+            None => mailbox(key.address()).post_wake(key.with_address(self.fibers.address).0),
         }
     }
 

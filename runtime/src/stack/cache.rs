@@ -81,7 +81,7 @@ impl<W> StackCache<W> {
     }
 
     /// Keeps a warm stack of `size` bytes, or gives it back for want of room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recycle(&mut self, size: usize, warm: W) -> Result<(), W> {
         let bin = match self.bin(size) {
             Some(bin) => Some(bin),

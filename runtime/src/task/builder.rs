@@ -89,7 +89,7 @@ impl Builder {
 
     /// Sets the size of its stack: see [`Runtime::stack_size`](crate::Runtime::stack_size).
     pub fn stack_size(self, bytes: usize) -> Self {
-        Self { stack_size: Some(bytes), ..self }
+        Self { stack_size: Some(crate::stack::round_size(bytes)), ..self }
     }
 
     /// Starts the task, as [`spawn`](crate::spawn) does.

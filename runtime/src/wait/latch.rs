@@ -7,7 +7,7 @@ use super::budget::{refuse, spend_budget_regardless};
 use super::cancel::{Cancelled, Entered, admit};
 use super::suspend::{nudger, park};
 use crate::fiber::{Cause, Waiting};
-use crate::wake::{Latch, Reason, Watcher};
+use crate::wake::{Latch, Reason};
 
 /// Waits until `latch` is set.
 #[inline]
@@ -51,7 +51,7 @@ fn wait_while_unset(
         spend_budget_regardless();
         return Ok(());
     }
-    let Ok(ticket) = latch.watch(Watcher::Waker(nudger())) else { return Ok(()) };
+    let Ok(ticket) = latch.watch(nudger()) else { return Ok(()) };
     loop {
         let waited = wait();
         if latch.is_set() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crate::base::atomic::{AtomicU8, Ordering};
-use crate::base::{Mutex, MutexGuard, Ticket, WaitList};
+use crate::base::{Mutex, MutexGuard, Ticket, WaitList, const_unless_loom};
 
 /// Why a latch was set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,17 +25,26 @@ pub(crate) enum Reason {
     GeneratorDropped,
 }
 
-pub(crate) enum Watcher {
+enum Watcher {
     Waker(Waker),
     /// An inner region's latch, which is set for the same reason.
     Latch(Arc<Latch>),
 }
 
-#[derive(Default)]
 pub(crate) struct Latch {
     /// A `Reason`, or 0.
     reason: AtomicU8,
     watchers: Mutex<WaitList<Watcher>>,
+}
+
+impl Default for Latch {
+    // A constant is stored in place, where the derived form is built aside and copied.
+    #[inline]
+    fn default() -> Self {
+        const_unless_loom!({
+            Self { reason: AtomicU8::new(0), watchers: Mutex::new(WaitList::new()) }
+        })
+    }
 }
 
 impl Latch {
@@ -56,13 +65,14 @@ impl Latch {
     /// Sets it and tells its watchers, unless it is set already.
     pub(crate) fn set(&self, reason: Reason) {
         let Some(mut watchers) = self.mark(reason) else { return };
-        match watchers.pop() {
-            None => {}
-            Some(Watcher::Waker(only)) if watchers.is_empty() => {
+        let count = watchers.len();
+        match watchers.pop_inline_if(|it| count == 1 && matches!(it, Watcher::Waker(_))) {
+            Some(Watcher::Waker(only)) => {
                 drop(watchers);
                 only.wake();
             }
-            Some(first) => tell_all(first, watchers, reason),
+            _ if count == 0 => {}
+            _ => tell_all(watchers, reason),
         }
     }
 
@@ -75,19 +85,24 @@ impl Latch {
         })
     }
 
-    /// Adds a watcher, or gives the reason if it is too late for that.
+    /// Has this latch wake `waker`, or gives the reason if it is too late for that.
     #[inline(always)]
-    pub(crate) fn watch(&self, watcher: Watcher) -> Result<Ticket, Reason> {
+    pub(crate) fn watch(&self, waker: Waker) -> Result<Ticket, Reason> {
+        self.add(|| Watcher::Waker(waker))
+    }
+
+    #[inline(always)]
+    fn add(&self, watcher: impl FnOnce() -> Watcher) -> Result<Ticket, Reason> {
         let mut watchers = self.watchers.lock();
         match self.reason() {
-            None => Ok(watchers.push(watcher)),
+            None => Ok(watchers.push_with(watcher)),
             Some(reason) => Err(reason),
         }
     }
 
     /// Has this latch set `inner`, now or later.
     pub(crate) fn link(&self, inner: &Arc<Latch>) -> Option<Ticket> {
-        self.watch(Watcher::Latch(inner.clone())).map_err(|reason| inner.set(reason)).ok()
+        self.add(|| Watcher::Latch(inner.clone())).map_err(|reason| inner.set(reason)).ok()
     }
 
     #[inline]
@@ -100,11 +115,12 @@ impl Latch {
 }
 
 /// Scopes nest to any depth, so this does not recurse.
-fn tell_all(first: Watcher, mut rest: MutexGuard<'_, WaitList<Watcher>>, reason: Reason) {
-    let (mut next, mut lists) = (Some(first), vec![mem::take(&mut *rest)]);
-    drop(rest);
+#[inline(never)]
+fn tell_all(mut watchers: MutexGuard<'_, WaitList<Watcher>>, reason: Reason) {
+    let mut lists = vec![mem::take(&mut *watchers)];
+    drop(watchers);
     while let Some(list) = lists.last_mut() {
-        match next.take().or_else(|| list.pop()) {
+        match list.pop() {
             Some(Watcher::Waker(waker)) => waker.wake(),
             Some(Watcher::Latch(inner)) => {
                 lists.extend(inner.mark(reason).map(|mut watchers| mem::take(&mut *watchers)));

@@ -7,6 +7,6 @@ mod latch;
 mod mailbox;
 mod parker;
 
-pub(crate) use self::latch::{Latch, Reason, Watcher};
+pub(crate) use self::latch::{Latch, Reason};
 pub(crate) use self::mailbox::{Mail, Mailbox};
 pub(crate) use self::parker::{Nudger, Parker};

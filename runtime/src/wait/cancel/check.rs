@@ -9,7 +9,7 @@ use crate::base::earlier;
 use crate::fiber::{Ambient, Shield, unwinding};
 use crate::scheduler::current;
 use crate::wait::suspend::nudger;
-use crate::wake::{Reason, Watcher};
+use crate::wake::Reason;
 
 /// Fails if the caller is cancelled, and otherwise gives the nearest deadline of its regions.
 #[inline]
@@ -85,7 +85,7 @@ fn check(
                 break;
             } else if let Some(header) = ambient.header() {
                 if let Some(nudger) = nudger.filter(|_| !ambient.watches_header.replace(true)) {
-                    let _ = header.cancelled.watch(Watcher::Waker(nudger()));
+                    let _ = header.cancelled.watch(nudger());
                 }
                 reason = header.cancelled.reason().or(reason);
             } else if ambient.is_dropped.get() {
