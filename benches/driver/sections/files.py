@@ -1,10 +1,10 @@
-"""Calls on a file that is in the page cache, against tokio::fs."""
+"""Calls on a file that is in the page cache, against tokio::fs. std::fs shows what the system calls cost."""
 
 import os
 from collections.abc import Iterator
 
 from ..processes import BOTH_CORES, figures
-from ..programs import TARGET, TOKIO, WITHY, each
+from ..programs import TARGET, THREADS, TOKIO, WITHY, each
 from ..rounds import Case, Results
 from ..tables import Target, by_case
 
@@ -12,7 +12,7 @@ PATH = TARGET / "cached-file"
 
 
 def call(name: str, title: str, job: str, path: os.PathLike[str] | str = PATH) -> Case:
-    contenders = each({"withy": WITHY, "tokio": TOKIO}, "file", job, path)
+    contenders = each({"withy": WITHY, "tokio": TOKIO, "std": THREADS}, "file", job, path)
     return Case(name, title, contenders, 9, lambda program: figures(program, BOTH_CORES))
 
 

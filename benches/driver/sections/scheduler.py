@@ -12,6 +12,7 @@ CASES = [
     Case("spawn-1", "spawn and join, singly", each(CONTENDERS, "spawn", 1), 15),
     Case("spawn-10000", "spawn and join, 10,000", each(CONTENDERS, "spawn", 10_000), 15),
     Case("round-trip", "channel round trip", each(CONTENDERS, "round-trip"), 15),
+    Case("in-calls", "the same, waiting in a call", {"withy": WITHY("round-trip-in-calls")}, 15),
 ]
 GOALS = {"yield-2": 0.65, "yield-1000": 0.9, "spawn-1": 0.6, "spawn-10000": 0.6, "round-trip": 0.9}
 
@@ -23,13 +24,13 @@ def tables(results):
 def targets(results):
     for case in results.cases:
         times = {name: results.series(case.name, name, "ns") for name in CONTENDERS}
-        if peers := [name for name in PEERS if times[name]]:
+        if case.name in GOALS and (peers := [name for name in PEERS if times[name]]):
             best = min(peers, key=lambda name: times[name].median)
             title = f"{case.title}, against {best}"
             yield Target(title, times["withy"] / times[best], at_most=GOALS[case.name])
 
 
 def panels(results):
-    for place, case in enumerate(CASES):
+    for place, case in enumerate(case for case in CASES if case.name in GOALS):
         bars = {name: results.series(case.name, name, "ns") for name in CONTENDERS}
         yield Panel(place, case.title, "nanoseconds", bars)

@@ -33,7 +33,11 @@ pub fn run<R: Runtime>(job: &str) {
     match job {
         "yield" => take_turns::<R>(tasks()),
         "spawn" => spawn_and_join::<R>(tasks()),
-        "round-trip" => round_trip::<R>(),
+        "round-trip" => round_trip::<R, _, _>(R::channel),
+        "round-trip-in-calls" => round_trip::<R, _, _>(|| {
+            let (send, messages) = R::channel();
+            (send, InCalls(messages))
+        }),
         "park" => park::<R>(tasks()),
         _ => cli::unknown(job),
     }
@@ -52,14 +56,33 @@ fn spawn_and_join<R: Runtime>(tasks: usize) {
     time_each(tasks, |batches| {
         for _ in 0..batches {
             handles.extend((0..tasks).map(|_| R::spawn(|| {})));
-            handles.drain(..).for_each(R::join);
+            for handle in handles.drain(..) {
+                R::join(handle);
+            }
         }
     });
 }
 
-fn round_trip<R: Runtime>() {
-    let (ask, questions) = R::channel();
-    let (answer, mut answers) = R::channel();
+/// Waits for each message inside a function of its own, as a program that is in layers does.
+struct InCalls<I>(I);
+
+impl<I: Iterator> Iterator for InCalls<I> {
+    type Item = I::Item;
+
+    #[inline(never)]
+    fn next(&mut self) -> Option<I::Item> {
+        self.0.next()
+    }
+}
+
+fn round_trip<R, S, I>(channel: impl Fn() -> (S, I))
+where
+    R: Runtime,
+    S: Fn(usize) + Send + 'static,
+    I: Iterator<Item = usize> + Send + 'static,
+{
+    let (ask, questions) = channel();
+    let (answer, mut answers) = channel();
     let partner = R::spawn(move || questions.for_each(answer));
     time_each(1, move |trips| {
         for number in 0..trips {

@@ -2,13 +2,13 @@
 //! servers are not here: the driver runs the demos themselves.
 
 mod crowd;
-mod files;
 mod workers;
 
 use bench_kit::protocol::{Echo, converse};
 use bench_kit::{blocking, cli};
 use std::io;
 use std::time::Duration;
+use withy::fs::{self, File};
 use withy::net::TcpListener;
 use withy::{JoinHandle, Runtime};
 
@@ -21,6 +21,8 @@ impl blocking::Runtime for Withy {
         withy::spawn(task)
     }
 
+    // As in tokio's job, the wait is in the loop itself. `round-trip-in-calls` shows what a call adds.
+    #[inline(always)]
     fn join(handle: Self::Handle) {
         handle.join().unwrap();
     }
@@ -45,10 +47,7 @@ impl blocking::Runtime for Withy {
     fn channel() -> (impl Fn(usize) + Send + 'static, impl Iterator<Item = usize> + Send + 'static)
     {
         let (sender, receiver) = withy::channel::unbounded();
-        (
-            move |number| sender.send(number).unwrap(),
-            std::iter::from_fn(move || receiver.recv().ok()),
-        )
+        (move |number| sender.send(number).unwrap(), receiver.into_iter())
     }
 }
 
@@ -60,6 +59,14 @@ fn echo() -> io::Result<()> {
         stream.set_nodelay(true)?;
         withy::spawn(move || converse::<Echo>(stream));
     }
+}
+
+fn files() -> io::Result<()> {
+    bench_kit::files::time(
+        |path| File::options().read(true).write(true).open(path),
+        |path| File::open(path),
+        |path| fs::read(path),
+    )
 }
 
 fn main() -> io::Result<()> {
@@ -76,7 +83,7 @@ fn main() -> io::Result<()> {
         "pool" => on_workers(workers::trips_to_the_pool),
         "stream" => on_workers(workers::stream),
         "mutex" => on_workers(workers::contend),
-        "file" => withy::run(files::run),
+        "file" => withy::run(files),
         "crowd" => crowd::count_instructions(cli::argument(2, "a number of tasks")),
         "park-small" => Runtime::new().stack_size(64 * 1024).run(|| blocking::run::<Withy>("park")),
         job => Runtime::new().run(|| blocking::run::<Withy>(job)),

@@ -41,10 +41,7 @@ impl blocking::Runtime for Spawned {
     fn channel() -> (impl Fn(usize) + Send + 'static, impl Iterator<Item = usize> + Send + 'static)
     {
         let (sender, receiver) = withy::channel::unbounded();
-        (
-            move |number| sender.send(number).unwrap(),
-            std::iter::from_fn(move || receiver.recv().ok()),
-        )
+        (move |number| sender.send(number).unwrap(), receiver.into_iter())
     }
 }
 
