@@ -58,10 +58,16 @@ impl<T: Timed> Timers<T> {
         self.entries.borrow_mut().insert(due, waiter);
     }
 
+    #[inline]
     pub(crate) fn remove(&self, waiter: &T) {
         if let Some(filed) = waiter.timer().filed.take() {
-            self.entries.borrow_mut().remove(&filed);
+            self.unfile(filed);
         }
+    }
+
+    #[inline(never)]
+    fn unfile(&self, due: Due) {
+        self.entries.borrow_mut().remove(&due);
     }
 
     /// When the first entry fires, which may be too early for its waiter.

@@ -75,6 +75,11 @@ impl Drop for Links {
 
 impl Regions {
     #[inline]
+    pub(super) fn has_allocated(&mut self) -> bool {
+        self.latches.get_mut().capacity() > 0
+    }
+
+    #[inline]
     pub(crate) fn view(&self) -> View {
         self.view.get()
     }
