@@ -17,9 +17,9 @@ def connections(count, seconds, rounds):
 
 
 CASES = [
-    connections(1, 0.06, 41),
+    connections(1, 0.06, 201),
     connections(64, 0.06, 41),
-    connections(1000, 0.1, 25),
+    connections(1000, 0.1, 101),
     connections(10_000, 0.3, 9),
 ]
 
