@@ -8,8 +8,8 @@ from .fib import SERVERS
 
 ECHO_SERVERS = each({"withy": WITHY, "floor": FLOOR, **PEERS}, "echo")
 CASES = [
-    Case("echo", "echo 64 KiB", ECHO_SERVERS, 15, under_load("echo", 16, 0.06)),
-    Case("connect", "connect, ask once, close", SERVERS, 15, under_load("connect", 1, 0.06)),
+    Case("echo", "echo 64 KiB", ECHO_SERVERS, 61, under_load("echo", 16, 0.06)),
+    Case("connect", "connect, ask once, close", SERVERS, 61, under_load("connect", 1, 0.06)),
 ]
 
 

@@ -26,7 +26,7 @@ GAINS = [
     Case("uneven", "8 busy tasks that started on one worker", each(CONTENDERS, "uneven"), 3, gain),
 ]
 COSTS = [
-    Case("round-trip", "channel round trip", each(CONTENDERS, "round-trip-across"), 9, on_two),
+    Case("round-trip", "channel round trip", each(CONTENDERS, "round-trip-across"), 41, on_two),
     Case("spawn-one", "spawn and join", each(CONTENDERS, "spawn-one"), 9, on_two),
     Case("spawn-four", "the same, four at a time", each(CONTENDERS, "spawn-four"), 9, on_two),
     Case("stream", "a message in a stream", each(CONTENDERS, "stream"), 9, on_two),
