@@ -63,8 +63,9 @@ pub struct WorkerMetrics {
     /// The longest that one task has recently held it.
     ///
     /// Turns are sampled and not timed, so this may be too short by 10 ms, or by 100 ms on a worker that
-    /// is mostly idle. Without [`Runtime::stall_warning`](crate::Runtime::stall_warning), a long turn
-    /// may be averaged with the others in its round.
+    /// is mostly idle or has had no other long turn recently. Without
+    /// [`Runtime::stall_warning`](crate::Runtime::stall_warning), a long turn may be averaged with the others
+    /// in its round. Either way it shows in `longest_delay`.
     pub longest_turn: Duration,
     /// How long a task that became ready at a random recent moment had to wait for its turn, on average.
     ///

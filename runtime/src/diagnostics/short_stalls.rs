@@ -1,6 +1,7 @@
 //! The watchdog's sampling of turns that are each too short for a warning, but add up.
 //!
-//! To see those it must look often. That is worth its cost only while some worker has real work.
+//! To see those it must look often, and each look delays a worker that shares its core. That is worth
+//! it only while some worker has real work, and has lately been held up.
 
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,8 @@ use crate::scheduler::{Remote, Shared};
 const FINE_TICK: Duration = Duration::from_millis(5);
 /// A turn that has been seen to last for this long is a stall.
 const SHORTEST_STALL: Duration = Duration::from_millis(10);
+/// The least that a stall adds to a worker's own measure of delay, which may be two ticks short.
+const SIGN_OF_STALL: Duration = Duration::from_millis(2);
 /// How often the choice of tick is made again.
 const REVIEW: Duration = Duration::from_millis(50);
 
@@ -17,7 +20,7 @@ pub(super) struct ShortStalls {
     limit: Duration,
     workers: Vec<Tally>,
     reviewed_at: Instant,
-    is_any_busy: bool,
+    may_any_stall: bool,
 }
 
 #[derive(Clone)]
@@ -35,21 +38,22 @@ impl ShortStalls {
     pub(super) fn new(workers: usize, limit: Duration) -> Self {
         let ((busy, counted, stalled), now) = (Default::default(), Instant::now());
         let workers = vec![Tally { busy, counted, stalled, since: now }; workers];
-        Self { limit, workers, reviewed_at: now, is_any_busy: false }
+        Self { limit, workers, reviewed_at: now, may_any_stall: false }
     }
 
-    /// How soon to look again: soon while some worker is busy for a tenth of its time.
+    /// How soon to look again: soon while a worker that may have stalled is busy for a tenth of its time.
     pub(super) fn tick(&mut self, runtime: &Shared) -> Duration {
         let elapsed = self.reviewed_at.elapsed();
         if elapsed >= REVIEW {
             self.reviewed_at += elapsed;
-            self.is_any_busy = false;
+            self.may_any_stall = false;
             for (tally, worker) in self.workers.iter_mut().zip(&runtime.workers) {
                 let before = std::mem::replace(&mut tally.busy, worker.load.busy());
-                self.is_any_busy |= tally.busy.saturating_sub(before) >= elapsed / 10;
+                self.may_any_stall |= tally.busy.saturating_sub(before) >= elapsed / 10
+                    && worker.load.longest_delay() >= SIGN_OF_STALL;
             }
         }
-        if self.is_any_busy { FINE_TICK } else { Duration::MAX }
+        if self.may_any_stall { FINE_TICK } else { Duration::MAX }
     }
 
     /// Notes that `worker`'s present turn has lasted for `held`. If short stalls have now taken half of
