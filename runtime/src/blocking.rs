@@ -4,13 +4,13 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::base::without_unwinding;
-use crate::fiber::{Ambient, Cause, Role, Runnable, Shield, unpatched};
-use crate::scheduler::{PoolJob, Shared, current};
-use crate::task::join::JoinHandle;
-use crate::task::{self, Options, spawned};
-use crate::wait::{self, Cancelled, Entered};
-use crate::wake::{Latch, Reason};
+use crate::engine::base::without_unwinding;
+use crate::engine::spawn::join::JoinHandle;
+use crate::engine::spawn::{self, Options, spawned};
+use crate::engine::task::{Ambient, Cause, Role, Runnable, Shield, unpatched};
+use crate::engine::wait::{self, Cancelled, Entered};
+use crate::engine::wake::{Latch, Reason};
+use crate::engine::worker::{PoolJob, Shared, current};
 
 /// Runs `f` on a thread of the pool, while other tasks go on. It may borrow.
 ///
@@ -69,7 +69,7 @@ fn try_unblock<T: Send>(passes: fn(Reason) -> bool, f: impl FnOnce() -> T + Send
     let Some(runtime) = current::shared() else { return Ok(f()) };
     let options = Options { role: Role::Bound, is_pool_job: true, ..Options::new() };
     // SAFETY: it is `Send`. `submit` drops it if it fails, and otherwise this waits for its end.
-    let (job, claim) = unsafe { task::new_task(options, f) };
+    let (job, claim) = unsafe { spawn::new_task(options, f) };
     let header = &claim.task.0;
     let pass_on = |reason| _ = passes(reason).then(|| header.cancelled.set(reason));
     // The job must not start as if a caller that is cancelled already were not.
@@ -78,7 +78,7 @@ fn try_unblock<T: Send>(passes: fn(Reason) -> bool, f: impl FnOnce() -> T + Send
     }
     submit(&runtime, job)?;
     without_unwinding(|| wait::wait_passing_on(&header.finished, Cause::Pool.into(), pass_on));
-    Ok(claim.take().unwrap_or_else(|payload| task::resume_panic(payload)))
+    Ok(claim.take().unwrap_or_else(|payload| spawn::resume_panic(payload)))
 }
 
 /// Makes a call on the pool that waits only for storage. It counts as one that need not wait, so it
@@ -133,7 +133,7 @@ pub(crate) fn spawn_blocking_in<T: Send + 'static>(
 ) -> io::Result<JoinHandle<T>> {
     // SAFETY: it borrows nothing, and is `Send`.
     let (job, claim) =
-        unsafe { task::new_task(Options { is_pool_job: true, ..Options::new() }, f) };
+        unsafe { spawn::new_task(Options { is_pool_job: true, ..Options::new() }, f) };
     let within_bound = submit(runtime, job)?;
     // A job of shielded clean-up is part of that clean-up.
     if runtime.shutdown.is_closing() && Ambient::with(|it| it.regions.view().shield == Shield::None)

@@ -9,12 +9,13 @@ use std::{fmt, mem, ptr, thread};
 
 use corosensei::{Coroutine, CoroutineResult};
 
-use crate::fiber::{Ambient, Spans, destroyed_locals};
-use crate::scheduler::current;
-use crate::stack::{self, Stack};
-use crate::task::{self, catch, drop_locals, log_panic, resume_panic};
-use crate::wait::{self, Cancelled};
-use crate::wake::Reason;
+use crate::engine::spawn::{self, catch, drop_locals, log_panic, resume_panic};
+use crate::engine::stack::{self, Stack};
+use crate::engine::task::{Ambient, destroyed_locals};
+use crate::engine::thread_state::Spans;
+use crate::engine::wait::{self, Cancelled};
+use crate::engine::wake::Reason;
+use crate::engine::worker::current;
 
 /// An iterator whose items come from a function that [`emit`](Yielder::emit)s them.
 ///
@@ -95,8 +96,8 @@ impl<Y> Generator<Y> {
     /// The generator must be dropped while the borrows of `body` and `Y` last.
     #[track_caller]
     unsafe fn new_unchecked(body: impl FnOnce(&Yielder<Y>) -> Result<(), Cancelled>) -> Self {
-        task::report_overflows();
-        let stack = match task::take_stack(
+        spawn::report_overflows();
+        let stack = match spawn::take_stack(
             None,
             current::stack_size().unwrap_or(stack::DEFAULT_SIZE),
             false,

@@ -3,22 +3,7 @@
 
 // The layers, from the bottom up. Here and in each folder, a module imports only from the groups of
 // `mod` lines above its own.
-mod sys;
-
-mod base;
-
-mod stack;
-mod timer;
-mod wake;
-
-mod driver;
-mod fiber;
-
-mod threads;
-
-mod scheduler;
-
-mod wait;
+mod engine;
 
 pub mod task;
 pub mod time;
@@ -36,10 +21,7 @@ pub mod io;
 
 pub mod fs;
 
-mod diagnostics;
 mod try_map;
-
-mod runtime;
 
 #[doc(hidden)]
 pub mod internal;
@@ -48,15 +30,15 @@ pub mod internal;
 mod models;
 
 pub use blocking::{spawn_blocking, unblock, unblock_cancellable};
-pub use diagnostics::{Dump, Metrics, WorkerMetrics};
+pub use engine::monitor::{Dump, Metrics, WorkerMetrics};
+pub use engine::spawn::builder::{spawn, spawn_local};
+pub use engine::spawn::join::JoinHandle;
+pub use engine::spawn::park::yield_now;
+pub use engine::spawn::scope::{Scope, ScopedJoinHandle, scope};
+pub use engine::start::{Handle, Runtime, run};
+pub use engine::wait::{CancelToken, Cancelled};
+pub use engine::wait::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
 pub use future::block_on::block_on;
 pub use generator::{Generator, Yielder};
-pub use runtime::{Handle, Runtime, run};
-pub use task::builder::{spawn, spawn_local};
-pub use task::join::JoinHandle;
-pub use task::park::yield_now;
-pub use task::scope::{Scope, ScopedJoinHandle, scope};
 pub use time::sleeping::sleep;
 pub use try_map::try_map;
-pub use wait::{CancelToken, Cancelled};
-pub use wait::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::base::earlier;
-use crate::fiber::Cause;
-use crate::scheduler::current;
-use crate::wait::{self, Cancelled};
+use crate::engine::base::earlier;
+use crate::engine::task::Cause;
+use crate::engine::wait::{self, Cancelled};
+use crate::engine::worker::current;
 
 /// The time, as timers see it: [`Instant::now`], except in a task under
 /// [virtual time](crate::Runtime::virtual_time).

@@ -2,11 +2,11 @@
 
 use std::panic::Location;
 
-use crate::base::Mutex;
+use crate::engine::base::Mutex;
+use crate::engine::spawn::scope::scope;
+use crate::engine::spawn::{Options, spawned};
+use crate::engine::wait::{Cancelled, checkpoint};
 use crate::sync::Semaphore;
-use crate::task::scope::scope;
-use crate::task::{Options, spawned};
-use crate::wait::{Cancelled, checkpoint};
 
 /// Calls `f` on each item, each in a task of its own and at most `limit` at a time, and returns the
 /// results in the items' order.

@@ -7,7 +7,7 @@ use super::choice::Claim;
 use super::conditions::Condition;
 use super::end::{End, Registration};
 use super::ring::Reader;
-use crate::base::Ticket;
+use crate::engine::base::Ticket;
 
 /// An arm whose closure returns `T`.
 pub(super) trait Arm<T> {

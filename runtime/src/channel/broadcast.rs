@@ -25,7 +25,7 @@ use std::{fmt, io};
 
 use super::error::{self, SendError};
 use super::ring::{Next, Reader, Writer};
-use crate::wait::Cancelled;
+use crate::engine::wait::Cancelled;
 
 /// Makes a channel that keeps `capacity` messages, and takes memory only for those that are unread.
 ///

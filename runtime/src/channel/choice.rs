@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::base::Mutex;
+use crate::engine::base::Mutex;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Choice {

@@ -6,11 +6,11 @@
 use std::io;
 use std::time::Duration;
 
-use crate::base::Ticket;
-use crate::driver::Registration;
-use crate::fiber::Cause;
-use crate::sys::{self, Direction, Sock};
-use crate::wait::{self, CancelToken, Cancelled};
+use crate::engine::base::Ticket;
+use crate::engine::driver::Registration;
+use crate::engine::sys::{self, Direction, Sock};
+use crate::engine::task::Cause;
+use crate::engine::wait::{self, CancelToken, Cancelled};
 
 /// What one such arm waits for.
 pub(super) enum Condition {

@@ -17,10 +17,10 @@ use std::{iter, mem};
 use slab::Slab;
 
 use super::choice::{Claim, Pairing};
-use crate::base::Mutex;
-use crate::base::{Ticket, WaitList};
-use crate::task;
-use crate::wait::queue;
+use crate::engine::base::Mutex;
+use crate::engine::base::{Ticket, WaitList};
+use crate::engine::spawn;
+use crate::engine::wait::queue;
 
 /// An empty buffer, or table of slots, with room for more than this gives its memory back.
 const MAX_IDLE_CAPACITY: usize = 1024;
@@ -225,7 +225,7 @@ impl<T> End<T> {
             }
             Attempt::MustWait => {
                 let slot = state.slots.insert(message.take());
-                let (waker, waiters) = (task::waker(), &mut state.side(self.direction).waiters);
+                let (waker, waiters) = (spawn::waker(), &mut state.side(self.direction).waiters);
                 let ticket = waiters.push_with(|| Waiter { waker, claim, slot });
                 Some(Registration { ticket, slot })
             }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::{fmt, io};
 
-use crate::wait::Cancelled;
+use crate::engine::wait::Cancelled;
 
 const NO_RECEIVER: &str = "cannot send on the channel: every receiver is gone";
 const NO_SENDER: &str = "cannot receive from the channel: it is empty and every sender is gone";

@@ -48,8 +48,8 @@ pub(crate) use end::End;
 pub use error::{RecvError, SendError, TryRecvError, TrySendError};
 pub use select::Select;
 
-use crate::fiber::Cause;
-use crate::wait::{self, Cancelled};
+use crate::engine::task::Cause;
+use crate::engine::wait::{self, Cancelled};
 
 /// Makes a channel that holds `capacity` messages, and takes memory only for those that it holds.
 ///

@@ -17,10 +17,11 @@ use smallvec::SmallVec;
 
 use super::choice::Claim;
 use super::error::SendError;
-use crate::base::{Mutex, MutexGuard, Ticket, WaitList};
-use crate::fiber::Cause;
-use crate::wait::{self, Cancelled, checkpoint, queue, with_deadline};
-use crate::{task, time};
+use crate::engine::base::{Mutex, MutexGuard, Ticket, WaitList};
+use crate::engine::spawn;
+use crate::engine::task::Cause;
+use crate::engine::wait::{self, Cancelled, checkpoint, queue, with_deadline};
+use crate::time;
 
 struct Ring<T> {
     entries: VecDeque<Entry<T>>,
@@ -156,7 +157,7 @@ impl<T> Writer<T> {
     fn wait_for_room(&self, grace: Duration) -> Result<MutexGuard<'_, Ring<T>>, Cancelled> {
         let mut ring = self.0.lock();
         while !grace.is_zero() && !ring.has_room() {
-            let (slowest, ticket) = (ring.oldest, ring.waiting_senders.push(task::waker()));
+            let (slowest, ticket) = (ring.oldest, ring.waiting_senders.push(spawn::waker()));
             drop(ring);
             let deadline = time::now().checked_add(grace);
             let park = || wait::park_for(Cause::Channel);
@@ -262,7 +263,7 @@ impl<T> Reader<T> {
     pub(super) fn start(&self, claim: Claim) -> Option<Ticket> {
         let mut ring = self.ring.lock();
         let won = ring.is_ready(self.position) && claim.commit();
-        (!won).then(|| ring.waiting_receivers.push((task::waker(), claim)))
+        (!won).then(|| ring.waiting_receivers.push((spawn::waker(), claim)))
     }
 
     pub(super) fn unregister(&self, ticket: Ticket) {

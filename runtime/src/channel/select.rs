@@ -10,10 +10,10 @@ use super::arm::{Arm, Subscription, Transfer, Until};
 use super::choice::{Choice, Claim};
 use super::conditions::{Condition, Conditions, Outcome};
 use super::{Receiver, RecvError, SendError, Sender, broadcast, watch};
-use crate::base::{Mutex, thread_local};
-use crate::sys::{self, AsFd, Direction, Sock};
+use crate::engine::base::{Mutex, thread_local};
+use crate::engine::sys::{self, AsFd, Direction, Sock};
+use crate::engine::wait::{self, CancelToken, Cancelled, checkpoint, with_deadline};
 use crate::time;
-use crate::wait::{self, CancelToken, Cancelled, checkpoint, with_deadline};
 
 thread_local! {
     /// Shuffles the arms. The seed is fixed so that a test in virtual time repeats itself.

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use super::error::RecvError;
 use super::ring::{Next, Reader, Writer};
-use crate::wait;
+use crate::engine::wait;
 
 /// Makes a channel that holds `initial`, which does not count as a change.
 #[must_use]

@@ -8,9 +8,9 @@ use std::{fmt, thread};
 
 use super::retry::retry;
 use crate::blocking::{file_call, finish_file_call};
+use crate::engine::sys::{CachedFile, FileKind};
+use crate::engine::wait::{shield, spend_budget};
 use crate::sync::Mutex;
-use crate::sys::{CachedFile, FileKind};
-use crate::wait::{shield, spend_budget};
 
 /// An open file: [`std::fs::File`], but its calls suspend only the task. See [the module](super) for
 /// how they are cancelled.

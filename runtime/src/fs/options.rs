@@ -6,8 +6,8 @@ use std::{fmt, fs, io};
 use super::file::File;
 use super::retry::retry;
 use crate::blocking::file_call;
-use crate::sys::{self, FileKind, Opened};
-use crate::wait::spend_budget;
+use crate::engine::sys::{self, FileKind, Opened};
+use crate::engine::wait::spend_budget;
 
 /// How to open a file: the twin of [`std::fs::OpenOptions`].
 #[derive(Clone)]

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::file::File;
 use super::read_write::into_string;
 use crate::blocking::file_call;
-use crate::sys;
-use crate::wait::spend_budget;
+use crate::engine::sys;
+use crate::engine::wait::spend_budget;
 
 /// Defines twins that run std's function of the same name on the pool.
 macro_rules! on_pool {

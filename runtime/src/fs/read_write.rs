@@ -5,9 +5,9 @@ use std::{fmt, fs};
 
 use super::file::File;
 use crate::blocking::{file_call, finish_file_call};
+use crate::engine::sys::{self, CachedFile, FileKind};
+use crate::engine::wait::spend_budget;
 use crate::io::blocking_mode;
-use crate::sys::{self, CachedFile, FileKind};
-use crate::wait::spend_budget;
 
 /// The most that one call copies on the worker. It takes about as long as a trip to the pool.
 const MOST_ON_WORKER: usize = 256 * 1024;

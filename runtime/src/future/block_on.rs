@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 
 use super::reactor::Reactor;
-use crate::wait::{self, Cancelled};
+use crate::engine::wait::{self, Cancelled};
 
 /// Polls a future until it is ready, and lets other tasks run in between.
 ///

@@ -17,12 +17,12 @@ use std::{io, mem};
 use smallvec::SmallVec;
 
 use super::signal::{News, Signal};
-use crate::base::earlier;
-use crate::driver::Registration;
-use crate::fiber::{Ambient, Cause};
-use crate::sys::{self, Direction};
+use crate::engine::base::earlier;
+use crate::engine::driver::Registration;
+use crate::engine::sys::{self, Direction};
+use crate::engine::task::{Ambient, Cause};
+use crate::engine::wait::{self, Cancelled};
 use crate::time;
-use crate::wait::{self, Cancelled};
 
 /// A future that is woken this often in a row has its entries looked at all the same. Otherwise one that
 /// is always busy would never hear of them.

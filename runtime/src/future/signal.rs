@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
-use crate::base::Mutex;
-use crate::wait;
+use crate::engine::base::Mutex;
+use crate::engine::wait;
 
 /// A deadline, and a number that tells equal ones apart.
 pub(super) type TimerKey = (Instant, u64);

@@ -2,9 +2,10 @@
 
 use std::io;
 
+use crate::Runtime;
+use crate::engine::sys::{BorrowedFd, Sock, Transfer};
+use crate::engine::wait;
 use crate::future::reactor::Reactor;
-use crate::sys::{BorrowedFd, Sock, Transfer};
-use crate::{Runtime, wait};
 
 /// A `recv` with `MSG_DONTWAIT`. It gives `None` if the caller must make the call itself.
 #[inline(always)]

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use crate::base::Backoff;
+use crate::engine::base::Backoff;
+use crate::engine::sys::{self, OwnedFd};
 use crate::io::{Wait, wait};
-use crate::sys::{self, OwnedFd};
 use crate::{Cancelled, sleep};
 
 /// Repeats `attempt`, which must not block, until it finds a child or fails. The only other error is

@@ -4,12 +4,12 @@
 use std::io;
 use std::time::Instant;
 
-use crate::base::earlier;
-use crate::driver::{self, Registration};
-use crate::fiber::Cause;
-use crate::scheduler::current;
-use crate::sys::{Direction, RawFd, Sock};
-use crate::wait;
+use crate::engine::base::earlier;
+use crate::engine::driver::{self, Registration};
+use crate::engine::sys::{Direction, RawFd, Sock};
+use crate::engine::task::Cause;
+use crate::engine::wait;
+use crate::engine::worker::current;
 
 /// Enters `fd` in the table of descriptors.
 ///

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{io, thread};
 
-use crate::base::holds_inner_lock;
-use crate::fiber::{Ambient, Block, Cause, NewBlock, Role};
-use crate::runtime::{Runtime, host};
-use crate::scheduler::current;
-use crate::task::{self, Options, Place};
-use crate::wait::{self, Cancelled};
-pub use crate::wait::{Budget, budget};
+use crate::engine::base::holds_inner_lock;
+use crate::engine::spawn::{self, Options, Place};
+use crate::engine::start::{Runtime, host};
+use crate::engine::task::{Ambient, Block, Cause, NewBlock, Role};
+use crate::engine::wait::{self, Cancelled};
+pub use crate::engine::wait::{Budget, budget};
+use crate::engine::worker::current;
 
 /// The running task's mode, which starts at zero. A generator has its own. Asking is a few loads, and
 /// is safe in a signal handler, after a fork and while a thread ends.
@@ -87,8 +87,8 @@ pub fn reprieve() -> Option<std::time::Duration> {
 
 /// Notes that the caller is sending on `fd`, so that virtual time waits for those bytes.
 #[inline]
-pub fn note_send(fd: crate::sys::RawFd) {
-    current::note_used(crate::sys::Sock(fd as u32));
+pub fn note_send(fd: crate::engine::sys::RawFd) {
+    current::note_used(crate::engine::sys::Sock(fd as u32));
 }
 
 /// Runs `root` with every task on a block. All workers are threads of their own. It returns when all
@@ -120,7 +120,7 @@ pub unsafe fn spawn_detached(
 ) -> io::Result<()> {
     let options = Options { stack_size: Some(stack_size), role: Role::Detached, ..Options::new() };
     // SAFETY: it borrows nothing, and is `Send`.
-    unsafe { task::start(options, Place::OnBlock(&block), f) }.map(drop)
+    unsafe { spawn::start(options, Place::OnBlock(&block), f) }.map(drop)
 }
 
 /// Whether the caller is a task on a block.

@@ -4,8 +4,9 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use crate::blocking::spawn_blocking_in;
-use crate::scheduler::current;
-use crate::{checkpoint, is_cancelled, task};
+use crate::engine::spawn;
+use crate::engine::worker::current;
+use crate::{checkpoint, is_cancelled};
 
 /// Runs `query` on the pool, or on a plain thread just calls it.
 ///
@@ -24,6 +25,6 @@ pub fn look_up<T: Send + 'static>(query: impl FnOnce() -> T + Send + 'static) ->
         Some(query())
     })?;
     job.wait()?;
-    let answer = job.join().unwrap_or_else(|payload| task::resume_panic(payload));
+    let answer = job.join().unwrap_or_else(|payload| spawn::resume_panic(payload));
     Ok(answer.expect("the caller has kept the query"))
 }

@@ -19,26 +19,26 @@ pub use self::descriptor::{closing, has_entry, register, wait_once};
 pub use self::descriptor::{linger, stop_lingering, wait_resumed};
 pub use self::interpose::*;
 pub use self::lookup::look_up;
-pub use crate::base::Backoff;
-pub use crate::driver::Registration;
-pub use crate::fiber::{Block, unpatched};
+pub use crate::engine::base::Backoff;
+pub use crate::engine::driver::Registration;
+use crate::engine::spawn::{Builder, Options};
+pub use crate::engine::sys::{Direction, pidfd};
+pub use crate::engine::task::{Block, unpatched};
 pub use crate::io::green::{closed, retire};
 pub use crate::io::poll::{poll_read, poll_send};
-pub use crate::sys::{Direction, pidfd};
-use crate::task::{Builder, Options};
 use crate::{Cancelled, Scope, ScopedJoinHandle};
 
 /// Counts a call that may not have to wait. When the task's budget is spent, this is a wait: it
 /// yields, and fails if the caller is cancelled.
 #[inline]
 pub fn spend_budget() -> Result<(), Cancelled> {
-    crate::wait::spend_budget()
+    crate::engine::wait::spend_budget()
 }
 
 /// The same, for a call that a cancel must not fail.
 #[inline]
 pub fn spend_budget_regardless() {
-    crate::wait::spend_budget_regardless();
+    crate::engine::wait::spend_budget_regardless();
 }
 
 /// [`Scope::spawn_local`], which gives an error if no stack can be mapped.
@@ -57,8 +57,8 @@ pub fn spawn_scoped_local<'scope, T: 'scope>(
 /// Without it, a request in the `requests` benchmark costs 10 to 17% more CPU.
 #[inline]
 pub fn yield_to_child() {
-    if !crate::wait::is_spent() {
-        crate::wait::yield_to_child();
+    if !crate::engine::wait::is_spent() {
+        crate::engine::wait::yield_to_child();
     }
 }
 

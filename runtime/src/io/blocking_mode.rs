@@ -9,8 +9,8 @@ use std::io;
 
 use super::wait::{Wait, wait};
 use crate::blocking::file_call;
-use crate::sys::{self, BorrowedFd, Direction, Stream};
-use crate::wait::spend_budget;
+use crate::engine::sys::{self, BorrowedFd, Direction, Stream};
+use crate::engine::wait::spend_budget;
 
 pub(crate) fn read(stream: &impl Stream, buf: &mut [u8]) -> io::Result<usize> {
     let stream = sys::borrow_stream(stream);

@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::settings::Settings;
-use crate::base::{Backoff, earlier};
-use crate::driver::{Edges, Registration};
-use crate::fiber::Cause;
-use crate::scheduler::current;
-use crate::sys::{self, Direction, Sock};
-use crate::wait;
+use crate::engine::base::{Backoff, earlier};
+use crate::engine::driver::{Edges, Registration};
+use crate::engine::sys::{self, Direction, Sock};
+use crate::engine::task::Cause;
+use crate::engine::wait;
+use crate::engine::worker::current;
 
 pub(super) struct Call<'a> {
     registration: &'a Registration,

@@ -9,10 +9,10 @@ use std::time::Duration;
 use super::call::Call;
 use super::settings::Settings;
 use super::short_reads::ShortReads;
-use crate::driver::Registration;
-use crate::scheduler::current;
-use crate::sys::{self, AsFd, BorrowedFd, Direction, Sock};
-use crate::wait;
+use crate::engine::driver::Registration;
+use crate::engine::sys::{self, AsFd, BorrowedFd, Direction, Sock};
+use crate::engine::wait;
+use crate::engine::worker::current;
 
 /// Makes a descriptor green: a call that would block lets other tasks run instead.
 ///

@@ -7,10 +7,10 @@ use std::io::{self, ErrorKind};
 use std::task::{Context, Poll};
 
 use super::green::{Green, closed};
+use crate::engine::sys::{AsFd, Direction};
+use crate::engine::wait;
+use crate::engine::worker::current;
 use crate::future::reactor::Reactor;
-use crate::scheduler::current;
-use crate::sys::{AsFd, Direction};
-use crate::wait;
 
 /// [`Green::read_with`], for a future. It panics outside `block_on`.
 #[inline]

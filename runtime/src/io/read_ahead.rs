@@ -10,7 +10,7 @@ use std::thread;
 use crate::channel::{self, Receiver, Sender};
 use crate::sync::Mutex;
 
-crate::base::shared_static! {
+crate::engine::base::shared_static! {
     static READER: Mutex<Option<Reader>> = Mutex::new(None);
 }
 

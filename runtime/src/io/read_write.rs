@@ -6,7 +6,7 @@
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 
 use super::green::Green;
-use crate::sys::AsFd;
+use crate::engine::sys::AsFd;
 
 /// `&Self` is `Read`.
 pub trait ReadByRef {

@@ -9,10 +9,10 @@ use std::{fmt, io, mem};
 
 use polling::PollMode;
 
-use crate::base::Mutex;
-use crate::driver::{Registration, Subscription};
-use crate::sys::{self, AsFd, Direction, OwnEvents, OwnPoller, Sock};
-use crate::wait::{self, Cancelled, checkpoint, is_cancelled, with_timeout};
+use crate::engine::base::Mutex;
+use crate::engine::driver::{Registration, Subscription};
+use crate::engine::sys::{self, AsFd, Direction, OwnEvents, OwnPoller, Sock};
+use crate::engine::wait::{self, Cancelled, checkpoint, is_cancelled, with_timeout};
 
 /// Owns a set of sources, each with data of the caller's, and reports those that are ready.
 ///

@@ -6,7 +6,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use crate::sys::{self, Sock};
+use crate::engine::sys::{self, Sock};
 
 /// Nobody has asked the socket for its low-water mark yet.
 const UNCHECKED: u8 = 0;

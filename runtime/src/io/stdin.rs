@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Lines, Read};
 use std::sync::PoisonError;
 
 use super::{blocking_mode, read_ahead};
+use crate::engine::sys;
 use crate::sync::{Mutex, MutexGuard};
-use crate::sys;
 
-crate::base::shared_static! {
+crate::engine::base::shared_static! {
     /// The buffer is made at the first use.
     static INPUT: Mutex<Option<BufReader<Unbuffered>>> = Mutex::new(None);
 }

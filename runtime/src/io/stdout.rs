@@ -9,10 +9,10 @@ use std::sync::{LockResult, PoisonError};
 
 use super::blocking_mode;
 use super::stdin::handle_traits;
+use crate::engine::spawn::LocalKey;
+use crate::engine::sys;
+use crate::engine::wait::Cancelled;
 use crate::sync::{Mutex, MutexGuard};
-use crate::sys;
-use crate::task::LocalKey;
-use crate::wait::Cancelled;
 
 type Guard<'a> = MutexGuard<'a, ()>;
 
@@ -31,7 +31,7 @@ fn lock_again<E>(
 
 macro_rules! output {
     ($(#[$doc:meta])* $get:ident, $handle:ident, $lock:ident, $MUTEX:ident, $HELD:ident) => {
-        crate::base::shared_static! {
+        crate::engine::base::shared_static! {
             static $MUTEX: Mutex<()> = Mutex::new(());
         }
         static $HELD: LocalKey<RefCell<Weak<Guard<'static>>>> = LocalKey::new(RefCell::default);

@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use crate::driver::Registration;
-use crate::sys::{self, BorrowedFd, Direction, Sock};
-use crate::wait as waits;
+use crate::engine::driver::Registration;
+use crate::engine::sys::{self, BorrowedFd, Direction, Sock};
+use crate::engine::wait as waits;
 
 /// Something to [`wait`] for.
 #[derive(Clone, Copy, Debug)]

@@ -4,13 +4,13 @@ use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 
 use super::{check, runtime, spawn, spawn_with};
-use crate::base::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::driver::{Registration, closing};
+use crate::engine::base::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::engine::driver::{Registration, closing};
+use crate::engine::sys::model::is_watched;
+use crate::engine::sys::{AsFd, Direction, Sock};
+use crate::engine::wait::wait_for_one;
+use crate::engine::worker::current;
 use crate::io::Green;
-use crate::scheduler::current;
-use crate::sys::model::is_watched;
-use crate::sys::{AsFd, Direction, Sock};
-use crate::wait::wait_for_one;
 
 const SOCK: Sock = Sock(0);
 
@@ -54,7 +54,7 @@ fn a_wait_that_races_with_a_dup2_is_woken_or_finds_the_new_file() {
             while current::arm(&owner, Direction::Recv, false).unwrap()
                 && !is_replaced.load(Relaxed)
             {
-                current::suspend(crate::scheduler::Request::Recv(SOCK), None);
+                current::suspend(crate::engine::worker::Request::Recv(SOCK), None);
             }
             replacer.join().unwrap();
         });

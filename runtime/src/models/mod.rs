@@ -22,7 +22,8 @@ use std::{panic, process};
 use loom::cell::Cell;
 use loom::thread::{JoinHandle, spawn};
 
-use crate::{CancelToken, Runtime, diagnostics, sys};
+use crate::engine::{monitor, sys};
+use crate::{CancelToken, Runtime};
 
 /// Plain memory: loom fails the model if the protocol does not order two accesses to it.
 type Data = Cell<u8>;
@@ -32,7 +33,7 @@ fn check(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
     static SET_HOOK: Once = Once::new();
     SET_HOOK.call_once(|| {
         // Once a model has failed, the destructors and withy's own hook would only fail again.
-        diagnostics::name_tasks_in_panics();
+        monitor::name_tasks_in_panics();
         panic::set_hook(Box::new(|panic| {
             let _ = writeln!(io::stderr(), "{:?} {panic}", std::thread::current().name());
             process::abort();

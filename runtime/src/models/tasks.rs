@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::{Data, check, runtime, spawn, spawn_cancellable};
-use crate::base::atomic::{AtomicU8, Ordering::Relaxed};
-use crate::{CancelToken, block_on, channel, scope, spawn_blocking, task, unblock};
+use crate::engine::base::atomic::{AtomicU8, Ordering::Relaxed};
+use crate::engine::spawn;
+use crate::{CancelToken, block_on, channel, scope, spawn_blocking, unblock};
 
 fn with_pool(min: usize, max: usize, root: impl FnOnce()) {
     runtime(1).blocking_threads(min, max).run(root).unwrap();
@@ -95,7 +96,7 @@ fn a_scope_ends_after_its_last_task_and_sees_what_each_did() {
 #[test]
 fn a_cancel_ends_a_park_whenever_it_comes() {
     check(5, || {
-        let (token, parked) = spawn_cancellable(|| (0..3).any(|_| task::park().is_err()));
+        let (token, parked) = spawn_cancellable(|| (0..3).any(|_| spawn::park().is_err()));
         token.cancel();
         assert!(parked.join().unwrap());
     });

@@ -9,12 +9,12 @@ use loom::sync::mpsc;
 use loom::thread::yield_now as let_threads_run;
 
 use super::{Data, check, spawn, spawn_with};
-use crate::base::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::fiber::{Block, SharedBlock};
-use crate::scheduler::{HandOff, Hold, Seat, Settings, Shared, Spares, Unstarted, current};
-use crate::stack::Stack;
-use crate::sys::model::pass_time;
-use crate::task::{self, Options};
+use crate::engine::base::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::engine::spawn::{self, Options};
+use crate::engine::stack::Stack;
+use crate::engine::sys::model::pass_time;
+use crate::engine::task::{Block, SharedBlock};
+use crate::engine::worker::{HandOff, Hold, Seat, Settings, Shared, Spares, Unstarted, current};
 use crate::{spawn_local, yield_now};
 
 /// The model's thread-locals need only an address that is nobody else's.
@@ -34,7 +34,7 @@ unsafe impl Block for Address {
 /// A virtual thread that is ready to be queued.
 fn new_task(hold: Hold, f: impl FnOnce() + 'static) -> Unstarted {
     // SAFETY: it borrows nothing, and all of a model's threads are one real thread.
-    let (task, _) = unsafe { task::new_task(Options::new(), f) };
+    let (task, _) = unsafe { spawn::new_task(Options::new(), f) };
     let block = Some(SharedBlock::new(Arc::new(Address)));
     Unstarted { task, stack: Stack::new(1 << 18).unwrap(), hold, block }
 }
@@ -63,9 +63,9 @@ fn run(workers: usize, root: impl FnOnce(HandOff) + 'static) {
     };
     current::run(seats.remove(0), Some(new_task(Hold::ByWorker, root)));
     others.into_iter().for_each(|worker| worker.join().unwrap());
-    crate::wait::wait_for_latch_regardless(
+    crate::engine::wait::wait_for_latch_regardless(
         &runtime.shutdown.over,
-        crate::fiber::Cause::Task.into(),
+        crate::engine::task::Cause::Task.into(),
     );
     spares.close();
 }
@@ -118,11 +118,11 @@ fn a_task_misses_no_wake_and_has_its_block_to_itself_whenever_it_is_left_behind(
                 let (watchdog, data) = (start_watchdog(hand_off), std::rc::Rc::new(Data::new(0)));
                 let shared = data.clone();
                 let child = spawn_local(move || shared.set(2));
-                task::waker().wake();
+                spawn::waker().wake();
                 watchdog.join().unwrap();
                 data.set(1);
                 yields_first.then(yield_now);
-                task::park().unwrap();
+                spawn::park().unwrap();
                 child.join().unwrap();
                 assert_eq!(data.get(), 2);
             });
@@ -146,7 +146,7 @@ fn a_wake_for_a_task_that_is_moving_or_has_moved_reaches_it() {
             runtime.shutdown.hold_early(1);
             current::enqueue(&runtime, neighbour, true);
             yield_now();
-            let old_waker = task::waker();
+            let old_waker = spawn::waker();
             let waker = spawn_with(&is_done, |is_done| {
                 is_done.store(true, Relaxed);
                 old_waker.wake();
@@ -154,7 +154,7 @@ fn a_wake_for_a_task_that_is_moving_or_has_moved_reaches_it() {
             yield_now();
             assert_eq!(runtime.workers[1].counts.moves.get(), 1);
             while !is_done.load(Relaxed) {
-                task::park().unwrap();
+                spawn::park().unwrap();
             }
             waker.join().unwrap();
         });

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::{Data, check, spawn_with};
-use crate::fiber::Cause;
-use crate::wait::wait_for_latch_regardless;
-use crate::wake::{Latch, Parker, Reason};
+use crate::engine::task::Cause;
+use crate::engine::wait::wait_for_latch_regardless;
+use crate::engine::wake::{Latch, Parker, Reason};
 
 fn wait_for(latch: &Latch) -> Reason {
     wait_for_latch_regardless(latch, Cause::Token.into());

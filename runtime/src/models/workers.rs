@@ -6,23 +6,24 @@ use std::time::Duration;
 use loom::sync::mpsc;
 
 use super::{Data, check, runtime, spawn, spawn_with};
-use crate::base::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
-use crate::scheduler::current;
-use crate::{Handle, sleep, task};
+use crate::engine::base::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use crate::engine::spawn;
+use crate::engine::worker::current;
+use crate::{Handle, sleep};
 
 #[test]
 fn a_worker_never_sleeps_through_a_wake_and_its_task_sees_what_came_before() {
     check(2, || {
         let count = Arc::new(AtomicU8::new(0));
         let root = || {
-            let wakers = [task::waker(), task::waker()].map(|waker| {
+            let wakers = [spawn::waker(), spawn::waker()].map(|waker| {
                 spawn_with(&count, |count| {
                     count.fetch_add(1, Relaxed);
                     waker.wake();
                 })
             });
             while count.load(Relaxed) < 2 {
-                task::park().unwrap();
+                spawn::park().unwrap();
             }
             wakers
         };
@@ -97,14 +98,14 @@ fn a_spawn_from_outside_that_races_with_the_end_is_run_or_refused() {
 fn the_watchdog_does_not_stay_parked_once_a_worker_has_woken() {
     check(3, || {
         let root = || {
-            let (runtime, waker) = (current::shared().unwrap(), task::waker());
+            let (runtime, waker) = (current::shared().unwrap(), spawn::waker());
             // loom keeps `SeqCst` order only among values that were stored so, as this does.
             assert!(!runtime.clock.watchdog_may_park(|| false));
             let watchdog = spawn_with(&runtime, |runtime| {
                 runtime.clock.watchdog_may_park(|| runtime.workers[0].mailbox.is_asleep())
             });
             let waker = spawn(|| waker.wake());
-            task::park().unwrap();
+            spawn::park().unwrap();
             waker.join().and(watchdog.join()).unwrap();
             assert!(!runtime.clock.watchdog_is_parked.load(Relaxed));
         };

@@ -3,10 +3,10 @@
 use std::task::Waker;
 use std::{fmt, iter};
 
-use crate::base::{Mutex, WaitList, const_unless_loom};
-use crate::fiber::Cause;
-use crate::task;
-use crate::wait::{self, queue};
+use crate::engine::base::{Mutex, WaitList, const_unless_loom};
+use crate::engine::spawn;
+use crate::engine::task::Cause;
+use crate::engine::wait::{self, queue};
 
 /// Holds tasks back until enough have arrived: [`std::sync::Barrier`], but waiting suspends only
 /// the task. It can be used again and again.
@@ -60,7 +60,7 @@ impl Barrier {
             drop(waiters);
             group.into_iter().for_each(Waker::wake);
         } else {
-            let ticket = waiters.push(task::waker());
+            let ticket = waiters.push(spawn::waker());
             drop(waiters);
             // With no deadline, it cannot time out.
             let park = || queue::park_until(Cause::Lock, None);

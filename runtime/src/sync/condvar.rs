@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use std::{fmt, iter};
 
 use super::mutex::{Mutex, MutexGuard};
-use crate::base::WaitList;
-use crate::base::{Mutex as Lock, const_unless_loom};
-use crate::fiber::Cause;
-use crate::wait::{self, Cancelled, queue};
-use crate::{task, time};
+use crate::engine::base::WaitList;
+use crate::engine::base::{Mutex as Lock, const_unless_loom};
+use crate::engine::spawn;
+use crate::engine::task::Cause;
+use crate::engine::wait::{self, Cancelled, queue};
+use crate::time;
 
 /// A condition variable: [`std::sync::Condvar`], but waiting suspends only the task.
 ///
@@ -187,7 +188,7 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         park: impl FnMut() -> Result<(), E>,
     ) -> (&'a Mutex<T>, Result<(), E>) {
-        let waker = task::waker();
+        let waker = spawn::waker();
         let ticket = self.waiters.lock().push(waker);
         let mutex = MutexGuard::unlock(guard);
         (mutex, queue::wait(&self.waiters, |waiters| waiters, ticket, park).1)

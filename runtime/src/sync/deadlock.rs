@@ -16,9 +16,9 @@ use log::Level;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::base::{LeanArc, Mutex, shared_static};
-use crate::fiber::{Ambient, Header};
-use crate::scheduler::current;
+use crate::engine::base::{LeanArc, Mutex, shared_static};
+use crate::engine::task::{Ambient, Header};
+use crate::engine::worker::current;
 
 /// After this many reports, a program that times out of cycles again and again gets ever fewer.
 const ALWAYS_REPORTED: u64 = 8;

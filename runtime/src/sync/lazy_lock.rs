@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::once_lock::OnceLock;
-use crate::base::{Mutex, const_unless_loom};
+use crate::engine::base::{Mutex, const_unless_loom};
 
 /// A value that is made at its first use: [`std::sync::LazyLock`], but the initialiser may wait, and
 /// those who wait for it suspend only their tasks. They wait even if they are cancelled.

@@ -15,8 +15,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 
 use super::raw_lock::{Access, RawLock};
-use crate::base::const_unless_loom;
-use crate::wait::{self, Cancelled};
+use crate::engine::base::const_unless_loom;
+use crate::engine::wait::{self, Cancelled};
 
 pub(super) struct LockCell<T: ?Sized> {
     raw: RawLock,

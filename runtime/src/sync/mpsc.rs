@@ -32,9 +32,9 @@ pub use std::sync::mpsc::{RecvError, RecvTimeoutError, SendError, TryRecvError, 
 use std::time::{Duration, Instant};
 
 use crate::channel::{self, End};
-use crate::fiber::Cause;
+use crate::engine::task::Cause;
+use crate::engine::wait::{self, queue};
 use crate::time;
-use crate::wait::{self, queue};
 
 /// Makes a channel that holds any number of messages.
 #[must_use]

@@ -14,13 +14,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::deadlock::{self, Node};
-use crate::base::atomic::AtomicUsize;
-use crate::base::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::base::{Mutex, Spin, WaitList, const_unless_loom};
-use crate::fiber::{Ambient, Cause};
-use crate::scheduler::current;
-use crate::task;
-use crate::wait::{self, Cancelled, queue};
+use crate::engine::base::atomic::AtomicUsize;
+use crate::engine::base::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::engine::base::{Mutex, Spin, WaitList, const_unless_loom};
+use crate::engine::spawn;
+use crate::engine::task::{Ambient, Cause};
+use crate::engine::wait::{self, Cancelled, queue};
+use crate::engine::worker::current;
 
 const QUEUED: usize = 1;
 const WRITER: usize = 2;
@@ -112,7 +112,7 @@ impl RawLock {
         if current::may_spin() && self.spin_for(access) {
             return Ok(());
         }
-        let waker = task::waker();
+        let waker = spawn::waker();
         let mut queue = self.queue.lock();
         let enter_or_queue = |state| access.admit(state).or(Some(state | QUEUED));
         let (Ok(before) | Err(before)) = self.state.fetch_update(Acquire, Relaxed, enter_or_queue);
@@ -123,7 +123,7 @@ impl RawLock {
             if let Some(cycle) = cycle {
                 cycle.report();
                 // A logger that waits may have used up the wake that ends this wait.
-                task::waker().wake();
+                spawn::waker().wake();
             }
             let waited = queue::wait(&self.queue, |queue| queue, ticket, park).1;
             waited.inspect_err(|_| self.admit_waiters())?;

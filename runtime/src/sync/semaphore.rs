@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::base::WaitList;
-use crate::base::{Mutex, const_unless_loom};
-use crate::fiber::Cause;
-use crate::task;
-use crate::wait::queue;
-use crate::wait::{self, Cancelled};
+use crate::engine::base::WaitList;
+use crate::engine::base::{Mutex, const_unless_loom};
+use crate::engine::spawn;
+use crate::engine::task::Cause;
+use crate::engine::wait::queue;
+use crate::engine::wait::{self, Cancelled};
 
 /// A number of permits, which limits how many tasks do something at once.
 ///
@@ -106,7 +106,7 @@ impl Semaphore {
         if state.take_free() {
             return Ok(());
         }
-        let ticket = state.waiters.push(task::waker());
+        let ticket = state.waiters.push(spawn::waker());
         drop(state);
         queue::wait(&self.state, |state| &mut state.waiters, ticket, || wait::park_for(Cause::Lock))
             .1

@@ -1,0 +1,180 @@
+//! A list of every task, with what it waits for and its backtrace.
+//!
+//! Each worker is asked to list its own tasks, since only it may resume them for a backtrace. If it
+//! stays stuck instead, the asker reads what it can from the worker's roster.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::mem::{Discriminant, discriminant};
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::trace::{Trace, tracer};
+use crate::engine::base::Mutex;
+use crate::engine::spawn::Task;
+use crate::engine::task::{Activity, Cause};
+use crate::engine::wait;
+use crate::engine::worker::{Census, Message, Remote, Shared, Sighting, current};
+
+/// A worker that neither switches nor traces for this long is stuck.
+const STUCK_AFTER: Duration = Duration::from_millis(250);
+/// One that still switches gets this long to finish its round.
+const LONG_ROUND: Duration = Duration::from_secs(2);
+/// How many tasks of a group get a line each.
+const MOST_LISTED: usize = 10;
+
+/// Every task of a runtime, at one moment. See [`Handle::dump`](crate::Handle::dump).
+///
+/// Displaying it prints each task's id, name, worker and place of spawning, what it waits for and for
+/// how long, and its backtrace. Tasks with equal stacks form one group, of which the ten that have
+/// waited longest get a line each; `{:#}` gives every task one. The text is for people, and may change.
+///
+/// The first display reads the program's symbols, which can take a second: in a task, do that inside
+/// [`unblock`](crate::unblock).
+#[derive(Default)]
+pub struct Dump {
+    groups: Vec<Group>,
+    /// The workers that did not answer, and how many tasks each has that could not be listed.
+    stuck: Vec<(usize, u64)>,
+}
+
+struct Group {
+    trace: Trace,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    task: Task,
+    worker: usize,
+    activity: Activity,
+}
+
+/// What the tasks of one group have in common.
+type Likeness = (Trace, &'static Location<'static>, Discriminant<Activity>, Option<Cause>);
+
+/// Waits for a worker's answer, for as long as the worker gets on.
+fn answer(
+    census: &Census,
+    runtime: &Shared,
+    worker: &Remote,
+    asked: Instant,
+) -> Option<Vec<Sighting>> {
+    let progress = || (census.progress.load(Relaxed), worker.counts.switches.get());
+    let (mut seen, mut seen_at) = (progress(), asked);
+    // Under virtual time, or in mid-unwind, a sleep would not serve: the first look is after a yield.
+    wait::give_way();
+    loop {
+        let (now, current) = (Instant::now(), progress());
+        if let Some(tasks) = census.answer.lock().take() {
+            return Some(tasks);
+        } else if runtime.shutdown.is_over() {
+            return Some(Vec::new());
+        } else if current.0 > seen.0 || (current != seen && now < asked + LONG_ROUND) {
+            (seen, seen_at) = (current, now);
+        } else if now > seen_at + STUCK_AFTER {
+            return None;
+        }
+        wait::park(Cause::Timer.into(), Some(current::now() + Duration::from_millis(1)), false);
+    }
+}
+
+/// The tasks of a stuck worker, and how many more it has where only it can look.
+fn read_roster(worker: &Remote, clock: u64) -> (Vec<Sighting>, u64) {
+    let mut tasks: Vec<_> = worker
+        .roster
+        .read(|all| all.map(|it| (it.header().clone(), it.activity(clock), vec![])).collect());
+    let unlisted = worker.counts.alive.get().saturating_sub(tasks.len() as u64);
+    tasks.extend(worker.placed.headers().into_iter().map(|it| (it, Activity::Unstarted, vec![])));
+    (tasks, unlisted)
+}
+
+impl Dump {
+    pub(crate) fn collect(runtime: &Shared) -> Self {
+        let ask = |worker: &Arc<Remote>| {
+            let (progress, answer) = Default::default();
+            let census =
+                Arc::new(Census { trace: Mutex::new(Box::new(tracer())), progress, answer });
+            worker.mailbox.post(Message::Census(Arc::downgrade(&census)));
+            census
+        };
+        let censuses: Vec<_> = runtime.workers.iter().map(ask).collect();
+        let (asked, mut all, mut stuck) =
+            (Instant::now(), HashMap::<Likeness, Vec<_>>::new(), Vec::new());
+        for (worker, census) in runtime.workers.iter().zip(censuses) {
+            let tasks = answer(&census, runtime, worker, asked).unwrap_or_else(|| {
+                let (tasks, unlisted) = read_roster(worker, runtime.clock.tick());
+                stuck.push((worker.index, unlisted));
+                tasks
+            });
+            for (header, activity, frames) in tasks {
+                let cause = match activity {
+                    Activity::Waiting { waiting, .. } => Some(waiting.cause),
+                    _ => None,
+                };
+                let likeness = (Trace(frames), header.spawned_at, discriminant(&activity), cause);
+                all.entry(likeness).or_default().push(Entry {
+                    task: Task(header),
+                    worker: worker.index,
+                    activity,
+                });
+            }
+        }
+
+        let groups = all.into_iter().map(|((trace, ..), entries)| Group { trace, entries });
+        let mut groups: Vec<_> = groups.collect();
+        for group in &mut groups {
+            group.entries.sort_by_key(|entry| (std::cmp::Reverse(entry.waited()), entry.task.id()));
+        }
+        // The odd ones out are the likely culprits, so they come first.
+        groups.sort_by_key(|group| (group.entries.len(), group.entries[0].task.id()));
+        Self { groups, stuck }
+    }
+}
+
+impl Entry {
+    fn waited(&self) -> Duration {
+        match self.activity {
+            Activity::Waiting { time, .. } => time,
+            _ => Duration::ZERO,
+        }
+    }
+}
+
+fn tasks(count: usize) -> String {
+    format!("{count} task{}", if count == 1 { "" } else { "s" })
+}
+
+impl fmt::Display for Dump {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let total = self.groups.iter().map(|group| group.entries.len()).sum();
+        writeln!(f, "task dump: {}", tasks(total))?;
+        for &(worker, unlisted) in &self.stuck {
+            writeln!(f, "worker {worker} is stuck, so its tasks have no backtraces")?;
+            if unlisted > 0 {
+                writeln!(f, "worker {worker} also has {} yet to start", tasks(unlisted as usize))?;
+            }
+        }
+        for Group { trace, entries } in &self.groups {
+            writeln!(f, "\n{} spawned at {}", tasks(entries.len()), entries[0].task.0.spawned_at)?;
+            let listed = if f.alternate() { entries.len() } else { entries.len().min(MOST_LISTED) };
+            for Entry { task, worker, activity } in &entries[..listed] {
+                writeln!(f, "  {task} on worker {worker} {activity}")?;
+            }
+            if listed < entries.len() {
+                writeln!(f, "  and {} more", entries.len() - listed)?;
+            }
+            if !trace.is_empty() {
+                write!(f, "    backtrace:\n{trace}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Dump {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

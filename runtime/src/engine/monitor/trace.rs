@@ -1,0 +1,111 @@
+//! Backtraces of suspended tasks: taken on the worker as bare addresses, and resolved off it.
+
+use std::{fmt, ptr};
+
+use crate::engine::stack::Stack;
+
+const MOST_FRAMES: usize = 128;
+const SPARE_STACK_SIZE: usize = 256 << 10;
+
+/// Return addresses, innermost first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Trace(pub(super) Vec<usize>);
+
+/// Makes a function that gives its caller's return addresses. The unwinder runs on a spare stack: the
+/// task's may be nearly full, and would keep the pages that it touched.
+pub(super) fn tracer() -> impl FnMut() -> Vec<usize> + Send {
+    let mut spare = Stack::new(SPARE_STACK_SIZE).map(Stack::warmed).ok();
+    move || {
+        let mut frames = Vec::new();
+        let note = |frame: &backtrace::Frame| {
+            frames.push(frame.ip().addr());
+            frames.len() < MOST_FRAMES
+        };
+        // `backtrace::trace` would wait for the lock that printing a dump holds while it reads symbols.
+        if let Some(spare) = &mut spare {
+            #[allow(unsafe_code)]
+            // SAFETY: this is `_Unwind_Backtrace` or `RtlVirtualUnwind`, which any threads may call at once.
+            corosensei::on_stack(spare, || unsafe { backtrace::trace_unsynchronized(note) });
+        }
+        frames
+    }
+}
+
+impl Trace {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// A call in a backtrace. Without debug information it has no file, and inlined calls are missing.
+struct Call {
+    name: String,
+    place: Option<(String, u32)>,
+}
+
+impl Call {
+    /// Whether it is part of switching stacks, catching panics or tracing, which every task has alike.
+    fn is_plumbing(&self) -> bool {
+        let in_module = |module| self.name.trim_start_matches('<').starts_with(module);
+        let with_slashes = |path: &str| path.replace(std::path::MAIN_SEPARATOR, "/");
+        let file = with_slashes(self.place.as_ref().map_or("", |(file, _)| file));
+        let own_file = file.split_once(with_slashes(file!()).trim_end_matches("monitor/trace.rs"));
+        let in_own = |part| own_file.is_some_and(|(_, file)| file.starts_with(part));
+        MODULES.into_iter().any(in_module)
+            || FILES.into_iter().any(|part| file.contains(part))
+            || OWN_FILES.into_iter().any(in_own)
+    }
+}
+
+const MODULES: [&str; 14] = [
+    "__rust_try",
+    "backtrace::",
+    "core::ops::function",
+    "core::panic",
+    "corosensei::",
+    "stack_call_trampoline",
+    "stack_init_trampoline",
+    "std::panic",
+    "std::thread::local",
+    "withy_runtime::engine::monitor::",
+    "withy_runtime::engine::task::",
+    "withy_runtime::engine::worker::",
+    "withy_runtime::engine::thread_state::",
+    "withy_runtime::engine::wait::suspend::",
+];
+const OWN_FILES: [&str; 6] =
+    ["monitor/", "task/", "worker/", "spawn/body.rs", "spawn/panics.rs", "wait/suspend.rs"];
+const FILES: [&str; 6] = [
+    "/backtrace-0.",
+    "/core/src/ops/function.rs",
+    "/core/src/panic/",
+    "/corosensei-0.",
+    "/std/src/panic",
+    "/std/src/thread/local.rs",
+];
+
+fn resolve(address: usize) -> Vec<Call> {
+    let mut calls = Vec::new();
+    backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
+        let place = symbol.filename().map(|file| file.display().to_string()).zip(symbol.lineno());
+        calls.extend(symbol.name().map(|name| Call { name: format!("{name:#}"), place }));
+    });
+    if calls.is_empty() {
+        calls.push(Call { name: format!("{address:#x}"), place: None });
+    }
+    calls
+}
+
+/// One line for each call, from the wait out to the task's closure.
+impl fmt::Display for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut calls: Vec<_> = self.0.iter().copied().flat_map(resolve).collect();
+        // The unwinder goes on from the base of the task's stack into the worker's.
+        let base = calls.iter().rposition(|call| call.name.contains("stack_init_trampoline"));
+        calls.truncate(base.unwrap_or(calls.len()));
+        calls.iter().filter(|call| !call.is_plumbing()).try_for_each(|call| match &call.place {
+            Some((file, line)) => writeln!(f, "      {} at {file}:{line}", call.name),
+            None => writeln!(f, "      {}", call.name),
+        })
+    }
+}

@@ -1,0 +1,204 @@
+//! The thread that names a task which holds its worker, and tasks that all wait on each other.
+//!
+//! It samples each worker's count of switches, so the workers pay nothing for it. It also keeps the
+//! runtime's coarse clock, and times the hand-offs. While every worker sleeps, it does too.
+
+use std::collections::HashMap;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use log::Level;
+
+use super::dump::Dump;
+use super::short_stalls::ShortStalls;
+use crate::engine::base::LeanArc;
+use crate::engine::task::{Activity, Header, Status};
+use crate::engine::worker::{HandOff, Remote, Shared};
+
+const LONGEST_TICK: Duration = Duration::from_millis(50);
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
+/// How often one stall is reported: each time that its length has grown fourfold.
+const REPORTS_OF_A_STALL: u32 = 3;
+
+/// Dropping it ends the thread.
+pub(crate) struct Watchdog {
+    stop: Arc<AtomicBool>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Watchdog {
+    pub(crate) fn start(
+        runtime: &Arc<Shared>,
+        limit: Duration,
+        hand_off: Option<HandOff>,
+    ) -> io::Result<Self> {
+        let stop = Arc::new(AtomicBool::new(false));
+        let (watch, stopped) = (Watch::new(runtime.clone(), limit), stop.clone());
+        let builder = thread::Builder::new().name("withy-watchdog".to_owned());
+        let thread = builder.spawn(move || watch.run(hand_off, &stopped))?;
+        runtime.clock.watchdog.get_or_init(|| thread.thread().clone());
+        Ok(Self { stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        self.stop.store(true, SeqCst);
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            drop(thread.join());
+        }
+    }
+}
+
+struct Watch {
+    runtime: Arc<Shared>,
+    limit: Duration,
+    turns: Vec<Turn>,
+    /// How many stalls each place of spawning has had.
+    stalls: HashMap<&'static Location<'static>, u64>,
+    short_stalls: ShortStalls,
+    /// How often those have added up to a warning.
+    sums_of_stalls: u64,
+    /// How long all must be still before that is reported. It grows with each report, as a program that
+    /// plain threads feed may be still again and again.
+    stillness: Duration,
+    /// The sum of the switches when stillness was last looked into.
+    examined: u64,
+}
+
+/// What a worker has been doing since some tick.
+#[derive(Clone)]
+struct Turn {
+    switches: u64,
+    since: Instant,
+    reports: u32,
+}
+
+impl Watch {
+    fn new(runtime: Arc<Shared>, limit: Duration) -> Self {
+        let turns =
+            vec![Turn { switches: 0, since: Instant::now(), reports: 0 }; runtime.workers.len()];
+        let stillness = limit.saturating_mul(4);
+        let short_stalls = ShortStalls::new(runtime.workers.len(), limit);
+        let (stalls, sums_of_stalls, examined) = Default::default();
+        Self { runtime, limit, turns, stalls, short_stalls, sums_of_stalls, stillness, examined }
+    }
+
+    fn run(mut self, mut hand_off: Option<HandOff>, stop: &AtomicBool) {
+        let (runtime, tick) =
+            (self.runtime.clone(), (self.limit / 4).clamp(SHORTEST_TICK, LONGEST_TICK));
+        let switches =
+            || runtime.workers.iter().map(|worker| worker.counts.switches.get()).sum::<u64>();
+        let all_asleep = || runtime.workers.iter().all(|worker| worker.mailbox.is_asleep());
+        while !stop.load(SeqCst) {
+            let before = switches();
+            let tick = tick.min(self.short_stalls.tick(&runtime));
+            thread::park_timeout(hand_off.as_mut().map_or(tick, |it| it.check().min(tick)));
+            runtime.clock.tick();
+            runtime.workers.iter().for_each(|worker| self.check_turn(worker));
+            if switches() != before
+                || stop.load(SeqCst)
+                || !runtime.clock.watchdog_may_park(all_asleep)
+            {
+                continue;
+            }
+            if self.examined == before || self.may_get_on() {
+                thread::park();
+                continue;
+            }
+            let parked_at = Instant::now();
+            thread::park_timeout(self.stillness);
+            if switches() == before && parked_at.elapsed() >= self.stillness {
+                self.examined = before;
+                self.report_stillness();
+            }
+        }
+    }
+
+    fn check_turn(&mut self, worker: &Remote) {
+        let (turn, switches, now) =
+            (&mut self.turns[worker.index], worker.counts.switches.get(), Instant::now());
+        if switches != turn.switches || worker.mailbox.is_asleep() {
+            *turn = Turn { switches, since: now, reports: 0 };
+        }
+        let held = now - turn.since;
+        if let Some((stalled, within)) = self.short_stalls.note(worker, held) {
+            self.sums_of_stalls += 1;
+            if self.sums_of_stalls.is_power_of_two() {
+                self.runtime.log.log(Level::Warn, format_args!(
+                    "worker {} has spent {stalled:.2?} of the last {within:.2?} in turns of 10 ms or more, \
+                     which stall the other tasks there{}; move blocking or long work into `withy::unblock`",
+                    worker.index,
+                    running_task(worker, switches)
+                        .map(|task| format!(": the latest is {task}, spawned at {}", task.spawned_at))
+                        .unwrap_or_default(),
+                ));
+            }
+        }
+        if turn.reports == REPORTS_OF_A_STALL
+            || held <= self.limit.saturating_mul(4_u32.pow(turn.reports))
+        {
+            return;
+        }
+        let Some(task) = running_task(worker, switches) else { return };
+
+        // Tasks from one place that stall again and again are reported ever more rarely.
+        let count = self.stalls.entry(task.spawned_at).or_default();
+        *count += u64::from(turn.reports == 0);
+        turn.reports += 1;
+        if count.is_power_of_two() {
+            let again = if *count > 1 {
+                format!(" (stall {count} from that place)")
+            } else {
+                String::new()
+            };
+            self.runtime.log.log(Level::Warn, format_args!(
+                "{task}, spawned at {}, has held worker {} for {held:.2?} without yielding{again}, and \
+                 stalls the other tasks there; move blocking or long work into `withy::unblock`",
+                task.spawned_at, worker.index,
+            ));
+        }
+    }
+
+    /// Whether something of the runtime's own can wake a task, with every worker asleep.
+    fn may_get_on(&self) -> bool {
+        let on_sockets = |worker: &Arc<Remote>| {
+            worker.counts.recv_wait.get() + worker.counts.send_wait.get() > 0
+        };
+        self.runtime.outside_work() > 0 || self.runtime.workers.iter().any(on_sockets)
+    }
+
+    fn report_stillness(&mut self) {
+        let is_stuck =
+            |status: &Status| matches!(status.activity(0), Activity::Waiting { timed: false, .. });
+        let all_stuck = |worker: &Arc<Remote>| {
+            worker.mailbox.is_asleep()
+                && worker.roster.read(|mut all| Iterator::all(&mut all, is_stuck))
+        };
+        if log::max_level() >= Level::Warn
+            && !self.may_get_on()
+            && self.runtime.workers.iter().all(all_stuck)
+        {
+            self.runtime.log.log(Level::Warn, format_args!(
+                "possible deadlock: for {:.2?} every task has waited on another, with no timer, socket or \
+                 pool job to wake one; only a plain thread still can\n{}",
+                self.stillness,
+                Dump::collect(&self.runtime),
+            ));
+            self.stillness = self.stillness.saturating_mul(4);
+        }
+    }
+}
+
+/// The task that runs on `worker`, unless that has gone on from its count of `switches`.
+fn running_task(worker: &Remote, switches: u64) -> Option<LeanArc<Header>> {
+    let running = |status: &Status| {
+        matches!(status.activity(0), Activity::Running).then(|| status.header().clone())
+    };
+    let running = worker.roster.read(|all| all.filter_map(running).next());
+    running.filter(|_| worker.counts.switches.get() == switches)
+}

@@ -1,0 +1,194 @@
+//! Threads that are started on demand: the blocking pool, and the spares that take over a stuck worker.
+//!
+//! A job goes to the thread that has been idle for the shortest time. So under a light load the others
+//! stay idle, and end.
+
+use std::cell::Cell;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::Wake;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use slab::Slab;
+
+use crate::engine::base::{
+    LeanArc, Mutex, MutexGuard, Spin, per_thread, thread, without_unwinding,
+};
+use crate::engine::task::Header;
+use crate::engine::wake::{Latch, Parker, Reason};
+
+/// How many jobs may wait for a thread before those who add more are asked to wait too.
+const QUEUE_BOUND: usize = 1024;
+/// A thread above the minimum ends when it has had no job for this long.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+pub(crate) trait Job: Send + 'static {
+    const THREAD_NAME: &str;
+    /// Whether it may wait for a busy thread when the system refuses a new one.
+    const CAN_WAIT: bool;
+
+    fn header(&self) -> Option<&LeanArc<Header>> {
+        None
+    }
+
+    fn run(self);
+}
+
+pub(crate) struct Pool<J> {
+    min: usize,
+    max: usize,
+    may_spin: bool,
+    state: Mutex<State<J>>,
+}
+
+struct State<J> {
+    /// A job that came past the bound has a latch, which is set once it is within it.
+    queue: VecDeque<(J, Option<Arc<Latch>>)>,
+    running: Slab<Option<LeanArc<Header>>>,
+    /// The place in `running` of the job that started last.
+    latest: usize,
+    threads: HashMap<thread::ThreadId, thread::JoinHandle<()>>,
+    /// The parkers of the threads that wait for a job. The latest is last.
+    idle: VecDeque<Arc<Parker>>,
+    /// The last thread to end for want of work. It joins the one before it.
+    leaving: Option<thread::JoinHandle<()>>,
+    closed: bool,
+}
+
+per_thread! {
+    /// The address of the pool that this thread belongs to, or 0.
+    static POOL: Cell<usize> = Cell::new(0);
+}
+
+impl<J: Job> Pool<J> {
+    pub(crate) fn new((min, max): (usize, usize), may_spin: bool) -> Arc<Self> {
+        let (queue, running, latest, threads, idle, leaving, closed) = Default::default();
+        let state = Mutex::new(State { queue, running, latest, threads, idle, leaving, closed });
+        Arc::new(Self { min, max, may_spin, state })
+    }
+
+    pub(crate) fn start_minimum(self: &Arc<Self>) -> io::Result<()> {
+        (0..self.min).try_for_each(|_| self.add_thread(&mut self.state.lock()))
+    }
+
+    pub(crate) fn has_this_thread(self: &Arc<Self>) -> bool {
+        POOL.with(Cell::get) == Arc::as_ptr(self).addr()
+    }
+
+    /// How many threads it has, and how many jobs wait for one.
+    pub(crate) fn size(&self) -> (usize, usize) {
+        let state = self.state.lock();
+        (state.threads.len(), state.queue.len())
+    }
+
+    /// The jobs that are running or queued.
+    pub(crate) fn headers(&self) -> Vec<LeanArc<Header>> {
+        let state = self.state.lock();
+        let queued = state.queue.iter().map(|(job, _)| job.header());
+        state
+            .running
+            .iter()
+            .map(|(_, header)| header.as_ref())
+            .chain(queued)
+            .flatten()
+            .cloned()
+            .collect()
+    }
+
+    /// Runs the jobs that are left, and joins every thread.
+    pub(crate) fn close(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        state.idle.drain(..).for_each(|parker| parker.nudge());
+        let threads = mem::take(&mut state.threads).into_values().chain(state.leaving.take());
+        drop(state);
+        threads.for_each(|thread| drop(thread.join()));
+    }
+
+    /// Queues `job`. If that is past the bound, gives a latch that is set when it no longer is.
+    pub(crate) fn submit(self: &Arc<Self>, job: J) -> Result<Option<Arc<Latch>>, (J, io::Error)> {
+        let mut state = self.state.lock();
+        // A job wakes its waiter before its thread is back, and the waiter may come with the next at once.
+        // That thread is about to look at the queue, so waking another would only cost time.
+        let latest = state.running.get(state.latest).and_then(Option::as_ref);
+        if state.queue.is_empty() && latest.is_some_and(|job| job.finished.is_set()) {
+            state.queue.push_back((job, None));
+            return Ok(None);
+        }
+        let (threads, wanted) = (state.threads.len(), state.running.len() + state.queue.len() + 1);
+        // With some threads, a refusal only means that the job waits its turn.
+        if threads < wanted.min(self.max)
+            && let Err(error) = self.add_thread(&mut state)
+            && (threads == 0 || !J::CAN_WAIT)
+        {
+            return Err((job, error));
+        }
+        let within_bound = (state.queue.len() >= QUEUE_BOUND).then(Arc::<Latch>::default);
+        state.queue.push_back((job, within_bound.clone()));
+        if let Some(idle) = state.idle.pop_back() {
+            idle.wake();
+        }
+        Ok(within_bound)
+    }
+
+    fn add_thread(self: &Arc<Self>, state: &mut State<J>) -> io::Result<()> {
+        let (pool, builder) =
+            (self.clone(), thread::Builder::new().name(J::THREAD_NAME.to_owned()));
+        let thread = builder.spawn(move || pool.serve()).map_err(|error| {
+            let kind =
+                if J::CAN_WAIT { "a thread for the blocking pool" } else { "a spare thread" };
+            let message = format!("cannot start {kind}: {error}; see `ulimit -u` and `ulimit -v`");
+            io::Error::new(error.kind(), message)
+        })?;
+        state.threads.insert(thread.thread().id(), thread);
+        Ok(())
+    }
+
+    fn serve(self: Arc<Self>) {
+        POOL.with(|pool| pool.set(Arc::as_ptr(&self).addr()));
+        let (parker, spin) = (Arc::<Parker>::default(), Spin::default());
+        let mut state = self.state.lock();
+        loop {
+            if let Some((job, _)) = state.queue.pop_front() {
+                let slot = state.running.insert(job.header().cloned());
+                state.latest = slot;
+                let admitted = state.queue.get_mut(QUEUE_BOUND - 1).and_then(|(_, it)| it.take());
+                drop(state);
+                admitted.inspect(|latch| latch.set(Reason::Done));
+                without_unwinding(|| job.run());
+                state = self.state.lock();
+                state.running.remove(slot);
+                continue;
+            }
+            if state.closed {
+                return;
+            }
+            let deadline = (state.threads.len() > self.min).then(|| Instant::now() + KEEP_ALIVE);
+            let is_only_idler = state.idle.is_empty();
+            state.idle.push_back(parker.clone());
+            drop(state);
+            if self.may_spin && is_only_idler {
+                spin.until(|| parker.is_signalled());
+            }
+            parker.park(deadline);
+            state = self.state.lock();
+            let is_late = deadline.is_some_and(|it| it <= Instant::now());
+            // Whoever wakes the thread has taken it off the list, which spares it the search.
+            if !parker.take_wake() {
+                let place = state.idle.iter().position(|idle| Arc::ptr_eq(idle, &parker));
+                place.and_then(|place| state.idle.remove(place));
+            }
+            if is_late && state.queue.is_empty() && state.threads.len() > self.min {
+                return Self::leave(state);
+            }
+        }
+    }
+
+    fn leave(mut state: MutexGuard<'_, State<J>>) {
+        let own = state.threads.remove(&thread::current().id());
+        let previous = mem::replace(&mut state.leaving, own);
+        drop(state);
+        drop(previous.map(thread::JoinHandle::join));
+    }
+}

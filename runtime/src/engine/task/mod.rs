@@ -1,0 +1,20 @@
+//! What a task or a generator is made of, whoever schedules it. `status` has a task's states.
+
+mod block;
+mod header;
+mod held;
+mod regions;
+mod switch;
+
+mod ambient;
+mod status;
+
+pub use self::ambient::unpatched;
+pub(crate) use self::ambient::{Ambient, Local, Slice};
+pub use self::block::{Block, NewBlock};
+pub(crate) use self::block::{SharedBlock, destroyed_locals, note_destroyed_locals};
+pub use self::header::TaskId;
+pub(crate) use self::header::{Body, Header, Role, Runnable};
+pub(crate) use self::regions::{Links, Regions, Shield, View};
+pub(crate) use self::status::{Activity, Cause, State, Status, Waiting};
+pub(crate) use self::switch::Coroutine;

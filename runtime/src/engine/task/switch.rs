@@ -1,0 +1,137 @@
+//! The switch between a worker's stack and a task's.
+//!
+//! ```text
+//!   worker                          coroutine
+//!   resume ───────────────────────▶ main(self) runs a task
+//!          ◀──── a request ──────── suspend, any number of times
+//!          ◀──── a request ──────── main returns. The next resume calls it again.
+//! ```
+//!
+//! The CPU predicts returns from a stack of its own, which a switch does not change. So each frame that
+//! is open across a switch costs a mispredicted return. That is why the functions from a wait down to
+//! `suspend` are `inline(always)`: without it a yield takes four times as long.
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::ops::{Deref, Range};
+use std::ptr;
+use std::rc::Rc;
+
+use corosensei::{CoroutineResult, Yielder};
+
+use crate::engine::stack::Stack;
+use crate::engine::sys::{self, FloatModes};
+
+/// The address of the [`Coroutine`], which is to go on; or else that of a `&mut dyn FnMut()`, which it is
+/// only to call. An enum would not fit a register, and would slow each switch.
+type Resume = *mut ();
+
+/// A stack that runs one task after another. It asks for `R`s, and derefs to the scheduler's `S`.
+#[repr(C)]
+pub(crate) struct Coroutine<S, R> {
+    inner: RefCell<corosensei::Coroutine<Resume, R, Infallible, Stack>>,
+    /// Non-null while a task is under way.
+    yielder: Cell<*const Yielder<Resume, R>>,
+    state: S,
+    pub(crate) stack: Range<usize>,
+}
+
+impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
+    /// It must not move once it has been resumed.
+    pub(crate) fn new(stack: Stack, state: S, main: fn(&Self) -> R) -> Self {
+        let run_tasks = move |yielder: &Yielder<Resume, R>, mut resume: Resume| loop {
+            // SAFETY: this code runs only while `resume` borrows the coroutine at that address.
+            // `visit` leaves a coroutine with no task alone.
+            let this = unsafe { &*resume.cast::<Self>() };
+            this.yielder.set(yielder);
+            let request = main(this);
+            this.yielder.set(ptr::null());
+            resume = yielder.suspend(request);
+        };
+        let bounds = stack.bounds();
+        let inner = RefCell::new(corosensei::Coroutine::with_stack(stack, run_tasks));
+        Self { inner, yielder: Cell::new(ptr::null()), state, stack: bounds }
+    }
+
+    #[inline]
+    pub(crate) fn resume(self: &Rc<Self>) -> R {
+        self.switch_in(Rc::as_ptr(self).cast_mut().cast())
+    }
+
+    /// Resumes it with the thread-locals at `block`, and with floating-point modes of its own. The caller's
+    /// must be the default ones.
+    ///
+    /// It is never inlined, so that no caller's cached address of a thread-local spans the change.
+    ///
+    /// # Safety
+    ///
+    /// As for [`sys::set_thread_pointer`].
+    #[inline(never)]
+    pub(crate) unsafe fn resume_on(self: &Rc<Self>, block: usize, modes: &Cell<FloatModes>) -> R {
+        let host = sys::thread_pointer();
+        if modes.get() != FloatModes::DEFAULT {
+            modes.get().install();
+        }
+        // SAFETY: the caller's promise. The switch itself uses no thread-local.
+        unsafe { sys::set_thread_pointer(block) };
+        let request = self.resume();
+        // SAFETY: this thread's own.
+        unsafe { sys::set_thread_pointer(host) };
+        modes.set(FloatModes::DEFAULT.install());
+        request
+    }
+
+    /// Calls `visitor` on the stack of the suspended task, which then waits on as before. It does nothing
+    /// if the task has not run yet.
+    pub(crate) fn visit(&self, mut visitor: &mut dyn FnMut()) {
+        if self.yielder.get().is_null() {
+            return;
+        }
+        self.switch_in((&raw mut visitor).cast());
+    }
+
+    #[inline]
+    fn switch_in(&self, resume: Resume) -> R {
+        let CoroutineResult::Yield(request) = self.inner.borrow_mut().resume(resume);
+        request
+    }
+
+    /// Switches to the worker, and returns when that resumes the task.
+    ///
+    /// Inside a generator this suspends the generator's stack and the task's together. corosensei
+    /// does not promise that, and the generator tests pin it.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be running inside this coroutine.
+    #[inline(always)]
+    pub(crate) unsafe fn suspend(&self, request: R) {
+        loop {
+            // SAFETY: `run_tasks` has set the yielder, which lives on this stack.
+            let resume = unsafe { &*self.yielder.get() }.suspend(request);
+            if ptr::addr_eq(resume, self) {
+                return;
+            }
+            // SAFETY: `visit` has lent this, and is waiting for the call.
+            unsafe { (*resume.cast::<&mut dyn FnMut()>())() };
+        }
+    }
+}
+
+impl<S, R> Deref for Coroutine<S, R> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.state
+    }
+}
+
+impl<S, R> Drop for Coroutine<S, R> {
+    /// Dropping a suspended coroutine would unwind it by force.
+    fn drop(&mut self) {
+        assert!(self.yielder.get().is_null(), "a task runs to its end");
+        // SAFETY: between tasks the stack holds only the frame of `run_tasks`, which owns nothing.
+        unsafe { self.inner.get_mut().force_reset() };
+    }
+}

@@ -1,0 +1,6 @@
+//! What a switch does for the state that std and other libraries keep for each thread.
+
+mod spans;
+pub(crate) mod unwinding;
+
+pub(crate) use self::spans::Spans;

@@ -1,0 +1,70 @@
+//! The tasks that wait to start on one worker, and that any worker may take.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::shutdown::Hold;
+use crate::engine::base::atomic::AtomicUsize;
+use crate::engine::base::atomic::Ordering::Relaxed;
+use crate::engine::base::{LeanArc, Mutex};
+use crate::engine::stack::Stack;
+use crate::engine::task::{Header, Runnable, SharedBlock};
+
+/// A task that has not run yet, with all that it needs to.
+pub(crate) struct Unstarted {
+    pub(crate) task: Runnable,
+    pub(crate) stack: Stack,
+    pub(crate) hold: Hold,
+    pub(crate) block: Option<Arc<SharedBlock>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Placed {
+    queue: Mutex<Queue>,
+    len: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// With the time at which each was placed.
+    tasks: VecDeque<(Unstarted, Instant)>,
+    /// The number of the first. Tasks are numbered as they come.
+    first: u64,
+}
+
+impl Placed {
+    pub(crate) fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    pub(super) fn push(&self, task: Unstarted, now: Instant) {
+        let mut queue = self.queue.lock();
+        queue.tasks.push_back((task, now));
+        self.len.store(queue.tasks.len(), Relaxed);
+    }
+
+    /// Takes the first task if `wanted` says so, given its number and when it was placed.
+    pub(super) fn pop_if(&self, wanted: impl FnOnce(u64, Instant) -> bool) -> Option<Unstarted> {
+        let mut queue = self.queue.lock();
+        let number = queue.first;
+        let (task, _) = queue.tasks.pop_front_if(|(_, placed_at)| wanted(number, *placed_at))?;
+        queue.first += 1;
+        self.len.store(queue.tasks.len(), Relaxed);
+        Some(task)
+    }
+
+    pub(super) fn numbers(&self) -> Range<u64> {
+        let queue = self.queue.lock();
+        queue.first..queue.first + queue.tasks.len() as u64
+    }
+
+    pub(super) fn shrink(&self) {
+        self.queue.lock().tasks.shrink_to_fit();
+    }
+
+    pub(crate) fn headers(&self) -> Vec<LeanArc<Header>> {
+        self.queue.lock().tasks.iter().map(|(new, _)| new.task.header().clone()).collect()
+    }
+}
