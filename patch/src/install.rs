@@ -16,7 +16,7 @@ pub(crate) fn arm() {
 }
 
 /// The same, with an error in place of the panic.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) fn try_arm() -> Result<(), String> {
     interpose::check(hooks::HIDDEN).map(|()| arm())
 }

@@ -51,7 +51,7 @@ mod interpose;
 mod set;
 
 mod retry;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[allow(unsafe_code)]
 mod threads;
 

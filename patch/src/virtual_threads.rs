@@ -23,7 +23,7 @@ use withy_runtime::Runtime;
 ///     *count += 1;
 /// };
 /// let root = || thread::scope(|scope| (0..1000).for_each(|_| drop(scope.spawn(add))));
-/// # if cfg!(not(target_arch = "x86_64")) { return Ok(()) }
+/// # if cfg!(not(any(target_arch = "x86_64", target_arch = "aarch64"))) { return Ok(()) }
 /// // SAFETY: nothing here depends on its kernel thread, handles signals or spawns a local task.
 /// unsafe { VirtualThreads::new(withy::Runtime::new()).adopt_threads(true).run(root) }?;
 /// assert_eq!(count.into_inner().unwrap(), 1000);
@@ -53,7 +53,7 @@ impl VirtualThreads {
 
     /// Runs `root` as a virtual thread, as [`Runtime::run`] runs a task, and gives its result.
     ///
-    /// It needs x86-64, Linux 5.9 and glibc 2.34 or later, and first tests what it assumes about glibc. Where
+    /// It needs x86-64 or AArch64, Linux 5.9 and glibc 2.34 or later, and first tests what it assumes about glibc. Where
     /// it cannot work, it fails with [`Unsupported`](io::ErrorKind::Unsupported) and says why.
     ///
     /// # Safety
@@ -71,16 +71,16 @@ impl VirtualThreads {
     /// If the root does, and when called inside a task.
     #[track_caller]
     pub unsafe fn run<T: Send>(self, root: impl FnOnce() -> T + Send) -> io::Result<T> {
-        #[cfg(target_arch = "x86_64")]
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         // SAFETY: the caller's promise.
         return unsafe {
             crate::threads::run(self.runtime, self.adopts_threads, crate::install::try_arm, root)
         };
 
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         {
             drop((self.runtime, self.adopts_threads, root));
-            let message = "cannot run virtual threads: they need an x86-64 processor";
+            let message = "cannot run virtual threads: they need an x86-64 or AArch64 processor";
             Err(io::Error::new(io::ErrorKind::Unsupported, message))
         }
     }

@@ -1,5 +1,5 @@
 //! Virtual threads under a global allocator that takes one of std's locks, and knows nothing of withy.
-#![cfg(target_arch = "x86_64")]
+#![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};

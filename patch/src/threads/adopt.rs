@@ -12,6 +12,7 @@ use libc::{clockid_t, pthread_attr_t, pthread_t, timespec};
 use withy_runtime::internal::{self, Block};
 
 use super::futex::time_until;
+use super::glibc;
 use super::process::may_suspend;
 use super::thread::VirtualThread;
 use crate::mode;
@@ -48,7 +49,7 @@ pub(super) unsafe fn create(
     // SAFETY: the caller's place for the id, which glibc too fills in before the thread runs. The
     // caller is a virtual thread, and nobody else has the new block.
     let spawned = unsafe {
-        id.write(thread.thread_pointer() as pthread_t);
+        id.write(glibc::pthread_of(thread.thread_pointer()));
         mode::unpatched(|| internal::spawn_detached(thread.clone(), stack_size, body))
     };
     if spawned.is_err() {

@@ -73,7 +73,7 @@ pub(super) fn free(process: &Process, mut ghosts: Vec<Ghost>) -> usize {
         ghosts.retain_mut(|ghost| ghost.revive(process.layout));
         // SAFETY: each is a joinable thread again.
         ghosts.retain(|ghost| unsafe {
-            libc::pthread_join(ghost.thread_pointer as _, ptr::null_mut()) == 0
+            libc::pthread_join(glibc::pthread_of(ghost.thread_pointer), ptr::null_mut()) == 0
         });
         let freed = ghosts.len();
         // SAFETY: glibc has let go of a thread that is joined.
@@ -167,7 +167,7 @@ impl Ghost {
                 return Err(error);
             }
         }
-        Ok(Self { thread_pointer: thread as usize, saved_stack_pointer: 0, slot, images })
+        Ok(Self { thread_pointer: glibc::block_of(thread), saved_stack_pointer: 0, slot, images })
     }
 
     /// Waits for the kernel thread to end, and takes its traces out of the block.
@@ -180,7 +180,7 @@ impl Ghost {
         self.saved_stack_pointer = start.saved_stack_pointer.load(SeqCst);
         // SAFETY: these are fields of the block, which the kernel no longer writes.
         unsafe {
-            self.field::<u32>(layout.id as isize).write(self.id());
+            self.field::<u32>(layout.id).write(self.id());
             if let Some(offset) = layout.processor {
                 self.field::<i32>(offset).write(NO_PROCESSOR);
             }
@@ -194,8 +194,7 @@ impl Ghost {
         let shared = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SYSVSEM | CLONE_SIGHAND;
         let own = CLONE_THREAD | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
         let saved = ptr::with_exposed_provenance_mut::<c_void>(self.saved_stack_pointer);
-        let [id, exit_word] =
-            [layout.id, layout.exit_word].map(|at| self.field::<u32>(at as isize));
+        let [id, exit_word] = [layout.id, layout.exit_word].map(|at| self.field::<u32>(at));
         // SAFETY: the stack is as `vanish` left it, and `clone` uses only what lies below the saved
         // registers. The new thread is the only one on the block.
         unsafe {
@@ -208,7 +207,7 @@ impl Ghost {
     }
 
     fn field<T>(&self, offset: isize) -> *mut T {
-        ptr::with_exposed_provenance_mut(self.thread_pointer.wrapping_add_signed(offset))
+        glibc::field(self.thread_pointer, offset)
     }
 }
 

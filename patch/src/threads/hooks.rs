@@ -40,7 +40,7 @@ macro_rules! applies {
 }
 
 hooks! {
-    // It is variadic. On x86-64 that passes integers as any call does, and spare ones are ignored.
+    // It is variadic. On x86-64 and AArch64 Linux that passes integers as any call does, and spare ones are ignored.
     fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
         Process::get().filter(|_| number == libc::SYS_futex).map(|it| futex(it, [a, b, c, d, e, f]))
     }

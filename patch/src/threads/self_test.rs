@@ -12,9 +12,6 @@ use super::process::Process;
 use super::{cpu, destructors};
 use crate::interpose;
 
-/// glibc's `PTHREAD_STACK_MIN`, which it deems enough to end a thread on.
-const LEAST_STACK: usize = 16 << 10;
-
 pub(super) fn run() -> io::Result<Process> {
     interpose::check(super::hooks::HIDDEN).map_err(unsupported)?;
     glibc::check_version()?;
@@ -33,7 +30,7 @@ fn ensure(holds: bool, assumption: &str) -> io::Result<()> {
 fn try_a_block(process: &Process) -> io::Result<()> {
     ghost::block_signals();
     let mut ghost = ghost::make(process, 1)?.remove(0);
-    ensure(ghost.stack_left() >= LEAST_STACK, "a block is larger than expected")?;
+    ensure(ghost.stack_left() >= libc::PTHREAD_STACK_MIN, "a block is larger than expected")?;
     // The second round finds what the first one left. Another thread's `dlopen` may rule it out.
     for _ in 0..2 {
         // SAFETY: the block is this thread's alone, and each round runs its destructors.
@@ -59,7 +56,7 @@ fn check_identity(ghost: &Ghost) -> io::Result<()> {
         libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock);
         (libc::pthread_self(), libc::sched_getcpu())
     };
-    ensure(own as usize == cpu::thread_pointer(), "a pthread_t is not the thread pointer")?;
+    ensure(glibc::block_of(own) == ghost.thread_pointer(), "a pthread_t names no block")?;
     // The kernel's ABI builds a thread's clock from its id.
     ensure(!(clock >> 3) as u32 == ghost.id(), "a block does not take the id that it is given")?;
     ensure(processor >= 0, "sched_getcpu fails on a block")?;

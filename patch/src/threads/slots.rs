@@ -3,12 +3,13 @@
 
 use std::{io, ptr};
 
-const PAGE: usize = 4096;
+/// A multiple of the size of a page, which on AArch64 depends on the kernel.
+const PAGE: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4096 };
 const SLOTS_IN_A_SLAB: usize = 64;
 
 /// Room for the control block, glibc's reserve for libraries that are loaded later, and a stack on
 /// which only glibc runs. Little of it is ever touched.
-const ROOM: usize = 64 << 10;
+const ROOM: usize = (48 << 10) + libc::PTHREAD_STACK_MIN;
 
 pub(super) struct Slot {
     pub(super) start: usize,

@@ -1,7 +1,7 @@
 //! A block in use: what the runtime is given for each virtual thread, and what `pthread_*` calls ask
 //! about it.
 //!
-//! A virtual thread's `pthread_t` is its thread pointer, as any thread's is. The block points back to
+//! A virtual thread's `pthread_t` is its control block, as any thread's is. The block points back to
 //! its `VirtualThread` through the thread-local `OWNER`, which is null in a real thread's. As in C,
 //! whoever passes a `pthread_t` promises that the thread has not both ended and been joined or detached.
 
@@ -18,7 +18,7 @@ use super::ghost::Ghost;
 use super::join::Joinable;
 use super::pool::Pool;
 use super::process::Process;
-use super::{cpu, destructors};
+use super::{cpu, destructors, glibc};
 use crate::interpose::set_errno;
 
 /// A name's bytes, with the zero that ends it. The kernel allows as many.
@@ -64,7 +64,7 @@ impl VirtualThread {
     pub(super) unsafe fn of<'a>(thread: pthread_t) -> Option<&'a Self> {
         Process::get().filter(|_| thread != 0)?;
         // SAFETY: a valid thread has its block, and a virtual one its owner.
-        unsafe { (*cpu::local_in(thread as usize, &OWNER)).get().as_ref() }
+        unsafe { (*cpu::local_in(glibc::block_of(thread), &OWNER)).get().as_ref() }
     }
 
     /// The virtual thread that the caller is part of.

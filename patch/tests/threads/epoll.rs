@@ -10,9 +10,11 @@ use libc::{epoll_event, timespec};
 
 use crate::stage::*;
 
-/// Each variant, as a function of the descriptor, the place for one event, and the milliseconds.
+/// A variant, as a function of the descriptor, the place for one event, and the milliseconds.
+type Way = fn(c_int, &mut epoll_event, c_int) -> c_int;
+
 // SAFETY: each call has room for its one event, and zeros are an empty signal set.
-const WAYS: [fn(c_int, &mut epoll_event, c_int) -> c_int; 3] = unsafe {
+const WAYS: [Way; 3] = unsafe {
     [
         |fd, event, millis| libc::epoll_wait(fd, event, 1, millis),
         |fd, event, millis| libc::epoll_pwait(fd, event, 1, millis, ptr::null()),
@@ -28,6 +30,11 @@ const WAYS: [fn(c_int, &mut epoll_event, c_int) -> c_int; 3] = unsafe {
         },
     ]
 };
+
+/// glibc 2.34 and qemu lack `epoll_pwait2`.
+fn ways() -> impl Iterator<Item = Way> {
+    WAYS.into_iter().filter(|way| way(-1, &mut no_event(), 0) == -1 && errno() != libc::ENOSYS)
+}
 
 fn watching(source: &impl AsRawFd) -> OwnedFd {
     let mut event = epoll_event { events: libc::EPOLLIN as u32, u64: 42 };
@@ -48,7 +55,7 @@ fn no_event() -> epoll_event {
 #[test]
 fn a_crowd_waits_each_in_its_own_event_loop() {
     adopting_alone(|| {
-        for way in WAYS {
+        for way in ways() {
             let (reader, mut writer) = io::pipe().unwrap();
             let wait = || {
                 let (epoll, mut event) = (watching(&reader), no_event());
@@ -64,7 +71,7 @@ fn timeouts_and_errors_are_the_kernels() {
     both_ways(|| {
         let (reader, _writer) = io::pipe().unwrap();
         let epoll = watching(&reader);
-        for way in WAYS {
+        for way in ways() {
             let start = Instant::now();
             assert_eq!(
                 [0, 5].map(|millis| way(epoll.as_raw_fd(), &mut no_event(), millis)),

@@ -1,5 +1,5 @@
 //! Virtual threads, with std and libc alone. `patch/ecosystem` has the tests with published crates.
-#![cfg(target_arch = "x86_64")]
+#![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #![allow(unsafe_code)]
 
 mod adopted;

@@ -8,7 +8,8 @@ use std::{fs, io, thread};
 
 use withy::Runtime;
 use withy_harness::probes::assert_says;
-use withy_harness::{alone, in_child};
+use withy_harness::system::is_emulated;
+use withy_harness::{alone, in_child, skip_if};
 use withy_patch::{VirtualThreads, unpatched};
 
 use crate::identity::at_end;
@@ -40,6 +41,7 @@ fn forked(f: impl FnOnce() -> i32) -> Option<i32> {
 
 #[test]
 fn the_child_of_a_virtual_thread_is_a_real_thread_with_its_thread_locals() {
+    skip_if!(is_emulated(), "qemu cannot start a thread in the child of a threaded process");
     adopting_alone(|| {
         let own = thread::current().id();
         let child = || {
@@ -64,6 +66,7 @@ fn the_child_of_a_real_thread_can_run_virtual_threads_of_its_own() {
 
 #[test]
 fn a_change_of_credentials_reaches_every_thread_while_virtual_ones_come_and_go() {
+    skip_if!(is_emulated(), "qemu has a thread of its own, which keeps its group");
     // SAFETY: these calls take only numbers.
     let change_often = || unsafe {
         // Only root has another group to change to.
@@ -136,6 +139,7 @@ fn an_overflow_is_reported() {
 
 #[test]
 fn a_failed_self_test_refuses_to_run_and_says_why() {
+    skip_if!(is_emulated(), "qemu has no seccomp");
     alone(|| {
         withy_harness::old_kernel::without_pr_get_tid_address();
         let error = try_run(VirtualThreads::new(Runtime::new()), || unreachable!()).unwrap_err();

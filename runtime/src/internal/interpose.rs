@@ -134,6 +134,12 @@ pub fn note_exit() {
     current::before_thread_locals_end();
 }
 
+/// The address that the caller's thread-locals are found by.
+#[inline]
+pub fn thread_pointer() -> usize {
+    crate::engine::sys::thread_pointer()
+}
+
 /// The stack that the caller runs on, if it is a task's or a generator's.
 pub fn stack_bounds() -> Option<Range<usize>> {
     // SAFETY: the caller's own ambient is alive.

@@ -68,10 +68,57 @@ mod arch {
     }
 }
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+#[cfg(all(target_os = "linux", target_arch = "aarch64"))]
 mod arch {
+    use std::arch::asm;
+
+    /// The address that thread-locals are found by.
+    #[inline]
     pub(crate) fn thread_pointer() -> usize {
-        unreachable!("tasks have thread-locals of their own only on x86-64 Linux")
+        let pointer;
+        // SAFETY: it only copies a register.
+        unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags)) };
+        pointer
+    }
+
+    /// # Safety
+    ///
+    /// `pointer` must be that of thread-locals which no other thread runs on. The calling function must
+    /// use no thread-local: it may have cached the address.
+    #[inline]
+    pub(crate) unsafe fn set_thread_pointer(pointer: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { asm!("msr tpidr_el0, {}", in(reg) pointer, options(nostack, preserves_flags)) };
+    }
+
+    /// The rounding mode and the other settings in `FPCR`.
+    #[derive(Clone, Copy, PartialEq)]
+    pub(crate) struct FloatModes(u64);
+
+    impl FloatModes {
+        pub(crate) const DEFAULT: Self = Self(0);
+
+        /// Makes these the thread's modes, and gives the ones before.
+        #[inline]
+        pub(crate) fn install(self) -> Self {
+            let old;
+            // SAFETY: it writes only the default, or what was read from the register before.
+            unsafe {
+                asm!("mrs {}, fpcr", out(reg) old, options(nostack));
+                if old != self.0 {
+                    asm!("msr fpcr, {}", in(reg) self.0, options(nostack));
+                }
+            }
+            Self(old)
+        }
+    }
+}
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+mod arch {
+    /// The address that thread-locals are found by.
+    pub(crate) fn thread_pointer() -> usize {
+        unreachable!("tasks have thread-locals of their own only on x86-64 and AArch64 Linux")
     }
 
     pub(crate) unsafe fn set_thread_pointer(_pointer: usize) {}
@@ -86,10 +133,13 @@ mod arch {
             self
         }
     }
-
-    pub(crate) fn stack_pointer() -> usize {
-        0
-    }
-
-    pub(crate) fn prefetch(_address: usize, _lines: usize) {}
 }
+
+/// For prefetching, which has been shown to pay only on x86-64.
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+pub(crate) fn stack_pointer() -> usize {
+    0
+}
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+pub(crate) fn prefetch(_address: usize, _lines: usize) {}
