@@ -27,7 +27,7 @@
 //! | Start a runtime, or reach one from outside | [`run`], [`Runtime`], [`Handle`] |
 //! | Start tasks | [`spawn`], [`spawn_local`], [`scope`], [`try_map`], [`task::Builder`] |
 //! | Wait, or let others run | [`JoinHandle`], [`sleep`], [`time`], [`yield_now`], [`checkpoint`] |
-//! | Bound or stop a wait | [`with_timeout`], [`CancelToken`], [`shield`], [`Cancelled`] |
+//! | Bound or stop a wait | [`with_timeout`], [`CancelToken`], [`shield`], [`abandonable`], [`Cancelled`] |
 //! | Use sockets | [`net`], a twin of `std::net` |
 //! | Write a server | [`net::Server`], [`net::framed`]; for HTTP, the crate `withy-http` |
 //! | Use files and the standard streams | [`fs`], a twin of `std::fs`; [`io::stdin`], [`io::stdout`] |
@@ -59,11 +59,11 @@ pub use withy_net as net;
 pub use withy_os as os;
 pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};
 pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, WorkerMetrics, Yielder};
+pub use withy_runtime::{abandonable, spawn_blocking, unblock, unblock_cancellable};
 pub use withy_runtime::{block_on, run, sleep, yield_now};
 pub use withy_runtime::{channel, fs, future, io, sync, task, task_local, time};
 pub use withy_runtime::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
 pub use withy_runtime::{scope, spawn, spawn_local, try_map};
-pub use withy_runtime::{spawn_blocking, unblock, unblock_cancellable};
 
 /// Makes a test of every Rust block in these pages. `withy-patch` and `withy-http` do so for those that
 /// need them.

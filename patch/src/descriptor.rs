@@ -57,14 +57,27 @@ pub(crate) fn is_stdout_or_stderr(fd: RawFd) -> bool {
     fd == libc::STDOUT_FILENO || fd == libc::STDERR_FILENO
 }
 
+pub(crate) fn status(fd: RawFd) -> io::Result<libc::stat> {
+    // SAFETY: zeros are a valid `stat`, and the kernel writes no more than one.
+    unsafe {
+        let mut status: libc::stat = mem::zeroed();
+        check(libc::fstat(fd, &mut status)).map(|_| status)
+    }
+}
+
+/// Whether the descriptor is an end of a pipe that has no name in the file system.
+pub(crate) fn is_anonymous_pipe(fd: RawFd) -> bool {
+    const PIPEFS_MAGIC: i64 = 0x5049_5045;
+    // SAFETY: zeros are a valid `statfs`, and the kernel writes no more than one.
+    unsafe {
+        let mut system: libc::statfs = mem::zeroed();
+        libc::fstatfs(fd, &mut system) == 0 && i128::from(system.f_type) == PIPEFS_MAGIC.into()
+    }
+}
+
 /// The kind of file and its inode number, which its duplicates share.
 pub(crate) fn identify(fd: RawFd) -> io::Result<(Kind, u64)> {
-    // SAFETY: zeros are a valid `stat`, and the kernel writes no more than one.
-    let status = unsafe {
-        let mut status: libc::stat = mem::zeroed();
-        check(libc::fstat(fd, &mut status))?;
-        status
-    };
+    let status = status(fd)?;
     let kind = match status.st_mode & libc::S_IFMT {
         libc::S_IFSOCK => Kind::Socket,
         libc::S_IFIFO => Kind::Pipe,
@@ -118,6 +131,36 @@ pub(crate) fn is_ready(fd: RawFd, direction: Direction) -> bool {
 
 pub(crate) fn is_socket(fd: RawFd) -> bool {
     option(fd, libc::SO_TYPE).is_some()
+}
+
+pub(crate) fn is_connected(fd: RawFd) -> bool {
+    peer_address_len(fd).is_some()
+}
+
+/// Whether a Unix socket's peer has no name and was made by this process, as by `socketpair`.
+pub(crate) fn is_own_pair(fd: RawFd) -> bool {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    peer_address_len(fd) == Some(size_of::<libc::sa_family_t>())
+        && read_option(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, &mut peer)
+        && peer.pid.cast_unsigned() == std::process::id()
+}
+
+fn peer_address_len(fd: RawFd) -> Option<usize> {
+    let mut address = libc::sockaddr { sa_family: 0, sa_data: [0; 14] };
+    let mut len = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `len` bytes.
+    (unsafe { libc::getpeername(fd, &mut address, &mut len) } == 0).then_some(len as usize)
+}
+
+/// Whether a call has failed because its connection broke. The kernel reports that to one call only, and
+/// later ones find what looks like an orderly end.
+pub(crate) fn has_broken<T>(result: &io::Result<T>) -> bool {
+    use libc::{
+        ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, ENETUNREACH, ETIMEDOUT,
+    };
+    [ECONNRESET, ECONNABORTED, ECONNREFUSED, ETIMEDOUT, EHOSTUNREACH, EHOSTDOWN, ENETUNREACH]
+        .into_iter()
+        .any(|code| failed_with(result, code))
 }
 
 /// Whether a socket holds an error that its next call will report, and clear.

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use libc::{addrinfo, clockid_t, fd_set, id_t, idtype_t, iovec, loff_t, msghdr, nfds_t, off_t};
 use libc::{off64_t, pid_t, pollfd, siginfo_t, sigset_t, sockaddr, socklen_t, timespec, timeval};
+use withy_runtime::internal;
 
 use crate::calls::{child, connection, file, lookup, poll, receive, send, sleep, splice};
 use crate::descriptor::replaces;
 use crate::interpose::{hooks, report};
-use crate::mode;
+use crate::{command, mode};
 
 /// `exit` destroys the caller's thread-locals. Unless those are its own, as a virtual thread's are,
 /// no destructor may let another task run.
@@ -25,9 +26,13 @@ fn exiting<T>(exit: impl FnOnce() -> T) -> T {
     mode::unpatched(exit)
 }
 
-/// The four kinds of row. `exits` ends the process. `closes` ends the waits on a descriptor, and `changes`
-/// forgets what was known of one, whoever calls them. Any other row is what a patched task runs instead of
-/// the real function, `if` its arguments allow; when that fails the hook returns -1, or what follows `=>`.
+/// The four kinds of row:
+///
+/// - `exits` ends the process.
+/// - `closes FD if CONDITION` ends the waits on a descriptor, whoever calls it.
+/// - `notes EXPRESSION` evaluates that before the real function, whoever calls it.
+/// - Any other row is what a patched task runs instead of the real function, `if` its arguments allow. When
+///   that fails the hook returns -1, or what follows `=>`.
 macro_rules! body {
     ($real:ident, $result:ty, exits) => {
         exiting($real)
@@ -35,10 +40,8 @@ macro_rules! body {
     ($real:ident, $result:ty, closes $fd:ident if $allowed:expr) => {
         if $allowed { closing($fd, $real) } else { $real() }
     };
-    ($real:ident, $result:ty, changes $fd:ident if $allowed:expr) => {{
-        if $allowed {
-            withy_runtime::internal::stop_lingering($fd);
-        }
+    ($real:ident, $result:ty, notes $note:expr) => {{
+        $note;
         $real()
     }};
     ($real:ident, $result:ty, $call:expr $(, if $allowed:expr)?) => {
@@ -63,7 +66,7 @@ macro_rules! applies {
     (closes $($rest:tt)*) => {
         mode::is_armed()
     };
-    (changes $($rest:tt)*) => {
+    (notes $($rest:tt)*) => {
         mode::is_armed()
     };
     ($($call:tt)*) => {
@@ -73,8 +76,14 @@ macro_rules! applies {
 
 /// Ends the waits for `fd`, and then calls `close`. The runtime's own calls meanwhile must not yield.
 fn closing<T>(fd: c_int, close: impl FnOnce() -> T) -> T {
-    let close = || withy_runtime::internal::closing(fd, close);
+    let close = || internal::closing(fd, close);
     if mode::is_patched() { mode::unpatched(close) } else { close() }
+}
+
+/// Whether `dup2` closes `new`. The child of a `spawn` that forks gets its pipes this way.
+fn redirects(old: c_int, new: c_int) -> bool {
+    command::note_redirection(old, new);
+    replaces(old, new, 0)
 }
 
 hooks! {
@@ -157,11 +166,14 @@ hooks! {
     }
 
     fn close(fd: c_int) -> c_int { closes fd if true }
-    fn dup2(old: c_int, new: c_int) -> c_int { closes new if replaces(old, new, 0) }
+    fn dup2(old: c_int, new: c_int) -> c_int { closes new if redirects(old, new) }
     fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int { closes new if replaces(old, new, flags) }
 
+    fn posix_spawn_file_actions_adddup2(actions: *mut c_void, old: c_int, new: c_int) -> c_int {
+        notes command::note_redirection(old, new)
+    }
     fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, len: socklen_t) -> c_int {
-        changes fd if (level, name) == (libc::SOL_SOCKET, libc::SO_RCVTIMEO)
+        notes if (level, name) == (libc::SOL_SOCKET, libc::SO_RCVTIMEO) { internal::stop_lingering(fd) }
     }
 
     fn exit(status: c_int) -> ! { exits }

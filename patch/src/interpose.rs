@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_long, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::{io, ptr, thread};
 
-use crate::mode;
+use crate::{cancel, mode};
 
 /// The function that a hook hides.
 pub(crate) struct Real {
@@ -86,7 +86,7 @@ pub(crate) fn report<T>(failure: T, call: impl FnOnce() -> io::Result<T>) -> T {
     let call = || if is_unwinding { withy_runtime::shield(call) } else { call() };
     let (value, code) = match mode::unpatched(|| withy_runtime::internal::as_hook(call)) {
         Ok(value) => (value, before),
-        Err(error) => (failure, error.raw_os_error().unwrap_or(libc::EIO)),
+        Err(error) => (failure, cancel::errno_of(&error)),
     };
     set_errno(code);
     value

@@ -41,12 +41,17 @@ compile_error!(
 
 #[allow(unsafe_code)]
 mod descriptor;
-#[allow(unsafe_code)]
 mod mode;
-mod pause;
+
+#[allow(unsafe_code)]
+mod cancel;
+#[allow(unsafe_code)]
+mod command;
 
 #[allow(unsafe_code)]
 mod interpose;
+mod pause;
+
 #[allow(unsafe_code)]
 mod set;
 
@@ -67,6 +72,7 @@ mod install;
 mod virtual_threads;
 
 pub use virtual_threads::VirtualThreads;
+use withy_runtime::internal::{self, Mode};
 
 /// Runs `f` so that its blocking libc calls suspend the task, and not the worker.
 ///
@@ -77,7 +83,8 @@ pub use virtual_threads::VirtualThreads;
 ///
 /// A call that has to wait fails with `ETIMEDOUT` once a deadline of the task's has passed, and with
 /// `ECANCELED` after any other cancel. So `with_timeout` bounds a library that has no timeout of its
-/// own. A sleep cannot report an error, and runs its time.
+/// own. The stream that the call was waiting for is shut down, so that nobody reads a stale reply from
+/// it. A wait that begins after the cancel gets a short grace first, and a sleep runs its time.
 ///
 /// ```
 /// use std::{io::ErrorKind, net::UdpSocket, time::Duration};
@@ -114,7 +121,8 @@ pub use virtual_threads::VirtualThreads;
 #[allow(unsafe_code)]
 pub unsafe fn patched<T>(f: impl FnOnce() -> T) -> T {
     install::arm();
-    mode::patched(f)
+    // SAFETY: the caller's promise.
+    unsafe { internal::in_mode(Mode::Patched, f) }
 }
 
 /// From now on, runs every task of every runtime as if inside [`patched`].

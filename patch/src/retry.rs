@@ -6,14 +6,15 @@ use std::sync::{Mutex, TryLockError};
 use std::time::{Duration, Instant};
 
 use withy_runtime::internal::{self, Backoff, Registration};
-use withy_runtime::time;
+use withy_runtime::{shield, time};
 
 use crate::descriptor::{self, Direction, fail, failed_with};
-use crate::pause;
 use crate::set::WaitSet;
+use crate::{cancel, pause};
 
-/// How long a receive on a socket that lingers in the poller waits, before it asks for the socket's
-/// timeout and arms it anew. A change that no hook has seen delays a call by this much at most.
+/// A socket *lingers*: it stays in the poller after a receive. The next receive then waits *on trust*, which
+/// is to say that it assumes the socket is still armed and has no short timeout. After this long it checks
+/// both, so a change that no hook has seen delays a call by this much at most.
 const ON_TRUST: Duration = Duration::from_millis(20);
 
 /// One call on one descriptor, with one deadline however often it waits. It asks the kernel nothing
@@ -28,6 +29,7 @@ pub(crate) struct Call {
     registration: Option<Registration>,
     /// The other descriptor of a copy, whose close ends the call too.
     partner: Option<Registration>,
+    partner_fd: RawFd,
     waiting: Option<Waiting>,
     /// Whether the descriptor polls as ready once an attempt would succeed.
     is_announced: bool,
@@ -36,6 +38,10 @@ pub(crate) struct Call {
     /// When it began to wait *on trust*: without asking for the socket's timeout, or arming it.
     trusted_since: Option<Instant>,
     timed_out: bool,
+    /// Asked at a cancel: whether this is one of std's calls that must not fail.
+    must_finish: fn(RawFd) -> bool,
+    /// It was cancelled, and goes on all the same.
+    is_finishing: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -55,11 +61,14 @@ impl Call {
             direction,
             registration: if never_waits { None } else { Some(descriptor::register(fd)?) },
             partner: None,
+            partner_fd: -1,
             waiting: never_waits.then_some(Waiting::Never),
             is_announced: true,
             may_linger: false,
             trusted_since: None,
             timed_out: false,
+            must_finish: |_| false,
+            is_finishing: false,
         })
     }
 
@@ -67,12 +76,17 @@ impl Call {
     pub(crate) fn with_partner(fd: RawFd, direction: Direction, other: RawFd) -> io::Result<Self> {
         let partner = Some(descriptor::register(other)?);
         let registration = Some(descriptor::register(fd)?);
-        Ok(Self { registration, partner, ..Self::new(fd, direction)? })
+        Ok(Self { registration, partner, partner_fd: other, ..Self::new(fd, direction)? })
     }
 
     /// Makes the call look at intervals, for something that its descriptor does not announce.
     pub(crate) fn unannounced(self) -> Self {
         Self { is_announced: false, ..self }
+    }
+
+    /// Makes the call outlast a cancel, if `must_finish` then says so of its descriptor.
+    pub(crate) fn finishing_if(self, must_finish: fn(RawFd) -> bool) -> Self {
+        Self { must_finish, ..self }
     }
 
     /// Makes the call a non-blocking one, whatever the descriptor's mode.
@@ -88,7 +102,28 @@ impl Call {
         let is_over = pause::is_turn_over(|| direction == Direction::Recv && blocks())
             // A signal handler may make a non-blocking write.
             && (direction == Direction::Recv || blocks());
-        if is_over && is_pollable() { pause::end_turn() } else { Ok(()) }
+        if is_over && is_pollable() { self.end_turn() } else { Ok(()) }
+    }
+
+    pub(crate) fn end_turn(&mut self) -> io::Result<()> {
+        self.suspend(|_| pause::end_turn())
+    }
+
+    /// Every suspension of the call goes through here, so that no cancel fails it and leaves its streams open.
+    fn suspend(&mut self, wait: impl FnOnce(&Self) -> io::Result<()>) -> io::Result<()> {
+        if self.is_finishing {
+            return shield(|| wait(self));
+        }
+        let waited = wait(self);
+        if cancel::is_cancel(&waited) {
+            self.is_finishing = (self.must_finish)(self.fd);
+            if self.is_finishing {
+                return Ok(());
+            }
+            self.registration.iter().for_each(|it| cancel::sever(self.fd, it));
+            self.partner.iter().for_each(|it| cancel::sever(self.partner_fd, it));
+        }
+        waited
     }
 
     /// Repeats `attempt`, waiting in between, for as long as it gives `EAGAIN`. That error comes
@@ -100,13 +135,13 @@ impl Call {
             if !failed_with(&result, libc::EAGAIN) || self.timed_out {
                 return result;
             }
-            if self.wait_on_trust() {
+            if self.wait_on_trust()? {
                 continue;
             }
             let Waiting::Until(deadline) = self.waiting()? else { return result };
             let is_patient = |now: &Instant| deadline.is_none_or(|it| it > *now + ON_TRUST);
             let began = self.may_linger.then(time::now).filter(is_patient);
-            self.wait(has_waited, deadline, &mut pauses, &mut edges)?;
+            self.suspend(|call| call.wait(has_waited, deadline, &mut pauses, &mut edges))?;
             if let (Some(registration), Some(began)) = (&self.registration, began) {
                 // A wait on trust that runs out costs a wake for nothing.
                 let is_slow = time::now() >= self.trusted_since.unwrap_or(began) + ON_TRUST;
@@ -125,26 +160,38 @@ impl Call {
     ) -> io::Result<T> {
         self.may_linger = true;
         if expects_reply {
-            self.wait_on_trust();
+            self.wait_on_trust()?;
         }
         self.retry(attempt)
     }
 
     /// Waits, once in a call, where an earlier receive has left the socket in the poller and found no
     /// short timeout. That saves three system calls. It says whether it did.
-    fn wait_on_trust(&mut self) -> bool {
+    fn wait_on_trust(&mut self) -> io::Result<bool> {
         let is_first = self.may_linger && self.waiting.is_none() && self.trusted_since.is_none();
         // The mode is asked each time: the caller of a non-blocking receive may hold a thread lock.
         let can_trust = |it: &&Registration| {
             is_first && it.can_resume() && descriptor::blocks(self.fd, Direction::Recv)
         };
-        let Some(registration) = self.registration.as_ref().filter(can_trust) else { return false };
-        internal::wait_resumed(registration, *self.trusted_since.insert(time::now()) + ON_TRUST);
-        true
+        if self.registration.as_ref().filter(can_trust).is_none() {
+            return Ok(false);
+        }
+        let until = *self.trusted_since.insert(time::now()) + ON_TRUST;
+        self.suspend(|call| {
+            cancel::with_grace(|| {
+                call.registration.iter().for_each(|it| internal::wait_resumed(it, until));
+                cancel::fail_if_cancelled()
+            })
+        })?;
+        Ok(true)
     }
 
     /// Repeats `step`, which is given the count so far, until `total()` bytes have moved or a step
-    /// moves none. As in the kernel, an error is reported only if nothing has moved.
+    /// moves none.
+    ///
+    /// Once some have moved, the kernel leaves an error for the next call, and so `step` should look for one
+    /// first. If the connection breaks between that look and the step, the step uses the error up. This then
+    /// reports it in place of the count, since no later call would.
     pub(crate) fn move_all(
         &mut self,
         total: impl Fn() -> usize,
@@ -153,6 +200,7 @@ impl Call {
         let mut done = self.retry(|| step(0))?;
         while done > 0 && done < total() && matches!(self.waiting(), Ok(Waiting::Until(_))) {
             match self.retry(|| step(done)) {
+                result if descriptor::has_broken(&result) => return result,
                 Ok(0) | Err(_) => break,
                 Ok(more) => done += more,
             }
@@ -161,8 +209,10 @@ impl Call {
     }
 
     /// Sleeps for the next of `pauses`, or until a close.
-    pub(crate) fn back_off(&self, pauses: &mut Backoff) -> io::Result<()> {
-        pause::wait(None, self.registration.iter().chain(&self.partner), None, pauses)
+    pub(crate) fn back_off(&mut self, pauses: &mut Backoff) -> io::Result<()> {
+        self.suspend(|call| {
+            pause::wait(None, call.registration.iter().chain(&call.partner), None, pauses)
+        })
     }
 
     fn attempt<T>(&self, attempt: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
@@ -170,7 +220,7 @@ impl Call {
             internal::note_send(self.fd);
         }
         let result = self.while_open(attempt);
-        // `read` and `write` try a regular file as a socket first, and that is no part of a turn.
+        // `read` and `write` try every descriptor as a socket first. A call on a regular file spends no budget.
         if !failed_with(&result, libc::ENOTSOCK) {
             internal::count_call();
         }
@@ -202,7 +252,7 @@ impl Call {
                 let ready = self.registration.as_ref().map(|it| (it, self.direction));
                 pause::wait(ready, &self.partner, deadline, pauses)
             }
-            // Its error queue is not empty, so only a change tells anything.
+            // A socket whose error queue is not empty always polls as ready, so this waits for an edge.
             libc::POLLERR if self.partner.is_none() => edges
                 .get_or_insert_with(|| WaitSet::new([(self.fd, events)]))
                 .wait(deadline, pauses),

@@ -14,7 +14,7 @@ use libc::epoll_event;
 use withy_runtime::internal::{Backoff, Registration};
 
 use crate::descriptor::{self, Direction, check, failed_with};
-use crate::pause;
+use crate::{cancel, pause};
 
 pub(crate) struct WaitSet {
     interests: BTreeMap<RawFd, c_short>,
@@ -47,6 +47,11 @@ impl WaitSet {
         pause::wait(ready, self.registrations.values(), deadline, pauses)?;
         epoll.iter().for_each(|(_, epoll)| drain(epoll));
         Ok(())
+    }
+
+    /// For a call that a cancel has failed.
+    pub(crate) fn sever(&self) {
+        self.registrations.iter().for_each(|(&fd, it)| cancel::sever(fd, it));
     }
 
     /// The numbers that have been closed since the set was made.

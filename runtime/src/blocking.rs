@@ -1,16 +1,22 @@
 //! Work that would hold up a worker, done on the blocking pool.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use crate::engine::base::without_unwinding;
+use crate::engine::base::{thread_local, without_unwinding};
 use crate::engine::spawn::join::JoinHandle;
 use crate::engine::spawn::{self, Options, spawned};
 use crate::engine::task::{Ambient, Cause, Role, Runnable, Shield, unpatched};
 use crate::engine::wait::{self, Cancelled, Entered};
 use crate::engine::wake::{Latch, Reason};
 use crate::engine::worker::{PoolJob, Shared, current};
+
+thread_local! {
+    /// The runtime whose pool this thread belongs to, from its first job on.
+    static POOL_OWNER: RefCell<Weak<Shared>> = RefCell::default();
+}
 
 /// Runs `f` on a thread of the pool, while other tasks go on. It may borrow.
 ///
@@ -69,7 +75,7 @@ fn try_unblock<T: Send>(passes: fn(Reason) -> bool, f: impl FnOnce() -> T + Send
     let Some(runtime) = current::shared() else { return Ok(f()) };
     let options = Options { role: Role::Bound, is_pool_job: true, ..Options::new() };
     // SAFETY: it is `Send`. `submit` drops it if it fails, and otherwise this waits for its end.
-    let (job, claim) = unsafe { spawn::new_task(options, f) };
+    let (job, claim) = unsafe { spawn::new_task(options, as_job(&runtime, f)) };
     let header = &claim.task.0;
     let pass_on = |reason| _ = passes(reason).then(|| header.cancelled.set(reason));
     // The job must not start as if a caller that is cancelled already were not.
@@ -109,16 +115,19 @@ pub(crate) fn finish_file_call<T: Send>(
 ///
 /// While 1,024 earlier jobs wait for a thread, this waits too, unless the caller is cancelled.
 ///
+/// A job may start others, and wait for them. If the pool is full, it is lent one more thread for those.
+///
 /// # Panics
 ///
-/// On a plain thread, and if the pool has no thread and the system refuses it one.
+/// On a plain thread that is not the pool's, and if the pool has no thread and the system refuses it one.
 #[track_caller]
 pub fn spawn_blocking<F, T>(f: F) -> JoinHandle<T>
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    let runtime = current::shared().expect(
+    let pool_owner = || POOL_OWNER.try_with(|owner| owner.borrow().upgrade()).ok()?;
+    let runtime = current::shared().or_else(pool_owner).expect(
         "cannot spawn a blocking job here: this thread is not running a withy runtime; spawn inside \
          `withy::run`",
     );
@@ -131,9 +140,9 @@ pub(crate) fn spawn_blocking_in<T: Send + 'static>(
     runtime: &Arc<Shared>,
     f: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
+    let options = Options { is_pool_job: true, ..Options::new() };
     // SAFETY: it borrows nothing, and is `Send`.
-    let (job, claim) =
-        unsafe { spawn::new_task(Options { is_pool_job: true, ..Options::new() }, f) };
+    let (job, claim) = unsafe { spawn::new_task(options, as_job(runtime, f)) };
     let within_bound = submit(runtime, job)?;
     // A job of shielded clean-up is part of that clean-up.
     if runtime.shutdown.is_closing() && Ambient::with(|it| it.regions.view().shield == Shield::None)
@@ -144,6 +153,15 @@ pub(crate) fn spawn_blocking_in<T: Send + 'static>(
         let _ = wait::wait_for_latch(&within_bound, Cause::Pool.into());
     }
     Ok(JoinHandle(claim))
+}
+
+/// Lets `f` find its runtime from the pool's thread.
+fn as_job<T, F: FnOnce() -> T>(runtime: &Arc<Shared>, f: F) -> impl FnOnce() -> T + use<T, F> {
+    let runtime = Arc::downgrade(runtime);
+    move || {
+        POOL_OWNER.with(|owner| owner.replace(runtime));
+        f()
+    }
 }
 
 fn submit(runtime: &Arc<Shared>, job: Runnable) -> io::Result<Option<Arc<Latch>>> {

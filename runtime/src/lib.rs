@@ -15,6 +15,7 @@ mod generator;
 
 pub mod channel;
 
+mod abandonable;
 pub mod sync;
 
 pub mod io;
@@ -29,6 +30,7 @@ pub mod internal;
 #[cfg(all(test, withy_loom))]
 mod models;
 
+pub use abandonable::abandonable;
 pub use blocking::{spawn_blocking, unblock, unblock_cancellable};
 pub use engine::monitor::{Dump, Metrics, WorkerMetrics};
 pub use engine::spawn::builder::{spawn, spawn_local};

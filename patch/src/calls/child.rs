@@ -8,14 +8,14 @@ use libc::{WCONTINUED, WNOHANG, WSTOPPED, id_t, idtype_t, pid_t, siginfo_t};
 use withy_runtime::internal;
 
 use crate::descriptor::{self, Direction, check, fail};
-use crate::pause;
 use crate::retry::Call;
+use crate::{cancel, command, pause};
 
 pub(crate) unsafe fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> io::Result<usize> {
     // SAFETY: the caller's arguments.
     let attempt = || check(unsafe { libc::waitpid(pid, status, options | WNOHANG) });
-    pause::be_fair()?;
     if options & WNOHANG != 0 {
+        pause::be_fair()?;
         return attempt();
     }
     reap(options, || internal::pidfd(pid), || attempt().map(|pid| (pid != 0).then_some(pid)))
@@ -38,10 +38,9 @@ pub(crate) unsafe fn waitid(
     let attempt = || waitid(found, options | WNOHANG).map(|code| has_found().then_some(code));
 
     if kind != libc::P_PIDFD {
-        pause::be_fair()?;
         let pidfd = || (kind == libc::P_PID).then(|| internal::pidfd(id as pid_t))?;
         return if options & WNOHANG != 0 {
-            waitid(info, options)
+            pause::be_fair().and_then(|()| waitid(info, options))
         } else {
             reap(options, pidfd, attempt)
         };
@@ -71,5 +70,8 @@ fn reap(
     attempt: impl Fn() -> io::Result<Option<usize>>,
 ) -> io::Result<usize> {
     let pidfd = || wants_only_the_end(options).then(pidfd)?;
-    internal::wait_for_child(pidfd, attempt).map_err(pause::cancel_to_errno)
+    command::reap(|| {
+        pause::be_fair()?;
+        cancel::with_grace(|| internal::wait_for_child(pidfd, attempt))
+    })
 }

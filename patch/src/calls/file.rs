@@ -6,6 +6,7 @@ use std::{io, mem};
 use libc::{ENOTSOCK, PIPE_BUF, iovec};
 
 use super::{buffers, receive, send};
+use crate::command;
 use crate::descriptor::{self, Direction, Kind, check, failed_with};
 use crate::retry::{Call, if_ready};
 
@@ -22,7 +23,10 @@ pub(crate) unsafe fn read(fd: c_int, buf: *mut c_void, len: usize) -> io::Result
     }
     // SAFETY: as above.
     match unsafe { receive::recv(fd, buf, len, 0) } {
-        result if failed_with(&result, ENOTSOCK) => read_other(fd, read),
+        result if failed_with(&result, ENOTSOCK) => {
+            command::note_read(fd, len);
+            read_other(fd, read)
+        }
         result => result,
     }
 }
@@ -89,7 +93,7 @@ unsafe fn with_bytes<'a>(iov: *const iovec, count: c_int) -> Option<&'a [iovec]>
 
 fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usize> {
     let Some((kind, inode)) = pollable(fd) else { return read() };
-    let mut call = Call::new(fd, Direction::Recv)?;
+    let mut call = Call::new(fd, Direction::Recv)?.finishing_if(command::is_read_to_end);
     if !descriptor::blocks(fd, Direction::Recv) {
         call.never_wait();
         call.be_fair(|| true)?;

@@ -7,7 +7,7 @@ use libc::addrinfo;
 use withy_runtime::internal;
 
 use crate::descriptor::fail;
-use crate::pause;
+use crate::{cancel, pause};
 
 pub(crate) unsafe fn getaddrinfo(
     host: *const c_char,
@@ -33,9 +33,9 @@ pub(crate) unsafe fn getaddrinfo(
 }
 
 fn on_pool(query: Query) -> io::Result<Answer> {
-    match internal::look_up(move || query.run()) {
+    match cancel::with_grace(|| internal::look_up(move || query.run())) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => fail(libc::EAGAIN),
-        result => result.map_err(pause::cancel_to_errno),
+        result => result,
     }
 }
 

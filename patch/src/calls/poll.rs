@@ -9,8 +9,8 @@ use withy_runtime::{internal, time};
 
 use super::buffers;
 use crate::descriptor::{check, fail, from_timespec, from_timeval, uninterrupted};
-use crate::pause;
 use crate::set::WaitSet;
+use crate::{cancel, command, pause};
 
 pub(crate) unsafe fn poll(fds: *mut pollfd, count: nfds_t, millis: c_int) -> io::Result<usize> {
     // SAFETY: the caller's arguments.
@@ -138,16 +138,25 @@ fn wait_for(
         return Ok(Found::Ready(count));
     }
     let deadline = pause::deadline_after(limit);
-    let (set, mut pauses) = (WaitSet::new(interests()), pause::PAUSES);
+    let interests = interests();
+    let (set, mut pauses) = (WaitSet::new(interests.iter().copied()), pause::PAUSES);
     loop {
-        if mem::take(&mut is_turn_over) {
-            pause::end_turn()?;
+        let waited = if mem::take(&mut is_turn_over) {
+            pause::end_turn()
         } else if wants_signals {
             // A signal that the call's mask lets in is delivered only during an attempt.
-            set.wait(pause::next_look(&mut pauses, deadline), &mut pauses)?;
+            set.wait(pause::next_look(&mut pauses, deadline), &mut pauses)
         } else {
-            set.wait(deadline, &mut pauses)?;
+            set.wait(deadline, &mut pauses)
+        };
+        if cancel::is_cancel(&waited) {
+            let code = waited.as_ref().err().map_or(0, cancel::errno_of);
+            if limit.is_none() && set.closed().is_empty() && command::end_output(&interests, code) {
+                return attempt().map(Found::Ready);
+            }
+            set.sever();
         }
+        waited?;
         let (is_last, found) = (pause::has_passed(deadline), attempt());
         // Asked after the attempt, in which a number may already have meant another file.
         let closed = set.closed();

@@ -9,6 +9,7 @@ use libc::{msghdr, sockaddr, socklen_t};
 use super::{buffers, send};
 use crate::descriptor::{self, Direction, check, fail, failed_with, option};
 use crate::retry::Call;
+use crate::{cancel, command};
 
 pub(crate) unsafe fn recv(
     fd: c_int,
@@ -28,9 +29,11 @@ pub(crate) unsafe fn recvfrom(
     from: *mut sockaddr,
     from_len: *mut socklen_t,
 ) -> io::Result<usize> {
-    receive(
+    let may_be_report = len == command::REPORT_LEN && flags == 0;
+    let count = receive(
         fd,
         flags,
+        if may_be_report { command::carries_reports } else { |_| false },
         || len,
         |done, flags| {
             // SAFETY: the caller's arguments, less the part of the buffer that is filled.
@@ -41,7 +44,12 @@ pub(crate) unsafe fn recvfrom(
                 }
             })
         },
-    )
+    )?;
+    if may_be_report && count == len {
+        // SAFETY: the kernel has just written these bytes.
+        command::note_report(fd, unsafe { &*buf.cast() });
+    }
+    Ok(count)
 }
 
 pub(crate) unsafe fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> io::Result<usize> {
@@ -52,6 +60,7 @@ pub(crate) unsafe fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> i
     receive(
         fd,
         flags,
+        |_| false,
         || buffers::total(buffers()),
         |done, flags| {
             if done == 0 {
@@ -90,17 +99,23 @@ unsafe fn carries_descriptors(message: &msghdr) -> bool {
     }
 }
 
-/// `recv` is given the count of bytes that have come, and the flags to use.
+/// `recv` is given the count of bytes that have come, and the flags to use. For `must_finish`, see
+/// [`Call::finishing_if`].
 fn receive(
     fd: c_int,
     flags: c_int,
+    must_finish: fn(c_int) -> bool,
     total: impl Fn() -> usize,
     mut recv: impl FnMut(usize, c_int) -> io::Result<usize>,
 ) -> io::Result<usize> {
     if descriptor::is_stdout_or_stderr(fd) {
         return recv(0, flags);
     }
-    let mut call = Call::new(fd, Direction::Recv)?;
+    let mut recv = |done, flags| match recv(done, flags) {
+        Ok(0) if done == 0 => cancel::fail_if_severed(fd).map(|()| 0),
+        result => result,
+    };
+    let mut call = Call::new(fd, Direction::Recv)?.finishing_if(must_finish);
     let never_waits = flags & (MSG_DONTWAIT | MSG_ERRQUEUE | MSG_OOB) != 0;
     if never_waits {
         call.never_wait();

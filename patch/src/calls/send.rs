@@ -8,7 +8,8 @@ use libc::{MSG_DONTWAIT, MSG_FASTOPEN, MSG_NOSIGNAL, msghdr, sockaddr, socklen_t
 use withy_runtime::internal;
 
 use super::buffers;
-use crate::descriptor::{self, Direction, check};
+use crate::cancel;
+use crate::descriptor::{self, Direction, check, failed_with};
 use crate::retry::Call;
 
 thread_local! {
@@ -94,5 +95,8 @@ fn send_all(
         _ if descriptor::has_error(fd) => Ok(0),
         _ => send(done, flags | MSG_DONTWAIT | MSG_NOSIGNAL),
     });
+    if failed_with(&sent, libc::EPIPE) {
+        cancel::fail_if_severed(fd)?;
+    }
     sent.inspect(|_| LAST.set(Some(fd)))
 }

@@ -10,8 +10,8 @@ use withy_runtime::internal;
 
 use super::room::Room;
 use crate::descriptor::{self, Direction, Kind, check, fail};
-use crate::pause;
 use crate::retry::{Call, if_ready};
+use crate::{cancel, pause};
 
 pub(crate) unsafe fn splice(
     from: c_int,
@@ -128,7 +128,7 @@ fn transfer(
     // The kernel stops by itself when a pipe is full.
     let room = sink.waits.then(|| Room::of(sink.fd)).flatten();
     if pause::is_turn_over(|| source.waits) {
-        pause::end_turn()?;
+        calls[0].end_turn()?;
     }
     let (mut done, part) = (0, Cell::new(len));
     loop {
@@ -139,8 +139,13 @@ fn transfer(
         };
         let moved = match step_when_ready(ends, &mut calls, step) {
             Err(error) if done == 0 => return Err(error),
+            // As in `Call::move_all`.
+            result if descriptor::has_broken(&result) => return result,
             result => result.unwrap_or(0),
         };
+        if moved == 0 && done == 0 && source.kind == Kind::Socket {
+            cancel::fail_if_severed(source.fd)?;
+        }
         done += moved;
         // A blocking socket takes all that the source has now, and keeps an error for the next call.
         let is_drained = moved < part.get() || !descriptor::is_ready(source.fd, Direction::Recv);

@@ -14,17 +14,26 @@ use crate::{children, connections, copies, polls};
 
 /// Has `check` run each kind of call, on something that never becomes ready.
 fn each_wait(check: impl Fn(&dyn Fn() -> Seen)) {
-    let ((quiet, _far), (empty, _feed), (_drain, full)) = (unix_pair(), pipe(), pipe());
-    fill(&quiet);
+    let ((empty, _feed), (_drain, full)) = (pipe(), pipe());
     fill(&full);
-    readers().for_each(|read| check(&|| read(fd(&quiet), &mut [0], 0)));
-    writers().for_each(|write| check(&|| write(fd(&quiet), b"x", 0)));
+    // A cancel severs a socket, so each call gets a new one.
+    let on_socket = |call: &dyn Fn(&File) -> Seen| {
+        check(&|| {
+            let (quiet, _far) = unix_pair();
+            withy_patch::unpatched(|| fill(&quiet));
+            call(&quiet)
+        });
+    };
+    readers().for_each(|read| on_socket(&|it| read(fd(it), &mut [0], 0)));
+    writers().for_each(|write| on_socket(&|it| write(fd(it), b"x", 0)));
     check(&|| READS[0](fd(&empty), &mut [0], 0));
     check(&|| WRITES[0](fd(&full), b"x", 0));
-    check(&|| copies::splice(fd(&empty), fd(&quiet), 0));
-    check(&|| c!(sendfile(fd(&quiet), fd(&regular_file(b"x")), null_mut(), 1)));
-    polls::POLLS.iter().for_each(|poll| check(&|| poll(&mut [entry(&quiet, libc::POLLIN)], None)));
-    check(&|| polls::select([&[fd(&quiet)], &[], &[]], null_mut()).0);
+    on_socket(&|it| copies::splice(fd(&empty), fd(it), 0));
+    on_socket(&|it| c!(sendfile(fd(it), fd(&regular_file(b"x")), null_mut(), 1)));
+    polls::POLLS
+        .iter()
+        .for_each(|poll| on_socket(&|it| poll(&mut [entry(it, libc::POLLIN)], None)));
+    on_socket(&|it| polls::select([&[fd(it)], &[], &[]], null_mut()).0);
 
     let lonely = TcpListener::bind("127.0.0.1:0").unwrap();
     check(&|| c!(accept(fd(&lonely), null_mut(), null_mut())));
@@ -48,10 +57,11 @@ fn a_deadline_gives_etimedout() {
 
 #[test]
 fn a_cancel_gives_ecanceled_and_sticks() {
-    in_patched_task(|| {
+    in_virtual_time(|| {
         each_wait(|call| {
             let token = CancelToken::new();
-            let (seen, ()) = meanwhile(|| token.run(|| [call(), call()]), || token.cancel());
+            let (seen, ()) =
+                meanwhile(|| token.run(|| patched(|| [call(), call()])), || token.cancel());
             assert_eq!(seen, [Err(ECANCELED); 2]);
         });
     });
@@ -63,8 +73,8 @@ fn the_earlier_of_a_sockets_timeout_and_a_deadline_decides_the_error() {
         let (quiet, _far) = unix_pair();
         time_out_briefly(&quiet, libc::SO_RCVTIMEO);
         let receive = || patched(|| RECVS[0](fd(&quiet), &mut [0], 0));
-        assert_eq!(withy::with_timeout(BRIEF / 2, receive), Err(ETIMEDOUT));
         assert_eq!(withy::with_timeout(BRIEF * 5, receive), Err(libc::EAGAIN));
+        assert_eq!(withy::with_timeout(BRIEF / 2, receive), Err(ETIMEDOUT));
     });
 }
 
@@ -87,17 +97,22 @@ fn a_cancelled_call_loses_no_byte() {
 #[test]
 fn a_task_that_always_finds_data_yields_and_can_be_cancelled() {
     in_patched_task(|| {
-        let (zeros, (socket, far)) = (File::open("/dev/zero").unwrap(), unix_pair());
+        let (zeros, [(peeked, far), (polled, other_far)]) =
+            (File::open("/dev/zero").unwrap(), socket_pairs());
         put(&far, b"x");
+        put(&other_far, b"x");
         let calls: [&dyn Fn() -> Seen; 3] = [
             &|| READS[0](fd(&zeros), &mut [0], 0),
-            &|| RECVS[0](fd(&socket), &mut [0], libc::MSG_PEEK),
-            &|| polls::POLLS[0](&mut [entry(&socket, libc::POLLIN)], None),
+            &|| RECVS[0](fd(&peeked), &mut [0], libc::MSG_PEEK),
+            &|| polls::POLLS[0](&mut [entry(&polled, libc::POLLIN)], None),
         ];
         for call in calls {
             let token = CancelToken::new();
             let spin = || token.run(|| std::iter::repeat_with(call).find(Result::is_err));
             assert_eq!(meanwhile(spin, || token.cancel()).0, Some(Err(ECANCELED)));
+        }
+        for socket in [peeked, polled] {
+            assert_eq!(RECVS[0](fd(&socket), &mut [0], 0), Err(libc::ECONNABORTED));
         }
     });
 }
@@ -169,21 +184,6 @@ fn a_library_that_retries_after_a_cancel_is_slowed_down() {
             let retry = || (0..30).for_each(|_| assert_eq!(patched(call), Err(ETIMEDOUT)));
             withy::with_timeout(Duration::ZERO, retry);
             assert!(withy::time::now() - start > Duration::from_secs(2));
-        });
-    });
-}
-
-#[test]
-fn a_library_that_retries_without_end_gets_its_reply_and_its_caller_gets_the_error() {
-    in_virtual_time(|| {
-        let ask = || {
-            let (near, far) = unix_pair();
-            withy::spawn(move || withy::sleep(BRIEF).map(|()| WRITES[0](fd(&far), b"!", 0)));
-            patched(|| RECVS[0](fd(&near), &mut [0], 0))
-        };
-        withy::with_timeout(Duration::ZERO, || {
-            assert!((0..25).any(|_| ask() == Ok(1)));
-            assert!((0..10).any(|_| ask() == Err(ETIMEDOUT)));
         });
     });
 }

@@ -114,8 +114,10 @@ fn a_close_or_a_cancel_ends_a_receive_that_waits_for_a_reply() {
         exchange(&near, &far);
         let token = withy::CancelToken::new();
         assert_eq!(meanwhile(|| token.run(ask), || token.cancel()).0, Err(libc::ECANCELED));
-        put(&far, b"!");
-        assert_eq!(token.run(ask), Ok(1));
+
+        let (near, far) = unix_pair();
+        let ask = || SENDS[0](fd(&near), b"?", 0).and(RECVS[0](fd(&near), &mut [0], 0));
+        exchange(&near, &far);
         put(&next_far, b"x");
         assert_eq!(meanwhile(ask, || c!(dup2(fd(&next), fd(&near)))).0, Err(libc::EBADF));
     });

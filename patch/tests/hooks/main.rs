@@ -16,5 +16,6 @@ mod files;
 mod lookups;
 mod modes;
 mod polls;
+mod severing;
 mod sleeps;
 mod sockets;

@@ -13,9 +13,9 @@ use withy_patch::unpatched;
 
 use crate::stage::*;
 
-/// Only a patched call notices a deadline.
+/// Only a patched call notices a deadline. This one is long enough to outlast the grace.
 pub fn is_patched() -> bool {
-    withy::with_timeout(Duration::ZERO, || c!(poll(std::ptr::null_mut(), 0, 1)))
+    withy::with_timeout(Duration::from_millis(2), || c!(poll(std::ptr::null_mut(), 0, 250)))
         == Err(libc::ETIMEDOUT)
 }
 

@@ -2,9 +2,13 @@
 //!
 //! A job goes to the thread that has been idle for the shortest time. So under a light load the others
 //! stay idle, and end.
+//!
+//! A job may start another and wait for it. If all threads did so, nobody would be left to run those. So
+//! when one of the pool's own threads has to queue a job, it gets a *helper*: one thread past the maximum,
+//! which runs the jobs that this thread has queued, and no others.
 
 use std::cell::Cell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::task::Wake;
 use std::time::{Duration, Instant};
@@ -42,13 +46,22 @@ pub(crate) struct Pool<J> {
     state: Mutex<State<J>>,
 }
 
+struct Queued<J> {
+    job: J,
+    /// There if the job came when the queue was at its bound. It is set once the job is within that.
+    admitted: Option<Arc<Latch>>,
+    /// The thread that queued it, if that is the pool's own.
+    parent: Option<thread::ThreadId>,
+}
+
 struct State<J> {
-    /// A job that came past the bound has a latch, which is set once it is within it.
-    queue: VecDeque<(J, Option<Arc<Latch>>)>,
+    queue: VecDeque<Queued<J>>,
     running: Slab<Option<LeanArc<Header>>>,
     /// The place in `running` of the job that started last.
     latest: usize,
     threads: HashMap<thread::ThreadId, thread::JoinHandle<()>>,
+    /// The threads that have a helper.
+    helped: HashSet<thread::ThreadId>,
     /// The parkers of the threads that wait for a job. The latest is last.
     idle: VecDeque<Arc<Parker>>,
     /// The last thread to end for want of work. It joins the one before it.
@@ -63,13 +76,21 @@ per_thread! {
 
 impl<J: Job> Pool<J> {
     pub(crate) fn new((min, max): (usize, usize), may_spin: bool) -> Arc<Self> {
-        let (queue, running, latest, threads, idle, leaving, closed) = Default::default();
-        let state = Mutex::new(State { queue, running, latest, threads, idle, leaving, closed });
+        let state = Mutex::new(State {
+            queue: VecDeque::new(),
+            running: Slab::new(),
+            latest: 0,
+            threads: HashMap::new(),
+            helped: HashSet::new(),
+            idle: VecDeque::new(),
+            leaving: None,
+            closed: false,
+        });
         Arc::new(Self { min, max, may_spin, state })
     }
 
     pub(crate) fn start_minimum(self: &Arc<Self>) -> io::Result<()> {
-        (0..self.min).try_for_each(|_| self.add_thread(&mut self.state.lock()))
+        (0..self.min).try_for_each(|_| self.add_thread(&mut self.state.lock(), None))
     }
 
     pub(crate) fn has_this_thread(self: &Arc<Self>) -> bool {
@@ -85,7 +106,7 @@ impl<J: Job> Pool<J> {
     /// The jobs that are running or queued.
     pub(crate) fn headers(&self) -> Vec<LeanArc<Header>> {
         let state = self.state.lock();
-        let queued = state.queue.iter().map(|(job, _)| job.header());
+        let queued = state.queue.iter().map(|it| it.job.header());
         state
             .running
             .iter()
@@ -108,34 +129,48 @@ impl<J: Job> Pool<J> {
 
     /// Queues `job`. If that is past the bound, gives a latch that is set when it no longer is.
     pub(crate) fn submit(self: &Arc<Self>, job: J) -> Result<Option<Arc<Latch>>, (J, io::Error)> {
+        let parent = self.has_this_thread().then(|| thread::current().id());
         let mut state = self.state.lock();
         // A job wakes its waiter before its thread is back, and the waiter may come with the next at once.
         // That thread is about to look at the queue, so waking another would only cost time.
         let latest = state.running.get(state.latest).and_then(Option::as_ref);
-        if state.queue.is_empty() && latest.is_some_and(|job| job.finished.is_set()) {
-            state.queue.push_back((job, None));
+        let is_coming_back = latest.is_some_and(|job| job.finished.is_set());
+        // A helper may end instead.
+        if state.queue.is_empty() && is_coming_back && state.helped.is_empty() {
+            state.queue.push_back(Queued { job, admitted: None, parent });
             return Ok(None);
         }
         let (threads, wanted) = (state.threads.len(), state.running.len() + state.queue.len() + 1);
         // With some threads, a refusal only means that the job waits its turn.
         if threads < wanted.min(self.max)
-            && let Err(error) = self.add_thread(&mut state)
+            && let Err(error) = self.add_thread(&mut state, None)
             && (threads == 0 || !J::CAN_WAIT)
         {
             return Err((job, error));
         }
+        if let Some(parent) = parent.filter(|it| !state.helped.contains(it))
+            && state.threads.len() < wanted + state.helped.len()
+            && self.add_thread(&mut state, Some(parent)).is_ok()
+        {
+            state.helped.insert(parent);
+        }
         let within_bound = (state.queue.len() >= QUEUE_BOUND).then(Arc::<Latch>::default);
-        state.queue.push_back((job, within_bound.clone()));
+        state.queue.push_back(Queued { job, admitted: within_bound.clone(), parent });
         if let Some(idle) = state.idle.pop_back() {
             idle.wake();
         }
         Ok(within_bound)
     }
 
-    fn add_thread(self: &Arc<Self>, state: &mut State<J>) -> io::Result<()> {
+    /// With `helps`, the new thread begins as that one's helper.
+    fn add_thread(
+        self: &Arc<Self>,
+        state: &mut State<J>,
+        helps: Option<thread::ThreadId>,
+    ) -> io::Result<()> {
         let (pool, builder) =
             (self.clone(), thread::Builder::new().name(J::THREAD_NAME.to_owned()));
-        let thread = builder.spawn(move || pool.serve()).map_err(|error| {
+        let thread = builder.spawn(move || pool.serve(helps)).map_err(|error| {
             let kind =
                 if J::CAN_WAIT { "a thread for the blocking pool" } else { "a spare thread" };
             let message = format!("cannot start {kind}: {error}; see `ulimit -u` and `ulimit -v`");
@@ -145,20 +180,23 @@ impl<J: Job> Pool<J> {
         Ok(())
     }
 
-    fn serve(self: Arc<Self>) {
+    fn serve(self: Arc<Self>, helps: Option<thread::ThreadId>) {
         POOL.with(|pool| pool.set(Arc::as_ptr(&self).addr()));
         let (parker, spin) = (Arc::<Parker>::default(), Spin::default());
         let mut state = self.state.lock();
+        if let Some(parent) = helps {
+            while let Some(place) = state.queue.iter().position(|it| it.parent == helps) {
+                state = self.run_job(state, place);
+            }
+            state.helped.remove(&parent);
+            // If other threads have ended meanwhile, the queue may be counting on this one.
+            if state.threads.len() > self.max + state.helped.len() {
+                return Self::leave(state);
+            }
+        }
         loop {
-            if let Some((job, _)) = state.queue.pop_front() {
-                let slot = state.running.insert(job.header().cloned());
-                state.latest = slot;
-                let admitted = state.queue.get_mut(QUEUE_BOUND - 1).and_then(|(_, it)| it.take());
-                drop(state);
-                admitted.inspect(|latch| latch.set(Reason::Done));
-                without_unwinding(|| job.run());
-                state = self.state.lock();
-                state.running.remove(slot);
+            if !state.queue.is_empty() {
+                state = self.run_job(state, 0);
                 continue;
             }
             if state.closed {
@@ -183,6 +221,24 @@ impl<J: Job> Pool<J> {
                 return Self::leave(state);
             }
         }
+    }
+
+    /// Runs the job at `place` in the queue, with the lock released meanwhile.
+    fn run_job<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State<J>>,
+        place: usize,
+    ) -> MutexGuard<'a, State<J>> {
+        let Queued { job, admitted, .. } = state.queue.remove(place).expect("a job is there");
+        let slot = state.running.insert(job.header().cloned());
+        state.latest = slot;
+        let next = state.queue.get_mut(QUEUE_BOUND - 1).and_then(|it| it.admitted.take());
+        drop(state);
+        admitted.into_iter().chain(next).for_each(|latch| latch.set(Reason::Done));
+        without_unwinding(|| job.run());
+        let mut state = self.state.lock();
+        state.running.remove(slot);
+        state
     }
 
     fn leave(mut state: MutexGuard<'_, State<J>>) {

@@ -10,17 +10,18 @@ use crate::engine::base::holds_inner_lock;
 use crate::engine::spawn::{self, Options, Place};
 use crate::engine::start::{Runtime, host};
 use crate::engine::task::{Ambient, Block, Cause, NewBlock, Role};
+pub use crate::engine::task::{Grace, Mode, in_mode};
 use crate::engine::wait::{self, Cancelled};
-pub use crate::engine::wait::{Budget, budget};
+pub use crate::engine::wait::{calls_past_budget, end_turn};
 use crate::engine::worker::current;
 
-/// The running task's mode, which starts at zero. A generator has its own. Asking is a few loads, and
+/// The running task's mode. A generator has its own. Asking is a few loads, and
 /// is safe in a signal handler, after a fork and while a thread ends.
 ///
 /// It is `None` where the caller must not be suspended: outside a task, inside the scheduler, under an inner
 /// lock, and while a task with no thread-locals of its own unwinds.
 #[inline]
-pub fn mode() -> Option<u8> {
+pub fn mode() -> Option<Mode> {
     let is_unwinding = || thread::panicking() && !current::is_virtual() && wait::unwinding();
     let can_suspend = current::is_task()
         && !current::is_inside_scheduler()
@@ -30,20 +31,6 @@ pub fn mode() -> Option<u8> {
     unsafe { Ambient::current().as_ref() }.filter(|_| can_suspend).map(|ambient| ambient.mode.get())
 }
 
-/// Sets the running task's mode, and gives the one before. Outside a task it does nothing, and gives
-/// zero. The runtime itself sets 2 around the calls that must be libc's own.
-///
-/// # Safety
-///
-/// The mode can turn the patch on, so this asks what `withy_patch::patched` does.
-#[inline]
-pub unsafe fn replace_mode(mode: u8) -> u8 {
-    // SAFETY: the caller's own ambient is alive.
-    unsafe { Ambient::current().as_ref() }
-        .filter(|_| current::is_task())
-        .map_or(0, |it| it.mode.replace(mode))
-}
-
 /// Whether a hook may wake a virtual thread from here. It may not if withy's own code has called it,
 /// through the global allocator, in the middle of a change to a worker or under an inner lock.
 #[inline]
@@ -51,8 +38,11 @@ pub fn may_wake() -> bool {
     !holds_inner_lock() && !current::is_using_worker_of_virtual_threads()
 }
 
-/// Runs a hook's call, which must not unwind. If that suspends a virtual thread, the next wait outside a
-/// hook ends at once: the global allocator may have made the call after that wait had left its waker.
+/// Runs a hook's call, which must not unwind.
+///
+/// The global allocator can call a hook between the moment that one of withy's waits registers its waker and
+/// the moment that it parks. If the hook then suspends the virtual thread, it may use up that wait's wake. So
+/// after such a suspension, the next wait outside a hook returns at once, and checks its condition again.
 #[inline]
 pub fn as_hook<T>(call: impl FnOnce() -> T) -> T {
     let before = current::replace_in_hook(true);
@@ -61,28 +51,26 @@ pub fn as_hook<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Counts a call against the task's [`budget`], and never yields.
+/// Counts a call against the task's budget, and never yields.
 #[inline]
 pub fn count_call() {
     wait::is_spent();
 }
 
-/// Lets the other tasks run, and those whose socket or timer has come.
-pub fn yield_turn() {
-    current::look_soon();
-    wait::give_way();
+/// Fails if the caller is cancelled, and gives the grace that its library calls have had since. Unlike a
+/// wait that fails, this never yields.
+#[inline]
+pub fn check_cancel() -> Result<(), (Cancelled, Grace)> {
+    wait::status().map(drop).map_err(|why| (why, Ambient::with(|ambient| ambient.grace.get())))
 }
 
-/// Fails if the caller is cancelled, for a library's call that would wait. A library that retries is
-/// slowed down more and more.
-pub fn refuse_if_cancelled() -> Result<(), Cancelled> {
-    wait::status().map(drop).map_err(wait::refuse_library)
-}
-
-/// How long a library's call may wait although it is cancelled. It is `None` but for a few calls of a
-/// library that has retried many times.
-pub fn reprieve() -> Option<std::time::Duration> {
-    wait::reprieve_library()
+/// Keeps `grace` for [`check_cancel`], until the caller is no longer cancelled.
+pub fn keep_grace(grace: Grace) {
+    Ambient::with(|ambient| {
+        ambient.grace.set(grace);
+        // Leaving a region resets the grace only after a refusal.
+        ambient.refusals.update(|count| count.max(1));
+    });
 }
 
 /// Notes that the caller is sending on `fd`, so that virtual time waits for those bytes.

@@ -358,3 +358,39 @@ fn each_wait_fails_straight_after_a_cancel_from_another_thread() {
         }
     });
 }
+
+fn run_root<T: Send>(root: impl FnOnce() -> T + Send) -> T {
+    withy_harness::run(Runtime::new().workers(2), root).unwrap()
+}
+
+#[test]
+fn a_timeout_or_a_token_around_run_reaches_the_root_and_its_scopes() {
+    withy_harness::within_limit(|| {
+        assert_eq!(with_timeout(MS, || run_root(until_cancelled)), why::DEADLINE);
+        assert_eq!(cancelled_token().run(|| run_root(until_cancelled)), why::TOKEN);
+        let token = CancelToken::new();
+        let root = || {
+            withy::scope(|scope| {
+                let task = scope.spawn(until_cancelled);
+                assert!(!spawn(is_cancelled).join().unwrap());
+                token.cancel();
+                task.join().unwrap()
+            })
+        };
+        assert_eq!(token.run(|| run_root(root)), why::TOKEN);
+        assert!(!token.run(|| shield(|| run_root(is_cancelled))));
+    });
+}
+
+#[test]
+fn a_root_is_cancelled_with_the_job_or_the_generator_that_runs_it() {
+    on_workers(1, || {
+        let job = withy::spawn_blocking(|| run_root(until_cancelled));
+        job.cancel();
+        assert_eq!(job.join().unwrap(), why::TASK);
+    });
+    withy_harness::within_limit(|| {
+        let mut generator = withy::Generator::new(|out| out.emit(run_root(until_cancelled)));
+        assert_eq!(cancelled_token().run(|| generator.next()).unwrap(), why::TOKEN);
+    });
+}

@@ -1,6 +1,7 @@
 //! The core of the runtime, through the public API.
 #![cfg_attr(windows, allow(dead_code, unused_imports, reason = "the tests for Unix use them"))]
 
+mod abandonable;
 mod budget;
 mod callbacks;
 mod cancelling;

@@ -189,3 +189,44 @@ fn jobs_that_follow_each_other_share_one_thread() {
         assert_eq!(metrics().pool_threads, 1);
     });
 }
+
+#[test]
+fn a_job_can_start_others_and_wait_for_them_even_when_the_pool_is_full() {
+    fn leaves(depth: u32) -> u32 {
+        let Some(depth) = depth.checked_sub(1) else { return 1 };
+        [(); 2]
+            .map(|()| spawn_blocking(move || leaves(depth)))
+            .map(|it| it.join().unwrap())
+            .iter()
+            .sum()
+    }
+    for max in [1, 3, 256] {
+        on(Runtime::new().blocking_threads(0, max), || {
+            let jobs = [(); 5].map(|()| spawn_blocking(|| leaves(4)));
+            assert_eq!(unblock(|| leaves(3)), 8);
+            assert_eq!(jobs.map(|job| job.join().unwrap()), [16; 5]);
+        });
+    }
+}
+
+#[test]
+fn a_job_that_starts_many_is_lent_one_thread_which_ends_with_them() {
+    on(Runtime::new().blocking_threads(1, 1), || {
+        let release = Flag::default();
+        let released = release.clone();
+        let parent =
+            spawn_blocking(move || [(); 10].map(|()| job_until(&released)).map(JoinHandle::join));
+        wait_until("one of them runs", || size() == (2, 9));
+        release.raise();
+        assert!(parent.join().unwrap().iter().all(Result::is_ok));
+        wait_until("the helper has ended", || size() == (1, 0));
+    });
+}
+
+#[test]
+fn the_end_of_the_root_cancels_and_awaits_a_job_that_a_job_has_started() {
+    let journal = Journal::default();
+    let notes = journal.clone();
+    on_workers(1, || drop(unblock(|| spawn_blocking(move || notes.note(until_cancelled())))));
+    assert_eq!(journal.events(), [why::SHUTDOWN]);
+}

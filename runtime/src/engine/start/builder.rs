@@ -131,7 +131,8 @@ impl Runtime {
     /// pool. To run until no task is left instead, make the root a [`scope`](crate::scope). It leaves no
     /// thread or descriptor behind, and can be called again, or on many threads at once.
     ///
-    /// The root is in none of the caller's regions: put a timeout or a token inside it, not around this.
+    /// The root is inside the caller's regions, so a timeout or a token around this call reaches it. Under
+    /// virtual time, such a deadline is on the virtual clock.
     ///
     /// It fails if the settings conflict, or the system refuses a thread, a descriptor or a stack.
     ///

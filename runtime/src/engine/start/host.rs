@@ -35,11 +35,12 @@ pub(crate) unsafe fn run<T>(plan: io::Result<Plan>, root: impl FnOnce() -> T) ->
     );
     // The caller's spans go with the root, and come back from it.
     let mut spans = Some(Spans::exit_to(None));
+    let surroundings = wait::Surroundings::of_caller();
     let root = || {
         if let Some(spans) = spans.take() {
             spans.enter();
         }
-        let result = spawn::catch(root);
+        let result = spawn::catch(|| surroundings.enter(root));
         spans = Some(Spans::exit_to(None));
         current::shared().inspect(|runtime| runtime.close());
         current::begin_closing();

@@ -11,6 +11,7 @@ use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 use std::time::Instant;
 
 use super::header::Header;
@@ -33,6 +34,28 @@ pub(crate) enum Slice {
     EndsAt(Instant),
 }
 
+/// Whether the hooks of `withy-patch` apply to a coroutine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// They do on a virtual thread, and after `patch_all`.
+    #[default]
+    Usual,
+    /// They do.
+    Patched,
+    /// They do not.
+    Unpatched,
+}
+
+/// The extra time that `withy-patch` gives a cancelled coroutine's library calls. The runtime only keeps
+/// it, and resets it when the coroutine is no longer cancelled.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Grace {
+    /// When the present period ends, if one has begun.
+    pub ends: Option<Instant>,
+    /// How many periods have run out.
+    pub used_up: u16,
+}
+
 /// `run_task` must know of each field that has a destructor.
 #[derive(Default)]
 pub(crate) struct Ambient {
@@ -41,8 +64,9 @@ pub(crate) struct Ambient {
     pub(crate) slice: Cell<Slice>,
     /// The waits that have failed since it was last not cancelled.
     pub(crate) refusals: Cell<u16>,
-    /// Whether `withy-patch` applies to it. It starts at zero.
-    pub(crate) mode: Cell<u8>,
+    pub(crate) mode: Cell<Mode>,
+    /// It is the default while `refusals` is zero.
+    pub(crate) grace: Cell<Grace>,
     pub(crate) regions: Regions,
     pub(crate) locals: RefCell<Vec<Local>>,
     pub(crate) held_locks: HeldLocks,
@@ -169,14 +193,40 @@ impl Ambient {
     }
 }
 
-/// Runs withy's own `f` with libc's own calls: it may hold a lock, or start a thread that must be real.
+/// Runs `f` with libc's own calls: it may hold a lock, or start a thread that must be real.
+#[inline]
 pub fn unpatched<T>(f: impl FnOnce() -> T) -> T {
-    /// The `mode` in which no hook applies.
-    const UNPATCHED: u8 = 2;
-    Ambient::with(|ambient| {
-        let mode = ambient.mode.replace(UNPATCHED);
-        let result = f();
-        ambient.mode.set(mode);
-        result
-    })
+    // SAFETY: this mode asks nothing.
+    unsafe { in_mode(Mode::Unpatched, f) }
+}
+
+/// Runs `f` in `mode`. A plain thread has none, so there `f` just runs. A signal handler may call this.
+///
+/// # Safety
+///
+/// [`Mode::Patched`] asks what `withy_patch::patched` does.
+#[inline]
+pub unsafe fn in_mode<T>(mode: Mode, f: impl FnOnce() -> T) -> T {
+    struct Restore<'a>(Option<(&'a Cell<Mode>, Mode)>);
+
+    impl Drop for Restore<'_> {
+        #[inline]
+        fn drop(&mut self) {
+            self.0.inspect(|(place, before)| _ = replace(place, *before));
+        }
+    }
+
+    /// The compiler knows `read` and `write` by name, and assumes that they do not look at the mode.
+    #[inline]
+    fn replace(place: &Cell<Mode>, mode: Mode) -> Mode {
+        compiler_fence(SeqCst);
+        let before = place.replace(mode);
+        compiler_fence(SeqCst);
+        before
+    }
+
+    // SAFETY: it belongs to the coroutine whose stack this frame is on.
+    let ambient = unsafe { Ambient::current().as_ref() };
+    let _restore = Restore(ambient.map(|it| (&it.mode, replace(&it.mode, mode))));
+    f()
 }

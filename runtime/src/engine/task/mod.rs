@@ -9,8 +9,8 @@ mod switch;
 mod ambient;
 mod status;
 
-pub use self::ambient::unpatched;
 pub(crate) use self::ambient::{Ambient, Local, Slice};
+pub use self::ambient::{Grace, Mode, in_mode, unpatched};
 pub use self::block::{Block, NewBlock};
 pub(crate) use self::block::{SharedBlock, destroyed_locals, note_destroyed_locals};
 pub use self::header::TaskId;

@@ -14,12 +14,12 @@ mod park;
 
 pub(crate) mod queue;
 
-pub use self::budget::{Budget, budget, checkpoint};
-pub(crate) use self::budget::{admit_or_refuse, refuse, refuse_library, reprieve_library};
+pub(crate) use self::budget::{admit_or_refuse, refuse};
+pub use self::budget::{calls_past_budget, checkpoint, end_turn};
 pub(crate) use self::budget::{is_spent, spend_budget, spend_budget_regardless};
 pub use self::cancel::{Cancelled, is_cancelled, shield, with_deadline, with_timeout};
 pub(crate) use self::cancel::{
-    Entered, Inheritance, admit, nearest_deadline, status, status_at, unwinding,
+    Entered, Inheritance, Surroundings, admit, nearest_deadline, status, status_at, unwinding,
 };
 pub use self::latch::CancelToken;
 pub(crate) use self::latch::{wait_for_latch, wait_for_latch_regardless, wait_passing_on};

@@ -14,6 +14,6 @@ mod inherit;
 
 pub(crate) use self::check::{admit, nearest_deadline, status, status_at, unwinding};
 pub use self::error::Cancelled;
-pub(crate) use self::inherit::Inheritance;
+pub(crate) use self::inherit::{Inheritance, Surroundings};
 pub(crate) use self::region::Entered;
 pub use self::region::{is_cancelled, shield, with_deadline, with_timeout};

@@ -93,6 +93,7 @@ impl Drop for Entered {
             ambient.regions.leave(self.0);
             if ambient.refusals.get() > 0 && status().is_ok() {
                 ambient.refusals.set(0);
+                ambient.grace.take();
             }
             if ambient.is_late() {
                 ambient.regions.shrink();

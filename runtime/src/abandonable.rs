@@ -1,0 +1,76 @@
+//! A call on a thread of its own, which the caller can stop waiting for.
+
+use std::{io, thread};
+
+use crate::blocking::unblock_cancellable;
+use crate::channel::{self, RecvError};
+use crate::engine::spawn::{self, Options, Place, spawned};
+use crate::engine::task::{Role, unpatched};
+use crate::engine::wait::{self, Cancelled};
+use crate::engine::worker::current;
+
+/// Runs `f` on a thread of its own, a virtual one if the caller is. A cancel ends the wait, and leaves `f`
+/// to finish by itself.
+///
+/// This puts a deadline on any library, even one whose waits cannot fail. `f` is in none of the caller's
+/// regions and is never interrupted, so it leaves a connection in good order. Neither a server's drain nor
+/// the end of `run` waits for it, and if it is abandoned its result is dropped. If the caller is cancelled
+/// already, `f` does not run.
+///
+/// ```
+/// use std::{sync::mpsc, time::Duration};
+///
+/// let (_silent, replies) = mpsc::channel::<String>();
+/// let ask = move || withy::abandonable(move || replies.recv());
+/// let reply = withy::run(|| withy::with_timeout(Duration::from_millis(5), ask));
+/// assert!(reply.unwrap_err().is_timeout());
+/// ```
+///
+/// Each abandoned call keeps its thread until `f` returns. So give the library a long timeout of its own as
+/// well, or calls to a server that never answers will pile up.
+///
+/// # Panics
+///
+/// If `f` does while the caller still waits, and if the system refuses a thread or a stack.
+#[track_caller]
+pub fn abandonable<T: Send + 'static>(
+    f: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Cancelled> {
+    wait::status().map_err(wait::refuse)?;
+    let (sender, outcome) = channel::bounded(1);
+    let call = move || drop(sender.try_send(spawn::catch(f)));
+    let received = if current::is_virtual() {
+        let options = Options { role: Role::Detached, ..Options::new() };
+        #[allow(unsafe_code)]
+        // SAFETY: it borrows nothing, and is `Send`.
+        drop(spawned(unsafe { spawn::start(options, Place::AnyWorker(None), call) }));
+        outcome.recv()
+    } else {
+        spawned(start_thread(call));
+        match current::shared() {
+            // As for a job on the pool, virtual time stands still and a deadline counts in real time.
+            Some(runtime) if runtime.has_virtual_time() => unblock_cancellable(|| outcome.recv()),
+            runtime => {
+                // This tells the watchdog that a task which waits here is in no deadlock.
+                let _work = runtime.map(|it| it.begin_outside_work());
+                outcome.recv()
+            }
+        }
+    };
+    match received {
+        Ok(result) => Ok(result.unwrap_or_else(|payload| spawn::resume_panic(payload))),
+        Err(RecvError::Cancelled(why)) => Err(why),
+        Err(_) => unreachable!("the thread sends before it ends"),
+    }
+}
+
+fn start_thread(call: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let builder = thread::Builder::new().name("withy-abandonable".to_owned());
+    unpatched(|| builder.spawn(call)).map(drop).map_err(|error| {
+        let advice = "see `ulimit -u` and `ulimit -v`";
+        io::Error::new(
+            error.kind(),
+            format!("cannot start an abandonable thread: {error}; {advice}"),
+        )
+    })
+}
