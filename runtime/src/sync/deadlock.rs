@@ -1,13 +1,12 @@
 //! Finding and reporting a cycle of tasks or threads, each waiting for a lock that the next holds.
 //!
 //! Every member of a cycle waits while it holds a lock. So only such a waiter enters the graph, for as
-//! long as it is in its lock's queue, and the one that closes a cycle finds it. A lock that is free, or
+//! long as it is asleep in its lock's queue, and the one that closes a cycle finds it. A lock that is free, or
 //! a waiter that holds nothing, costs nothing here.
 //!
 //! A waiter waits for all the holders of its lock. That is so even for a reader among readers, since it
 //! has queued behind a writer. The graph's lock is taken under a queue's, and never the other way round.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::{self, Thread};
 use std::{fmt, iter};
@@ -17,7 +16,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use crate::engine::base::{LeanArc, Mutex, shared_static};
-use crate::engine::task::{Ambient, Header};
+use crate::engine::task::{Header, HeldLock};
 use crate::engine::worker::current;
 
 /// After this many reports, a program that times out of cycles again and again gets ever fewer.
@@ -25,17 +24,22 @@ const ALWAYS_REPORTED: u64 = 8;
 
 shared_static! {
     static GRAPH: Mutex<Graph> =
-        Mutex::new(Graph { waiters: Slab::new(), holders: BTreeSet::new(), cycles: 0 });
+        Mutex::new(Graph { waiters: Slab::new(), holders: Links::new(), wanters: Links::new(), cycles: 0 });
 }
 
 /// Locks are known by their addresses.
 struct Graph {
     waiters: Slab<Waiter>,
-    /// Each lock that a waiter holds, with that waiter's key.
-    holders: BTreeSet<(usize, usize)>,
-    /// How many have been found.
+    /// Each lock that a waiter holds.
+    holders: Links,
+    /// Each lock that a waiter waits for.
+    wanters: Links,
+    /// How many cycles have been found.
     cycles: u64,
 }
+
+/// Pairs of a lock and a waiter's key.
+type Links = BTreeSet<(usize, usize)>;
 
 #[derive(Clone)]
 struct Waiter {
@@ -58,13 +62,7 @@ pub(super) struct Cycle(Vec<Waiter>);
 
 /// Notes that the caller is about to wait for the lock at `wants`. Gives the cycle to report, if any.
 pub(super) fn note_wait(wants: usize) -> (Option<Node>, Option<Cycle>) {
-    let mut holds = SmallVec::new();
-    Ambient::with(|own| {
-        #[allow(unsafe_code)]
-        // SAFETY: nothing here runs a user's code.
-        let outwards = iter::successors(Some(own), |ambient| unsafe { ambient.resumer() });
-        holds.extend(outwards.flat_map(|ambient| ambient.held_locks.iter()));
-    });
+    let holds = HeldLock::all();
     if holds.is_empty() {
         return (None, None);
     }
@@ -72,6 +70,7 @@ pub(super) fn note_wait(wants: usize) -> (Option<Node>, Option<Cycle>) {
     let mut graph = GRAPH.lock();
     let key = graph.waiters.vacant_key();
     graph.holders.extend(holds.iter().map(|&lock| (lock, key)));
+    graph.wanters.insert((wants, key));
     graph.waiters.insert(Waiter { who, holds, wants });
     let cycle = graph.cycle_through(key).filter(|_| {
         graph.cycles += 1;
@@ -81,31 +80,61 @@ pub(super) fn note_wait(wants: usize) -> (Option<Node>, Option<Cycle>) {
 }
 
 impl Graph {
+    /// Searches forwards and backwards in step, and stops when either finds that it cannot return to
+    /// `start`. So to join a long chain of waiters at either end costs next to nothing.
     fn cycle_through(&self, start: usize) -> Option<Cycle> {
+        let mut backwards = edges_from(start, |key| {
+            self.waiters[key].holds.iter().flat_map(|&lock| linked(&self.wanters, lock))
+        });
+        let mut has_cycle = false;
         // Each waiter that has been reached, with the one that waits for it.
-        let (mut reached_from, mut pending) = (BTreeMap::new(), vec![start]);
-        while let Some(waiter) = pending.pop() {
-            let lock = self.waiters[waiter].wants;
-            for &(_, holder) in self.holders.range((lock, 0)..=(lock, usize::MAX)) {
-                if holder == start {
-                    let back = iter::successors(Some(waiter), |it| reached_from.get(it).copied());
-                    let mut members: Vec<_> = back.map(|key| self.waiters[key].clone()).collect();
-                    members.reverse();
-                    return Some(Cycle(members));
-                } else if let Entry::Vacant(entry) = reached_from.entry(holder) {
-                    entry.insert(waiter);
-                    pending.push(holder);
-                }
+        let mut reached_from = BTreeMap::new();
+        for (waiter, holder) in
+            edges_from(start, |key| linked(&self.holders, self.waiters[key].wants))
+        {
+            if holder == start {
+                let back = iter::successors(Some(waiter), |it| reached_from.get(it).copied());
+                let mut members: Vec<_> = back.map(|key| self.waiters[key].clone()).collect();
+                members.reverse();
+                return Some(Cycle(members));
             }
+            reached_from.entry(holder).or_insert(waiter);
+            has_cycle = has_cycle || backwards.next()?.1 == start;
         }
         None
     }
+}
+
+fn linked(links: &Links, lock: usize) -> impl Iterator<Item = usize> {
+    links.range((lock, 0)..=(lock, usize::MAX)).map(|&(_, key)| key)
+}
+
+/// Each edge that can be reached from `start`, once, depth first.
+fn edges_from<I: Iterator<Item = usize>>(
+    start: usize,
+    neighbours: impl Fn(usize) -> I,
+) -> impl Iterator<Item = (usize, usize)> {
+    let (mut seen, mut path) = (BTreeSet::from([start]), vec![(start, neighbours(start))]);
+    iter::from_fn(move || {
+        loop {
+            let (from, rest) = path.last_mut()?;
+            let (from, Some(to)) = (*from, rest.next()) else {
+                path.pop();
+                continue;
+            };
+            if seen.insert(to) {
+                path.push((to, neighbours(to)));
+            }
+            return Some((from, to));
+        }
+    })
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
         let mut graph = GRAPH.lock();
         let waiter = graph.waiters.remove(self.0);
+        graph.wanters.remove(&(waiter.wants, self.0));
         waiter.holds.iter().for_each(|&lock| _ = graph.holders.remove(&(lock, self.0)));
     }
 }

@@ -16,6 +16,7 @@ use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 
 use super::raw_lock::{Access, RawLock};
 use crate::engine::base::const_unless_loom;
+use crate::engine::task::HeldLock;
 use crate::engine::wait::{self, Cancelled};
 
 pub(super) struct LockCell<T: ?Sized> {
@@ -116,6 +117,7 @@ fn lock_result<G>(poisoned: bool, guard: G) -> LockResult<G> {
 
 pub(super) struct Exclusive<'a, T: ?Sized> {
     cell: &'a LockCell<T>,
+    held: HeldLock,
     /// A lock that a destructor takes in mid-unwind is not poisoned by that panic.
     was_unwinding: bool,
     /// `was_unwinding` is about this thread, and std's guards are not `Send` either.
@@ -128,11 +130,13 @@ unsafe impl<T: ?Sized + Sync> Sync for Exclusive<'_, T> {}
 impl<'a, T: ?Sized> Exclusive<'a, T> {
     /// The caller has just taken the raw lock in this way.
     fn new(cell: &'a LockCell<T>) -> Self {
-        Self { cell, was_unwinding: wait::unwinding(), not_send: PhantomData }
+        let held = HeldLock::note(cell.raw.address());
+        Self { cell, held, was_unwinding: wait::unwinding(), not_send: PhantomData }
     }
 
     pub(super) fn downgrade(self) -> Shared<'a, T> {
-        let cell = ManuallyDrop::new(self).cell;
+        let Self { cell, held, .. } = *ManuallyDrop::new(self);
+        held.release(cell.raw.address());
         cell.raw.downgrade();
         Shared::new(cell)
     }
@@ -160,12 +164,14 @@ impl<T: ?Sized> Drop for Exclusive<'_, T> {
         if !self.was_unwinding && wait::unwinding() {
             self.cell.poisoned.store(true, Relaxed);
         }
+        self.held.release(self.cell.raw.address());
         self.cell.raw.unlock(Access::Exclusive);
     }
 }
 
 pub(super) struct Shared<'a, T: ?Sized> {
     raw: &'a RawLock,
+    held: HeldLock,
     /// Not the cell, so that the guard is covariant as std's is; and not a reference, which would
     /// claim that the data stays unchanged until a function that drops the guard has returned.
     data: NonNull<T>,
@@ -177,7 +183,8 @@ unsafe impl<T: ?Sized + Sync> Sync for Shared<'_, T> {}
 impl<'a, T: ?Sized> Shared<'a, T> {
     /// The caller has just taken the raw lock in this way.
     fn new(cell: &'a LockCell<T>) -> Self {
-        Self { raw: &cell.raw, data: NonNull::new(cell.data.get()).expect("a field is not null") }
+        let data = NonNull::new(cell.data.get()).expect("a field is not null");
+        Self { raw: &cell.raw, held: HeldLock::note(cell.raw.address()), data }
     }
 }
 
@@ -193,6 +200,7 @@ impl<T: ?Sized> Deref for Shared<'_, T> {
 impl<T: ?Sized> Drop for Shared<'_, T> {
     #[inline]
     fn drop(&mut self) {
+        self.held.release(self.raw.address());
         self.raw.unlock(Access::Shared);
     }
 }

@@ -6,14 +6,17 @@
 //! its kin, a [`Semaphore`] or a [`channel`](crate::channel). Their own timeouts follow virtual time.
 //!
 //! All of them serve waiters in the order of arrival, and work between tasks, workers, runtimes and
-//! plain threads. A guard may be held across any wait.
+//! plain threads. A guard may be held across any wait. A running task may take a free `Mutex` or `RwLock`
+//! ahead of a waiter that has yet to run, unless that one had waited for a millisecond when its turn
+//! came, or has lost a turn already. So nobody starves.
 //!
 //! A call that can wait, such as `lock` or `send`, now and then lets other tasks run even if it need
 //! not wait, so a loop that polls a flag under a lock starves nobody. The `try_` calls never do: a
 //! loop that polls with those needs a [`yield_now`](crate::yield_now).
 //!
 //! A wait that closes a cycle of `Mutex`es, `RwLock`s and initialisers is logged at `warn`, with the
-//! tasks and threads in the cycle. A lock counts as held by whoever took it, up to eight at a time.
+//! tasks and threads in the cycle. A lock counts as held by whoever took it, up to eight at a time, even
+//! after its guard has moved to a generator or a local task.
 
 mod barrier;
 mod deadlock;

@@ -9,8 +9,8 @@ use crate::engine::wait::Cancelled;
 
 /// A lock for one holder at a time: [`std::sync::Mutex`], but waiting suspends only the task.
 ///
-/// The lock goes to waiters in the order of their arrival. It is poisoned when the task that holds
-/// it panics, and not when a neighbour on the same worker does.
+/// Waiters get the lock in the order of their arrival, though a running task may [pass them](super) for a
+/// moment. It is poisoned when the task that holds it panics, and not when a neighbour on the same worker does.
 ///
 /// # Examples
 ///
@@ -119,11 +119,11 @@ impl<T: ?Sized> Mutex<T> {
         Ok(self.cell.result(MutexGuard { held: self.cell.exclusive_cancellable()?, mutex: self }))
     }
 
-    /// Takes the lock if it is free.
+    /// Takes the lock if it is free, and not kept for a waiter.
     ///
     /// # Errors
     ///
-    /// `WouldBlock` if it is held, and otherwise `Poisoned` if it is poisoned.
+    /// `WouldBlock` if it is held or kept, and otherwise `Poisoned` if it is poisoned.
     pub fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
         self.cell.try_result(self.cell.try_exclusive().map(|held| MutexGuard { held, mutex: self }))
     }

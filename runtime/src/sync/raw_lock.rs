@@ -1,87 +1,118 @@
-//! The fair readers-writer lock under `Mutex` and `RwLock`, with no data.
+//! The readers-writer lock under `Mutex` and `RwLock`, with no data.
 //!
-//! One word holds the state: `WRITER` or a count of `READER`s, and `QUEUED` exactly while someone
-//! waits. `QUEUED` changes only under the queue's lock. While it is set, every newcomer queues, and
-//! only `admit_waiters` adds a holder: it makes the waiters at the front holders, and then wakes
-//! them. It is called by whoever may have made room for them: the last holder to unlock, a writer
-//! that downgrades, and a waiter that gives up.
+//! One word holds the state: `WRITER` or a count of `READER`s, and two flags that change only under the
+//! queue's lock. Whoever wants the lock takes it for itself, and a waiter goes through these states:
+//!
+//! ```text
+//!             its turn has come, and the holders leave room
+//!   asleep ─────────────────────────────────────────────────▶ woken ────▶ holder
+//!      ▲                                                        │
+//!      └──────────── a newcomer has taken the lock ─────────────┘
+//! ```
+//!
+//! Waiters are woken in the order of their arrival: one writer, or neighbouring readers together. Until a
+//! woken waiter runs, newcomers may pass it. Otherwise each use of a busy lock would cost a switch for ever
+//! after one wait. But a waiter is *overdue* once it has waited for `PATIENCE` or has lost its turn, and
+//! the flags then keep the lock for it. So nobody loses twice.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::hint;
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::deadlock::{self, Node};
 use crate::engine::base::atomic::AtomicUsize;
 use crate::engine::base::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::engine::base::{Mutex, Spin, WaitList, const_unless_loom};
+use crate::engine::base::{Mutex, MutexGuard, Spin, const_unless_loom};
 use crate::engine::spawn;
-use crate::engine::task::{Ambient, Cause};
+use crate::engine::task::Cause;
 use crate::engine::wait::{self, Cancelled, queue};
 use crate::engine::worker::current;
+use crate::time;
 
+/// Every newcomer must queue, and the last holder to unlock must wake the next waiter.
 const QUEUED: usize = 1;
-const WRITER: usize = 2;
-const READER: usize = 4;
-/// It outlasts a holder that the system has interrupted for a moment.
+/// Overdue readers have been woken, so new writers must queue.
+const KEPT_FOR_READERS: usize = 2;
+const FLAGS: usize = QUEUED | KEPT_FOR_READERS;
+const WRITER: usize = 4;
+const READER: usize = 8;
+
+const PATIENCE: Duration = Duration::from_millis(1);
+/// Long enough to outlast a holder that the system has interrupted for a moment.
 const LONGEST_SPIN: Duration = Duration::from_micros(60);
 
+/// Its value is what one such holder adds to the state.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(usize)]
 pub(super) enum Access {
-    Shared,
-    Exclusive,
+    Shared = READER,
+    Exclusive = WRITER,
 }
 
 impl Access {
-    /// The state with one more holder of this kind, if `state` has room for one.
+    /// Whether `state` has room for one more holder of this kind.
     #[inline]
-    fn admit(self, state: usize) -> Option<usize> {
+    fn fits(self, state: usize) -> bool {
         match self {
-            Access::Exclusive => (state == 0).then_some(WRITER),
-            Access::Shared => (state & (WRITER | QUEUED) == 0)
-                .then(|| state.checked_add(READER).expect("too many read locks on one RwLock")),
+            Access::Exclusive => state == 0,
+            Access::Shared => state & (WRITER | QUEUED) == 0,
         }
     }
+}
+
+pub(super) struct RawLock {
+    state: AtomicUsize,
+    queue: Mutex<Queue>,
+}
+
+struct Queue {
+    /// By their place in the order of arrival.
+    asleep: BTreeMap<u64, Waiter>,
+    arrivals: u64,
+    /// What the woken waiters will add to the state.
+    woken: usize,
+    /// The flag that keeps the lock for the woken waiters, or 0 if none of them is overdue.
+    keeping: usize,
 }
 
 struct Waiter {
     access: Access,
     waker: Waker,
-    _node: Option<Node>,
-}
-
-pub(super) struct RawLock {
-    state: AtomicUsize,
-    queue: Mutex<WaitList<Waiter>>,
+    /// When it becomes overdue. `None` if it has lost its turn.
+    due: Option<Instant>,
+    node: Option<Node>,
 }
 
 impl RawLock {
     const_unless_loom! {
         pub(super) fn new() -> Self {
-            Self { state: AtomicUsize::new(0), queue: Mutex::new(WaitList::new()) }
+            let queue = Queue { asleep: BTreeMap::new(), arrivals: 0, woken: 0, keeping: 0 };
+            Self { state: AtomicUsize::new(0), queue: Mutex::new(queue) }
         }
     }
 
-    fn address(&self) -> usize {
+    /// What names the lock in the search for a deadlock.
+    pub(super) fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 
     #[inline]
-    fn note_held(&self) {
-        Ambient::with(|ambient| ambient.held_locks.insert(self.address()));
+    pub(super) fn try_lock(&self, access: Access) -> bool {
+        match access {
+            Access::Exclusive => self.state.compare_exchange(0, WRITER, Acquire, Relaxed).is_ok(),
+            Access::Shared => self.try_lock_despite(access, 0),
+        }
     }
 
     #[inline]
-    pub(super) fn try_lock(&self, access: Access) -> bool {
-        let is_taken = match access {
-            Access::Exclusive => self.state.compare_exchange(0, WRITER, Acquire, Relaxed).is_ok(),
-            Access::Shared => {
-                self.state.fetch_update(Acquire, Relaxed, |state| access.admit(state)).is_ok()
-            }
-        };
-        is_taken.then(|| self.note_held()).is_some()
+    fn try_lock_despite(&self, access: Access, flags: usize) -> bool {
+        let add = |state: usize| state.checked_add(access as usize).expect("too many read locks");
+        let enter = |state| access.fits(state & !flags).then(|| add(state));
+        self.state.fetch_update(Acquire, Relaxed, enter).is_ok()
     }
 
     #[inline]
@@ -89,7 +120,7 @@ impl RawLock {
         // A loop that polls a flag under this lock must let the task that sets the flag run.
         wait::spend_budget_regardless();
         if !self.try_lock(access) {
-            // With no deadline, the wait ends only when the lock has been handed over.
+            // With no deadline, the wait ends only once the caller has the lock.
             let _ = self.lock_contended(access, || queue::park_until(Cause::Lock, None));
         }
     }
@@ -107,44 +138,75 @@ impl RawLock {
     fn lock_contended<E>(
         &self,
         access: Access,
-        park: impl FnMut() -> Result<(), E>,
+        mut park: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
-        if current::may_spin() && self.spin_for(access) {
+        if self.spin_for(access, 0) {
             return Ok(());
         }
-        let waker = spawn::waker();
+        let mut due = time::now().checked_add(PATIENCE);
         let mut queue = self.queue.lock();
-        let enter_or_queue = |state| access.admit(state).or(Some(state | QUEUED));
-        let (Ok(before) | Err(before)) = self.state.fetch_update(Acquire, Relaxed, enter_or_queue);
-        if access.admit(before).is_none() {
-            let (_node, cycle) = deadlock::note_wait(self.address());
-            let ticket = queue.push(Waiter { access, waker, _node });
-            drop(queue);
-            if let Some(cycle) = cycle {
-                cycle.report();
-                // A logger that waits may have used up the wake that ends this wait.
-                spawn::waker().wake();
+        queue.arrivals += 1;
+        let place = queue.arrivals;
+        loop {
+            queue.asleep.insert(place, Waiter { access, waker: spawn::waker(), due, node: None });
+            self.sleep(queue, place, &mut park)?;
+            let is_taken = self.try_lock_despite(access, FLAGS) || self.spin_for(access, FLAGS);
+            queue = self.queue.lock();
+            queue.woken -= access as usize;
+            if is_taken {
+                self.wake_next(queue);
+                return Ok(());
             }
-            let waited = queue::wait(&self.queue, |queue| queue, ticket, park).1;
-            waited.inspect_err(|_| self.admit_waiters())?;
+            due = None;
         }
-        self.note_held();
-        Ok(())
     }
 
-    /// Tries again for a while, unless someone is queued. Once one is, every newcomer queues too and each
-    /// turn takes a wake, so a busy lock is fifteen times as fast while nobody has to.
-    fn spin_for(&self, access: Access) -> bool {
+    /// Parks until the waiter at `place` is woken. If `park` fails first, the waiter leaves the queue.
+    fn sleep<E>(
+        &self,
+        mut queue: MutexGuard<'_, Queue>,
+        place: u64,
+        park: &mut impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        // The holder may have left since the caller tried.
+        let (wakers, mut cycle) = (self.advance(&mut queue), None);
+        if let Some(waiter) = queue.asleep.get_mut(&place) {
+            (waiter.node, cycle) = deadlock::note_wait(self.address());
+        }
+        drop(queue);
+        wakers.into_iter().for_each(Waker::wake);
+        if let Some(cycle) = cycle {
+            cycle.report();
+            // A logger that waits may have used up the wake that ends this wait.
+            spawn::waker().wake();
+        }
+        loop {
+            let parked = park();
+            let mut queue = self.queue.lock();
+            if !queue.asleep.contains_key(&place) {
+                return Ok(());
+            }
+            if parked.is_err() {
+                queue.asleep.remove(&place);
+                self.wake_next(queue);
+                return parked;
+            }
+        }
+    }
+
+    /// Tries again for a while, if the holder may be running on another core, and for as long as no flag
+    /// but `despite` is set. A short hold ends sooner than a switch would.
+    fn spin_for(&self, access: Access, despite: usize) -> bool {
         std::thread_local!(static SPIN: Spin = const { Spin::new() });
+        let is_barred = || self.state.load(Relaxed) & FLAGS & !despite != 0;
         let is_taken = Cell::new(false);
         let is_settled = || {
-            // Each look takes the word's cache line from the holder.
+            // Each try takes the state's cache line from the holder.
             (0..16).for_each(|_| hint::spin_loop());
-            let state = self.state.load(Relaxed);
-            is_taken.set(access.admit(state).is_some() && self.try_lock(access));
-            is_taken.get() || state & QUEUED != 0
+            is_taken.set(self.try_lock_despite(access, despite));
+            is_taken.get() || is_barred()
         };
-        if self.state.load(Relaxed) & QUEUED == 0 {
+        if current::may_spin() && !is_barred() {
             SPIN.with(|spin| spin.for_at_most(LONGEST_SPIN, is_settled));
         }
         is_taken.get()
@@ -153,40 +215,59 @@ impl RawLock {
     /// Gives up an access that the caller holds.
     #[inline]
     pub(super) fn unlock(&self, access: Access) {
-        Ambient::with(|ambient| ambient.held_locks.remove(self.address()));
-        let holder = match access {
-            Access::Exclusive => WRITER,
-            Access::Shared => READER,
-        };
-        if self.state.fetch_sub(holder, Release) == holder | QUEUED {
-            self.admit_waiters();
+        let before = self.state.fetch_sub(access as usize, Release);
+        if before & !KEPT_FOR_READERS == access as usize | QUEUED {
+            self.made_room();
         }
     }
 
     /// Turns the caller's exclusive access into a shared one.
     pub(super) fn downgrade(&self) {
         if self.state.fetch_add(READER - WRITER, Release) & QUEUED != 0 {
-            self.admit_waiters();
+            self.made_room();
         }
     }
 
-    /// Admits as many from the front of the queue as fit beside the holders, which may be none.
     #[cold]
-    fn admit_waiters(&self) {
-        let mut admitted = SmallVec::<[Waker; 1]>::new();
-        let mut queue = self.queue.lock();
-        while let Some(Waiter { access, .. }) = queue.front() {
-            // This acquires for the waiter, which takes the queue's lock before it goes on.
-            let enter = |state| Some(access.admit(state & !QUEUED)? | QUEUED);
-            if self.state.fetch_update(Acquire, Relaxed, enter).is_err() {
+    fn made_room(&self) {
+        self.wake_next(self.queue.lock());
+    }
+
+    fn wake_next(&self, mut queue: MutexGuard<'_, Queue>) {
+        let wakers = self.advance(&mut queue);
+        drop(queue);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Takes out the waiters whose turn has come, for the caller to wake, and brings the flags up to date.
+    /// It follows each change of the queue, and each unlock that finds `QUEUED`.
+    fn advance(&self, queue: &mut Queue) -> SmallVec<[Waker; 1]> {
+        let (mut wakers, mut flags, mut now) = (SmallVec::new(), 0, None);
+        if queue.woken == 0 {
+            queue.keeping = 0;
+        }
+        while let Some(first) = queue.asleep.first_entry()
+            && first.get().access.fits(queue.woken)
+        {
+            // The flag is set as the holders are read, so a holder that is still there will see it.
+            if !first.get().access.fits(self.state.fetch_or(QUEUED, Relaxed) & !FLAGS) {
+                flags = QUEUED;
                 break;
             }
-            admitted.extend(queue.pop().map(|waiter| waiter.waker));
+            let Waiter { access, waker, due, .. } = first.remove();
+            if due.is_none_or(|due| due <= *now.get_or_insert_with(time::now)) {
+                queue.keeping = if access == Access::Shared { KEPT_FOR_READERS } else { QUEUED };
+            }
+            queue.woken += access as usize;
+            wakers.push(waker);
         }
-        if queue.is_empty() {
-            self.state.fetch_and(!QUEUED, Relaxed);
+        flags |= queue.keeping;
+        let set_flags = |state| (state & FLAGS != flags).then_some(state & !FLAGS | flags);
+        let _ = self.state.fetch_update(Relaxed, Relaxed, set_flags);
+        if queue.asleep.is_empty() {
+            // An emptied map keeps its last node.
+            queue.asleep = BTreeMap::new();
         }
-        drop(queue);
-        admitted.into_iter().for_each(Waker::wake);
+        wakers
     }
 }

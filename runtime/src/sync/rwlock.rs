@@ -9,9 +9,10 @@ use crate::engine::wait::Cancelled;
 
 /// A lock for many readers or one writer: [`std::sync::RwLock`], but waiting suspends only the task.
 ///
-/// The lock goes to waiters in the order of their arrival, and neighbouring readers enter together.
-/// So a reader waits behind a waiting writer, and a task that takes a second read lock may wait for
-/// ever. Only a writer's panic poisons the lock.
+/// Waiters get the lock in the order of their arrival, and neighbouring readers enter together, though a
+/// running task may [pass them](super) for a moment. So a reader waits behind a waiting writer, and a task
+/// that takes a second read lock may wait for ever.
+/// Only a writer's panic poisons the lock.
 ///
 /// # Examples
 ///
@@ -127,11 +128,11 @@ impl<T: ?Sized> RwLock<T> {
         Ok(self.cell.result(RwLockWriteGuard { held: self.cell.exclusive_cancellable()? }))
     }
 
-    /// Takes exclusive access if the lock is free.
+    /// Takes exclusive access if the lock is free, and not kept for a waiter.
     ///
     /// # Errors
     ///
-    /// `WouldBlock` if it is held, and otherwise `Poisoned` if it is poisoned.
+    /// `WouldBlock` if it is held or kept, and otherwise `Poisoned` if it is poisoned.
     pub fn try_write(&self) -> TryLockResult<RwLockWriteGuard<'_, T>> {
         self.cell.try_result(self.cell.try_exclusive().map(|held| RwLockWriteGuard { held }))
     }

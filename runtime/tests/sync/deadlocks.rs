@@ -3,6 +3,7 @@
 use log::LevelFilter;
 use withy::sync::{Barrier, Mutex, RwLock};
 use withy::{CancelToken, Generator, scope, with_timeout, yield_now};
+use withy_harness::heap::allocations;
 use withy_harness::probes::{SHORT, assert_says, logs_with, named, socket_pair};
 use withy_harness::{alone, capture_logs, everywhere, on_workers, wait_until};
 
@@ -104,5 +105,79 @@ fn locks_that_are_contended_in_one_order_or_held_by_turns_are_not_reported() {
             }
         });
         assert_eq!(reports(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_lock_that_was_released_by_a_generator_or_a_local_task_is_no_longer_its_takers() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    fn wait_behind_a_neighbour() {
+        let neighbour = crate::start(|| drop((LOCK.lock(), yield_now())));
+        drop(LOCK.lock());
+        neighbour.join().unwrap();
+    }
+    with_logs(|| {
+        on_workers(1, || {
+            let guard = LOCK.lock();
+            withy::spawn_local(|| drop(guard)).join().unwrap();
+            wait_behind_a_neighbour();
+
+            let guard = LOCK.lock();
+            Generator::new(|out| out.emit(drop(guard))).for_each(drop);
+            wait_behind_a_neighbour();
+
+            Generator::new(|out| out.emit(LOCK.lock()).map(|()| wait_behind_a_neighbour()))
+                .for_each(drop);
+            assert_eq!(reports(), [""; 0]);
+
+            let _held = LOCK.lock();
+            assert!(with_timeout(SHORT, || LOCK.lock_cancellable()).is_err());
+        });
+        assert_eq!(reports().len(), 1);
+    });
+}
+
+/// Has each task hold its own lock and wait for the one before, in that `order`. The first is the caller's.
+fn chain(order: Vec<usize>, at_full_length: impl FnOnce(&Mutex<()>)) {
+    let locks = Vec::from_iter((0..=order.len()).map(|_| Mutex::new(())));
+    let (locks, all_hold) = (&locks, &Barrier::new(order.len() + 1));
+    scope(|scope| {
+        let _first = locks[0].lock();
+        for index in order {
+            let link =
+                move || drop((locks[index].lock(), all_hold.wait(), locks[index - 1].lock()));
+            named("link").stack_size(64 << 10).spawn_scoped(scope, link).unwrap();
+        }
+        all_hold.wait();
+        yield_now();
+        at_full_length(locks.last().unwrap());
+    });
+}
+
+#[test]
+fn a_chain_of_waits_takes_work_in_step_with_its_length_from_either_end() {
+    withy_harness::skip_on_virtual_threads!("each counts its own allocations");
+    for is_reversed in [false, true] {
+        // A search allocates as it goes.
+        let work = move |len: usize| {
+            let order = (1..=len).map(|n| if is_reversed { len + 1 - n } else { n }).collect();
+            on_workers(1, || {
+                let before = allocations();
+                chain(order, |_| ());
+                allocations() - before
+            })
+        };
+        let (short, long) = (work(100), work(1000));
+        assert!(long < 15 * short, "{short} allocations for 100 tasks, and {long} for 1,000");
+    }
+}
+
+#[test]
+fn a_long_cycle_is_reported_whole() {
+    with_logs(|| {
+        let close =
+            |last: &Mutex<()>| assert!(with_timeout(SHORT, || last.lock_cancellable()).is_err());
+        on_workers(1, move || chain((1..=200).collect(), close));
+        assert_eq!(Vec::from_iter(reports().iter().map(|it| it.lines().count())), [202]);
     });
 }

@@ -1,27 +1,78 @@
 //! What the locks promise beyond std's: order, yielding, and working between tasks and threads.
 
+use std::fmt::Debug;
 use std::rc::Rc;
 
 use withy::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use withy::sync::{Arc, Condvar, Mutex, RwLock, RwLockWriteGuard, Semaphore};
-use withy::{spawn_local, yield_now};
-use withy_harness::{on_each_runtime, on_workers, within_limit};
+use withy::{sleep, spawn_local, yield_now};
+use withy_harness::probes::{MS, switches_in};
+use withy_harness::{in_virtual_time, on_each_runtime, on_workers, within_limit};
 
 use crate::{from_all_sides, start};
 
 #[test]
-fn a_mutex_goes_to_waiters_in_order_and_nobody_barges() {
-    on_each_runtime(|| {
-        let order = Rc::new(Mutex::new(Vec::new()));
-        let guard = order.lock().unwrap();
-        for n in 0..5 {
-            let order = Rc::clone(&order);
-            start(move || order.lock().unwrap().push(n));
-        }
-        drop(guard);
-        assert!(order.try_lock().is_err());
-        assert_eq!(*order.lock().unwrap(), [0, 1, 2, 3, 4]);
-    });
+fn a_running_task_passes_a_mutexs_waiters_until_one_has_waited_a_millisecond() {
+    for (held_for, expected) in [(MS / 2, [9, 0, 1, 2]), (MS, [0, 1, 2, 9])] {
+        in_virtual_time(move || {
+            let order = Rc::new(Mutex::new(Vec::new()));
+            let guard = order.lock().unwrap();
+            let waiters = [0, 1, 2].map(|n| {
+                let order = Rc::clone(&order);
+                start(move || order.lock().unwrap().push(n))
+            });
+            sleep(held_for).unwrap();
+            drop(guard);
+            order.lock().unwrap().push(9);
+            waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
+            assert_eq!(*order.lock().unwrap(), expected);
+        });
+    }
+}
+
+#[test]
+fn no_waiter_loses_its_turn_twice_even_while_time_stands_still() {
+    type Take = for<'a> fn(&'a RwLock<()>) -> Box<dyn Debug + 'a>;
+    let (read, write): (Take, Take) = (|it| Box::new(it.read()), |it| Box::new(it.write()));
+    for (hog, waiter) in [(write, write), (write, read), (read, write)] {
+        in_virtual_time(move || {
+            static LOCK: RwLock<()> = RwLock::new(());
+            let first = hog(&LOCK);
+            let waiter = start(move || drop(waiter(&LOCK)));
+            drop(first);
+            let passes = (0..100).take_while(|_| {
+                let _held = hog(&LOCK);
+                yield_now();
+                !waiter.is_finished()
+            });
+            assert_eq!(passes.count(), 1);
+        });
+    }
+}
+
+#[test]
+fn a_busy_lock_needs_no_more_switches_after_a_holder_has_waited() {
+    let switches = |first_waits: bool| {
+        in_virtual_time(move || {
+            let (mutex, rwlock) = (Mutex::new(()), RwLock::new(()));
+            let work = |task| {
+                if first_waits && task == 0 {
+                    let _held = (mutex.lock(), rwlock.write());
+                    sleep(5 * MS).unwrap();
+                }
+                for turn in 0..2000 {
+                    match (task % 2, turn % 10) {
+                        (0, _) => drop(mutex.lock()),
+                        (_, 0) => drop(rwlock.write()),
+                        _ => drop(rwlock.read()),
+                    }
+                }
+            };
+            switches_in(|| withy::scope(|it| (0..16).for_each(|n| drop(it.spawn(move || work(n))))))
+        })
+    };
+    let (without, with) = (switches(false), switches(true));
+    assert!(with < 2 * without, "{with} switches after one wait, and {without} with none");
 }
 
 #[test]
@@ -57,6 +108,7 @@ fn downgrading_admits_waiting_readers_but_no_writer() {
         let guard = RwLockWriteGuard::downgrade(guard);
         assert_eq!((reader.join().unwrap(), *guard, writer.is_finished()), (1, 1, false));
         drop(guard);
+        writer.join().unwrap();
         assert_eq!(*LOCK.read().unwrap(), 2);
     });
 }

@@ -19,6 +19,9 @@ mod virtual_time;
 use withy::JoinHandle;
 use withy_harness::probes::{SECOND, cancelled};
 
+#[global_allocator]
+static ALLOCATOR: withy_harness::heap::Counting = withy_harness::heap::Counting;
+
 /// Spawns a task on this worker, and returns once it has run to its first wait or its end.
 fn start<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
     let task = withy::spawn_local(f);

@@ -58,13 +58,6 @@ impl<T> WaitList<T> {
         }
     }
 
-    pub(crate) fn front(&self) -> Option<&T> {
-        match &self.first {
-            Some((_, waiter)) => Some(waiter),
-            None => self.rest.as_ref()?.values().next(),
-        }
-    }
-
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Ticket, &T)> {
         let first = self.first.iter().map(|(ticket, waiter)| (*ticket, waiter));
         let rest = self.rest.iter().flat_map(|rest| rest.iter());

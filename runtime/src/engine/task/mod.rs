@@ -15,6 +15,7 @@ pub use self::block::{Block, NewBlock};
 pub(crate) use self::block::{SharedBlock, destroyed_locals, note_destroyed_locals};
 pub use self::header::TaskId;
 pub(crate) use self::header::{Body, Header, Role, Runnable};
+pub(crate) use self::held::HeldLock;
 pub(crate) use self::regions::{Links, Regions, Shield, View};
 pub(crate) use self::status::{Activity, Cause, State, Status, Waiting};
 pub(crate) use self::switch::Coroutine;
