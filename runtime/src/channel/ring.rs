@@ -96,8 +96,9 @@ fn publish<T>(mut ring: MutexGuard<'_, Ring<T>>, for_receivers: bool) {
         let waiters = iter::from_fn(|| ring.waiting_receivers.pop());
         wakers.extend(waiters.filter_map(|(waker, claim)| claim.commit().then_some(waker)));
     }
+    // One sender is woken for each change. Whatever it then does is a change too, which wakes the next.
     if ring.has_room() {
-        wakers.extend(iter::from_fn(|| ring.waiting_senders.pop()));
+        wakers.extend(ring.waiting_senders.pop());
     }
     drop(ring);
     wakers.into_iter().for_each(Waker::wake);
@@ -145,7 +146,10 @@ impl<T> Writer<T> {
     /// Adds a message once there is room, or the slowest receiver has not moved for `grace`.
     pub(super) fn send(&self, message: T, grace: Duration) -> Result<(), SendError<T>> {
         match wait::spend_budget().and_then(|()| self.wait_for_room(grace)) {
-            Ok(ring) if ring.receivers == 0 => Err(SendError::Closed(message)),
+            Ok(ring) if ring.receivers == 0 => {
+                publish(ring, false);
+                Err(SendError::Closed(message))
+            }
             Ok(ring) => {
                 push(ring, message);
                 Ok(())

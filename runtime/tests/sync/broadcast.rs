@@ -9,7 +9,7 @@ use withy::channel::{self, Select, SendError, watch};
 use withy::sync::Mutex;
 use withy::time::now;
 use withy::{sleep, with_timeout};
-use withy_harness::probes::on_drop;
+use withy_harness::probes::{on_drop, switches_in};
 use withy_harness::{everywhere, in_virtual_time, on_workers, seeds, within_limit};
 
 use crate::{SECOND, cancelled, from_all_sides, start};
@@ -182,5 +182,20 @@ fn a_select_reads_only_from_the_broadcast_or_watch_arm_that_wins() {
         setting.send(2);
         (3..5).for_each(|n| news.send(n).unwrap());
         assert_eq!(selector.join().unwrap(), ["level Ok(2)", "Err(Lagged(1))", "Ok(4)"]);
+    });
+}
+
+#[test]
+fn each_place_that_a_receiver_frees_wakes_one_sender_and_its_leaving_wakes_all() {
+    on_workers(1, || {
+        let (sender, mut receiver) = broadcast::channel(1);
+        let send =
+            |sender: broadcast::Sender<_>, n| move || sender.send_with_grace(n, Duration::MAX);
+        let senders = Vec::from_iter((0..200).map(|n| start(send(sender.clone(), n))));
+        let switches = switches_in(|| (0..100).for_each(|n| assert_eq!(receiver.recv(), Ok(n))));
+        assert!(switches < 400, "{switches} switches for 100 messages");
+        drop(receiver);
+        let sent = senders.into_iter().filter_map(|sender| sender.join().unwrap().ok());
+        assert_eq!(sent.count(), 100);
     });
 }
