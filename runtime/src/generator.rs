@@ -1,18 +1,17 @@
 //! Generators: iterators written as plain loops, on stacks of their own.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::iter::FusedIterator;
-use std::marker::PhantomData;
 use std::rc::Rc;
-use std::{fmt, mem, ptr, thread};
+use std::{fmt, mem, thread};
 
 use corosensei::{Coroutine, CoroutineResult};
 
 use crate::engine::spawn::{self, catch, drop_locals, log_panic, resume_panic};
 use crate::engine::stack::{self, Stack};
 use crate::engine::task::{Ambient, destroyed_locals};
-use crate::engine::thread_state::Spans;
+use crate::engine::thread_state::{Spans, unwinding};
 use crate::engine::wait::{self, Cancelled};
 use crate::engine::wake::Reason;
 use crate::engine::worker::current;
@@ -54,7 +53,10 @@ pub struct Yielder<Y> {
     inner: *const corosensei::Yielder<bool, Y>,
     ambient: *const Ambient,
     dropped: Cell<bool>,
-    invariant: PhantomData<fn(Y) -> Y>,
+    /// Whether the thread was panicking when the body was last resumed.
+    was_panicking: Cell<bool>,
+    /// What the body has emitted while it was unwinding.
+    backlog: RefCell<Vec<Y>>,
 }
 
 impl<Y> Generator<Y> {
@@ -108,10 +110,17 @@ impl<Y> Generator<Y> {
         // corosensei takes a closure of 1,024 bytes at most.
         let (ambient, body) = (Rc::new(Ambient::of_generator(stack.bounds())), Box::new(body));
         let main = move |inner: &corosensei::Yielder<bool, Y>, unwanted: bool| {
-            let (inner, ambient, dropped) =
-                (ptr::from_ref(inner), Ambient::current(), Cell::new(false));
-            let yielder = Yielder { inner, ambient, dropped, invariant: PhantomData };
-            let result = catch(|| if unwanted { drop(body) } else { drop(body(&yielder)) });
+            let yielder = Yielder {
+                inner,
+                ambient: Ambient::current(),
+                dropped: Cell::new(false),
+                was_panicking: Cell::new(thread::panicking()),
+                backlog: RefCell::default(),
+            };
+            let mut result = catch(|| if unwanted { drop(body) } else { drop(body(&yielder)) });
+            if !yielder.backlog.borrow().is_empty() {
+                result = result.and(catch(|| yielder.deliver_backlog()));
+            }
             drop_locals(&"a generator");
             result
         };
@@ -176,7 +185,9 @@ impl<Y> Drop for Generator<Y> {
 impl<Y> Yielder<Y> {
     /// Makes `next` return `value`, and goes on at the following `next`.
     ///
-    /// It fails only once the generator has been dropped.
+    /// It fails only once the generator has been dropped. In a destructor that runs for the body's own panic
+    /// it does not pause, since the consumer would seem to be panicking too. `next` then gives the value once
+    /// the body has emitted again or ended, and before it passes the panic on.
     ///
     /// # Panics
     ///
@@ -191,9 +202,33 @@ impl<Y> Yielder<Y> {
         if self.dropped.get() {
             return Err(wait::refuse(cancelled));
         }
-        // SAFETY: `self` is lent to the body, which runs inside the closure that was lent `inner`.
-        self.dropped.set(unsafe { &*self.inner }.suspend(value));
+        if thread::panicking()
+            && !self.was_panicking.get()
+            && current::task_id().is_none_or(unwinding::is_certain)
+        {
+            self.backlog.borrow_mut().push(value);
+            return Ok(());
+        }
+        if !self.backlog.borrow().is_empty() {
+            self.deliver_backlog();
+        }
+        self.deliver(value);
         if self.dropped.get() { Err(cancelled) } else { Ok(()) }
+    }
+
+    /// Only the body may call this.
+    #[inline]
+    fn deliver(&self, value: Y) {
+        if !self.dropped.get() {
+            // SAFETY: `self` is lent to the body, which runs inside the closure that was lent `inner`.
+            self.dropped.set(unsafe { &*self.inner }.suspend(value));
+            self.was_panicking.set(thread::panicking());
+        }
+    }
+
+    #[cold]
+    fn deliver_backlog(&self) {
+        self.backlog.take().into_iter().for_each(|value| self.deliver(value));
     }
 }
 

@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::io::{Read, Write};
 use std::thread;
 
-use withy::{CancelToken, JoinHandle, is_cancelled, shield, sleep, spawn, spawn_local};
+use withy::{CancelToken, Generator, JoinHandle, is_cancelled, shield, sleep, spawn, spawn_local};
 use withy::{with_timeout, yield_now};
 use withy_harness::probes::*;
-use withy_harness::{in_virtual_time, on_each_runtime, on_workers, within_limit};
+use withy_harness::{everywhere, in_virtual_time, on_each_runtime, on_workers, within_limit};
 
 /// Calls `f` in a destructor, during a panic that it then catches.
 fn while_unwinding<T>(f: impl FnOnce() -> T) -> T {
@@ -253,5 +253,34 @@ fn a_task_that_has_caught_its_panic_is_not_cancelled_by_an_unwinding_that_begins
         assert_eq!((is_cancelled(), sleep(MS)), (false, Ok(())));
         release.cancel();
         task.join().unwrap();
+    });
+}
+
+#[test]
+fn what_a_generator_emits_as_it_unwinds_reaches_a_consumer_that_sees_no_panic() {
+    everywhere(|| {
+        let mut items = Generator::new(|out| {
+            while_unwinding(|| out.emit(1).and(out.emit(2)))?;
+            out.emit(3)?;
+            let _last = on_drop(|| out.emit(4).unwrap());
+            unwind("in the body");
+            Ok(())
+        });
+        for expected in 1..=4 {
+            assert_eq!(
+                (items.next(), thread::panicking(), sleep(MS)),
+                (Some(expected), false, Ok(()))
+            );
+        }
+        assert_eq!(panic_of(|| items.next()), "in the body");
+        assert_eq!(items.next(), None);
+    });
+}
+
+#[test]
+fn a_generator_gives_one_item_at_a_time_to_a_consumer_that_unwinds() {
+    everywhere(|| {
+        let endless = Generator::new(|out| (0..).try_for_each(|n| out.emit(n)));
+        assert_eq!(while_unwinding(|| Vec::from_iter(endless.take(2))), [0, 1]);
     });
 }
