@@ -11,12 +11,11 @@ use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 
 use libc::pid_t;
 use rustix::net::{self, RecvFlags, SendFlags};
-use signal_hook::SigId;
 use signal_hook::consts::FORBIDDEN;
 use withy_runtime::internal::spend_budget;
 use withy_runtime::io::{Wait, wait};
 
-use crate::handler::{self, Delivery, this_process};
+use crate::handler::{self, Delivery, Installed, this_process};
 
 /// Every signal's number is below this.
 const LIMIT: usize = 128;
@@ -32,7 +31,8 @@ pub(crate) fn has_receiver(signal: c_int) -> bool {
 /// Receives a set of signals, in a task or on a plain thread.
 ///
 /// It holds two descriptors and no thread. Every `Signals` that names a signal receives it. Dropping
-/// the last one does not bring the default action back: the signal is then ignored.
+/// the last one brings back what the signal did before, which for most is to end the process. A handler
+/// that was there before is called all along, and one that is installed later stays.
 ///
 /// After a `fork`, the parent and the child can each use their copy, and get only their own signals.
 ///
@@ -65,7 +65,7 @@ struct Mark {
 /// The handlers that set the marks, and the socket through which they wake one process.
 struct Wakes {
     process: pid_t,
-    handlers: Vec<(c_int, SigId)>,
+    handlers: Vec<Installed>,
     reader: UnixStream,
     /// With no handler to hold it, the reader would be at its end, and so always ready.
     _writer: Arc<UnixStream>,
@@ -137,7 +137,7 @@ impl Wakes {
             };
             #[allow(unsafe_code)]
             // SAFETY: the action makes an atomic store and one system call.
-            wakes.handlers.push((signal, unsafe { handler::install(signal, action) }?));
+            wakes.handlers.push(unsafe { handler::install(signal, action) }?);
             RECEIVERS[signal as usize].fetch_add(1, SeqCst);
         }
         Ok(wakes)
@@ -146,9 +146,8 @@ impl Wakes {
 
 impl Drop for Wakes {
     fn drop(&mut self) {
-        for &(signal, id) in &self.handlers {
-            signal_hook::low_level::unregister(id);
-            RECEIVERS[signal as usize].fetch_sub(1, SeqCst);
+        for handler in &self.handlers {
+            RECEIVERS[handler.signal as usize].fetch_sub(1, SeqCst);
         }
     }
 }

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::io::{self, PipeWriter, Read};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use libc::{SIGINT, SIGTERM, pid_t};
 use withy_runtime::CancelToken;
@@ -68,7 +68,7 @@ pub fn termination() -> io::Result<CancelToken> {
 
 /// Cancelling takes locks, which a signal handler must not, so the handler wakes a thread to do it.
 fn cancel_on_signal(token: CancelToken) -> io::Result<()> {
-    // Whatever can run out comes first, since a handler cannot be taken back.
+    // Whatever can run out comes first, since these handlers are never taken back.
     let (mut reader, writer) = io::pipe()?;
     let started = Arc::new(Barrier::new(2));
     let has_started = started.clone();
@@ -87,7 +87,9 @@ fn cancel_on_signal(token: CancelToken) -> io::Result<()> {
         let watch = watch.clone();
         #[allow(unsafe_code)]
         // SAFETY: the action uses atomics, the clock and system calls that are async-signal-safe.
-        unsafe { handler::install(signal, move |it| watch.on_signal(it, start.elapsed())) }?;
+        let action =
+            unsafe { handler::install(signal, move |it| watch.on_signal(it, start.elapsed())) };
+        mem::forget(action?);
     }
     Ok(())
 }

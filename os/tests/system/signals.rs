@@ -1,12 +1,17 @@
 //! `Signals`. Handlers belong to the whole process, so each test runs alone.
 
 use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use libc::{SIGHUP, SIGUSR1, SIGUSR2};
 use signal_hook::low_level::raise;
 use withy::os::Signals;
-use withy_harness::{alone, assert_idle, everywhere, on_workers, open_descriptors, threads};
+use withy_harness::{
+    alone, assert_idle, everywhere, in_child, on_workers, open_descriptors, threads,
+};
 
 fn assert_none_pending(signals: &mut Signals) {
     let error = withy::with_timeout(Duration::from_millis(5), || signals.recv()).unwrap_err();
@@ -69,7 +74,6 @@ fn a_receiver_keeps_two_descriptors_until_dropped_and_no_thread() {
         let signals = Signals::new(&[SIGHUP, SIGUSR1, SIGUSR2]).unwrap();
         assert_eq!((open_descriptors(), threads()), (descriptors + 2, threads_before));
         drop(signals);
-        raise(SIGHUP).unwrap();
         assert_eq!(open_descriptors(), descriptors);
     });
 }
@@ -81,4 +85,49 @@ fn a_signal_that_cannot_be_caught_is_an_error() {
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(error.to_string().contains(&bad.to_string()), "{error}");
     }
+}
+
+#[test]
+fn a_signal_has_its_default_action_again_after_its_last_receiver() {
+    let child = in_child(|| {
+        for _ in 0..2 {
+            let [first, mut last] = [(); 2].map(|()| Signals::new(&[SIGUSR1, SIGUSR2]).unwrap());
+            drop(first);
+            raise(SIGUSR2).unwrap();
+            assert_eq!(last.recv().unwrap(), SIGUSR2);
+        }
+        raise(SIGUSR1).unwrap();
+    });
+    child.inspect(|child| assert_eq!(child.status.signal(), Some(SIGUSR1), "{child:?}"));
+}
+
+#[test]
+fn a_signal_that_was_ignored_is_ignored_again_after_its_last_receiver() {
+    alone(|| {
+        // Rust programs start with it ignored.
+        drop(Signals::new(&[libc::SIGPIPE]).unwrap());
+        raise(libc::SIGPIPE).unwrap();
+        assert_none_pending(&mut Signals::new(&[libc::SIGPIPE]).unwrap());
+    });
+}
+
+#[test]
+fn a_handler_from_before_or_after_a_receiver_runs_beside_it_and_outlasts_it() {
+    alone(|| {
+        let flags = <[Arc<AtomicBool>; 2]>::default();
+        let both_run = || {
+            raise(SIGUSR1).and(raise(SIGUSR2)).unwrap();
+            assert_eq!(flags.each_ref().map(|flag| flag.swap(false, SeqCst)), [true; 2]);
+        };
+        signal_hook::flag::register(SIGUSR1, flags[0].clone()).unwrap();
+        let mut signals = Signals::new(&[SIGUSR1, SIGUSR2]).unwrap();
+        signal_hook::flag::register(SIGUSR2, flags[1].clone()).unwrap();
+        for _ in 0..2 {
+            both_run();
+            assert_eq!([(); 2].map(|()| signals.recv().unwrap()), [SIGUSR1, SIGUSR2]);
+            drop(signals);
+            both_run();
+            signals = Signals::new(&[SIGUSR1, SIGUSR2]).unwrap();
+        }
+    });
 }
