@@ -7,22 +7,25 @@ use std::time::SystemTime;
 use std::{fmt, thread};
 
 use super::retry::retry;
-use crate::blocking::{file_call, finish_file_call};
+use crate::blocking::{file_call, finish_file_call, spawn_blocking_in};
 use crate::engine::sys::{CachedFile, FileKind};
 use crate::engine::wait::{shield, spend_budget};
+use crate::engine::worker::current;
 use crate::sync::Mutex;
 
 /// An open file: [`std::fs::File`], but its calls suspend only the task. See [the module](super) for
 /// how they are cancelled.
 ///
-/// Dropping a file that was opened for writing waits for the pool, since a close may write to storage.
+/// Dropping a file that was opened for writing, or that has been deleted, waits for the pool. Such a close
+/// may write to storage, or free the whole file.
 pub struct File {
     /// `None` only while the file is dropped or converted.
     inner: Option<fs::File>,
     /// Found at the first use, unless opening has shown it.
     kind: OnceLock<FileKind>,
-    /// Whether it was opened for reading from the kernel's caches, so that closing needs no storage.
-    closes_at_once: bool,
+    /// Whether it was opened for reading from the kernel's caches, so that closing needs no storage for as
+    /// long as the file has a name.
+    pub(super) closes_at_once: bool,
     /// Shared with clones, as the position is.
     pub(super) locks: Arc<Locks>,
 }
@@ -170,12 +173,17 @@ impl File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        // A task that suspends in mid-unwind shows its panic to its neighbours.
-        if let Some(file) = self.inner.take()
-            && !self.closes_at_once
-            && !thread::panicking()
-        {
-            // If the pool can get no thread, the file is closed here.
+        let Some(file) = self.inner.take() else { return };
+        let is_deleted =
+            matches!(self.kind.get(), Some(FileKind::Cached(it)) if it.is_deleted(&file));
+        // If the pool can get no thread, the file is closed here.
+        if thread::panicking() {
+            // A task that waits in mid-unwind shows its panic to its neighbours. Nobody can tell that a
+            // deleted file is closed late.
+            if let Some(runtime) = current::shared().filter(|_| is_deleted) {
+                let _ = spawn_blocking_in(&runtime, || drop(file));
+            }
+        } else if is_deleted || !self.closes_at_once {
             let _ = finish_file_call(|| {
                 drop(file);
                 Ok(())

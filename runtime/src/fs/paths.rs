@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::file::File;
-use super::read_write::into_string;
+use super::read_write::{MOST_ON_WORKER, into_string};
 use crate::blocking::file_call;
 use crate::engine::sys;
 use crate::engine::wait::spend_budget;
@@ -94,7 +94,12 @@ pub fn read<P: AsRef<Path>>(path: P) -> io::Result<Vec<u8>> {
         },
     };
     let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).map(|_| bytes)
+    file.read_to_end(&mut bytes)?;
+    if bytes.len() < MOST_ON_WORKER && file.closes_at_once {
+        // So small a file is quick to free, which spares the question whether it has just been deleted.
+        drop(file.into_std());
+    }
+    Ok(bytes)
 }
 
 /// Reads a whole file, which must be UTF-8.

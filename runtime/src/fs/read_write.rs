@@ -10,7 +10,7 @@ use crate::engine::wait::spend_budget;
 use crate::io::blocking_mode;
 
 /// The most that one call copies on the worker. It takes about as long as a trip to the pool.
-const MOST_ON_WORKER: usize = 256 * 1024;
+pub(super) const MOST_ON_WORKER: usize = 256 * 1024;
 
 impl File {
     /// Reads from storage at `offset`, or else at the position, whose lock the caller then holds.

@@ -253,15 +253,11 @@ impl<S: AsFd, D> Selector<S, D> {
     #[allow(unsafe_code)]
     fn watch(&mut self, key: Key) -> io::Result<()> {
         let entry = &self.entries[&key];
-        if entry.registration.is_closed() {
-            return Ok(_ = self.always_ready.insert(key));
-        }
-        let (fd, request) = (entry.registration.sock.as_fd(), request(key, entry.interest));
-        // SAFETY: the poller must not outlast the descriptor. `entries` owns the source, and gives it
-        // up only in `unregister`, which takes it out of the poller, and in the drop, after the poller.
-        match unsafe { self.poller.add_with_mode(&fd, request, PollMode::Level) } {
-            Err(error) if sys::is_always_ready(&error) => _ = self.always_ready.insert(key),
-            result => result?,
+        let (sock, request) = (entry.registration.sock, request(key, entry.interest));
+        // SAFETY: `entries` owns the source, and gives it up only in `unregister`, which takes it out of
+        // the poller, and in the drop, after the poller.
+        if entry.registration.is_closed() || !unsafe { self.poller.watch(sock, request) }? {
+            self.always_ready.insert(key);
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! The twin of std's `stdin`.
 
+use std::collections::VecDeque;
 use std::fmt;
-use std::io::{self, BufRead, BufReader, IsTerminal, Lines, Read};
+use std::io::{self, BufRead, BufReader, Chain, IsTerminal, Lines, Read};
 use std::sync::PoisonError;
 
 use super::{blocking_mode, read_ahead};
@@ -10,8 +11,11 @@ use crate::sync::{Mutex, MutexGuard};
 
 crate::engine::base::shared_static! {
     /// The buffer is made at the first use.
-    static INPUT: Mutex<Option<BufReader<Unbuffered>>> = Mutex::new(None);
+    static INPUT: Mutex<Option<Input>> = Mutex::new(None);
 }
+
+/// What a failed read has given back, and then the rest of the input.
+type Input = Chain<VecDeque<u8>, BufReader<Unbuffered>>;
 
 struct Unbuffered;
 
@@ -55,7 +59,7 @@ pub struct Stdin(io::Stdin);
 /// The sole use of the standard input, from [`Stdin::lock`]. It may be held across waits.
 #[must_use = "stdin unlocks at once if the lock is not kept"]
 pub struct StdinLock<'a> {
-    input: MutexGuard<'a, Option<BufReader<Unbuffered>>>,
+    input: MutexGuard<'a, Option<Input>>,
     handle: io::Stdin,
 }
 
@@ -65,8 +69,8 @@ impl Stdin {
         StdinLock::new(INPUT.lock())
     }
 
-    /// Appends a line to `buf`, as [`BufRead::read_line`] does. After a cancel, `buf` has the part
-    /// that had arrived.
+    /// Appends a line to `buf`, as [`BufRead::read_line`] does. After a cancel, `buf` has the
+    /// characters that had arrived, and the next call goes on from there.
     pub fn read_line(&self, buf: &mut String) -> io::Result<usize> {
         self.lock_cancellable()?.read_line(buf)
     }
@@ -87,7 +91,7 @@ impl Stdin {
 }
 
 impl<'a> StdinLock<'a> {
-    fn new(locked: std::sync::LockResult<MutexGuard<'a, Option<BufReader<Unbuffered>>>>) -> Self {
+    fn new(locked: std::sync::LockResult<MutexGuard<'a, Option<Input>>>) -> Self {
         Self { input: locked.unwrap_or_else(PoisonError::into_inner), handle: io::stdin() }
     }
 
@@ -96,14 +100,41 @@ impl<'a> StdinLock<'a> {
         self.handle.is_terminal()
     }
 
-    fn reader(&mut self) -> &mut BufReader<Unbuffered> {
-        self.input.get_or_insert_with(|| BufReader::new(Unbuffered))
+    fn reader(&mut self) -> &mut Input {
+        self.input.get_or_insert_with(|| VecDeque::new().chain(BufReader::new(Unbuffered)))
+    }
+
+    /// Has the next read begin with `bytes`.
+    fn give_back(&mut self, bytes: &[u8]) {
+        if let Some((first, rest)) = self.input.take().map(Chain::into_inner) {
+            *self.input =
+                Some(bytes.iter().copied().chain(first).collect::<VecDeque<_>>().chain(rest));
+        }
+    }
+
+    /// Appends what `read` reads to `text`. If `read` fails in the middle of a character, std would drop all
+    /// that it has read. This keeps the whole characters, and gives the rest back.
+    fn read_text(
+        &mut self,
+        text: &mut String,
+        read: impl FnOnce(&mut Input, &mut Vec<u8>) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let mut bytes = Vec::new();
+        let result = read(self.reader(), &mut bytes);
+        if let (Err(_), Err(invalid)) = (&result, str::from_utf8(&bytes)) {
+            self.give_back(&bytes.split_off(invalid.valid_up_to()));
+        }
+        bytes.as_slice().read_to_string(text).and(result)
     }
 }
 
 impl Read for StdinLock<'_> {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
         self.reader().read(buf)
+    }
+
+    fn read_to_string(&mut self, buf: &mut String) -> io::Result<usize> {
+        self.read_text(buf, Input::read_to_end)
     }
 }
 
@@ -114,6 +145,10 @@ impl BufRead for StdinLock<'_> {
 
     fn consume(&mut self, amount: usize) {
         self.reader().consume(amount);
+    }
+
+    fn read_line(&mut self, buf: &mut String) -> io::Result<usize> {
+        self.read_text(buf, |input, bytes| input.read_until(b'\n', bytes))
     }
 }
 

@@ -1,32 +1,63 @@
 //! The twins of std's `stdout` and `stderr`.
 
 use std::cell::RefCell;
+use std::convert::Infallible;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
+use std::marker::PhantomData;
 use std::process::Stdio;
 use std::rc::{Rc, Weak};
 use std::sync::{LockResult, PoisonError};
+use std::thread;
 
 use super::blocking_mode;
 use super::stdin::handle_traits;
 use crate::engine::spawn::LocalKey;
 use crate::engine::sys;
+use crate::engine::task::TaskId;
 use crate::engine::wait::Cancelled;
+use crate::engine::worker::current;
 use crate::sync::{Mutex, MutexGuard};
 
-type Guard<'a> = MutexGuard<'a, ()>;
+/// A stream's guard, which all the locks of its holder share.
+struct Guard {
+    _mutex: MutexGuard<'static, ()>,
+    /// The task that took it, or `None` for a plain thread.
+    task: Option<TaskId>,
+}
 
-/// Locks a stream re-entrantly, as std does: a task that holds it shares the guard that is in `held`.
-fn lock_again<E>(
-    held: &'static LocalKey<RefCell<Weak<Guard<'static>>>>,
-    lock: impl FnOnce() -> Result<LockResult<Guard<'static>>, E>,
-) -> Result<Rc<Guard<'static>>, E> {
-    if let Some(guard) = held.with_borrow(Weak::upgrade) {
-        return Ok(guard);
+type Held = RefCell<Weak<Guard>>;
+
+/// Who may take a stream's lock again while it is held, as with std's.
+struct Holder {
+    /// Lets in the task that took the lock, with its generators. If a plain thread took it, that is any
+    /// task of a runtime that the thread then runs.
+    on_thread: &'static thread::LocalKey<Held>,
+    /// Lets in a task or a generator that has taken the lock or written through it, wherever it runs now.
+    in_coroutine: &'static LocalKey<Held>,
+}
+
+impl Holder {
+    fn lock<E>(
+        &self,
+        lock: impl FnOnce() -> Result<LockResult<MutexGuard<'static, ()>>, E>,
+    ) -> Result<Rc<Guard>, E> {
+        let task = current::task_id();
+        let on_thread = self.on_thread.try_with(|held| held.borrow().upgrade()).ok().flatten();
+        let own = on_thread.filter(|guard| guard.task.is_none() || guard.task == task);
+        if let Some(guard) = own.or_else(|| self.in_coroutine.with_borrow(Weak::upgrade)) {
+            return Ok(guard);
+        }
+        let guard =
+            Rc::new(Guard { _mutex: lock()?.unwrap_or_else(PoisonError::into_inner), task });
+        let _ = self.on_thread.try_with(|held| held.replace(Rc::downgrade(&guard)));
+        self.admit_caller(&guard);
+        Ok(guard)
     }
-    let guard = Rc::new(lock()?.unwrap_or_else(PoisonError::into_inner));
-    held.set(Rc::downgrade(&guard));
-    Ok(guard)
+
+    fn admit_caller(&self, guard: &Rc<Guard>) {
+        self.in_coroutine.set(Rc::downgrade(guard));
+    }
 }
 
 macro_rules! output {
@@ -34,7 +65,11 @@ macro_rules! output {
         crate::engine::base::shared_static! {
             static $MUTEX: Mutex<()> = Mutex::new(());
         }
-        static $HELD: LocalKey<RefCell<Weak<Guard<'static>>>> = LocalKey::new(RefCell::default);
+        static $HELD: Holder = {
+            thread_local!(static ON_THREAD: Held = const { RefCell::new(Weak::new()) });
+            static IN_COROUTINE: LocalKey<Held> = LocalKey::new(RefCell::default);
+            Holder { on_thread: &ON_THREAD, in_coroutine: &IN_COROUTINE }
+        };
 
         $(#[$doc])*
         #[must_use]
@@ -49,16 +84,18 @@ macro_rules! output {
         /// It may be held across waits.
         #[must_use = "the stream unlocks at once if the lock is not kept"]
         pub struct $lock<'a> {
-            _guard: Rc<Guard<'a>>,
+            guard: Rc<Guard>,
             handle: io::$handle,
+            /// std's twin has this lifetime, which is always `'static`.
+            stream: PhantomData<&'a ()>,
         }
 
         impl $handle {
             /// Waits for the sole use of the stream, even if the caller is cancelled. The task that
-            /// holds the lock may take it again. It does not keep out std's macros, such as `println!`.
+            /// holds the lock may take it again, in a generator too. It does not keep out std's macros, such as `println!`.
             pub fn lock(&self) -> $lock<'static> {
-                let Ok(_guard) = lock_again(&$HELD, || Ok::<_, std::convert::Infallible>($MUTEX.lock()));
-                $lock { _guard, handle: io::$get() }
+                let Ok(guard) = $HELD.lock(|| Ok::<_, Infallible>($MUTEX.lock()));
+                $lock { guard, handle: io::$get(), stream: PhantomData }
             }
 
             /// Whether it is a terminal. std's `IsTerminal` cannot be implemented outside std.
@@ -67,8 +104,8 @@ macro_rules! output {
             }
 
             fn lock_cancellable(&self) -> Result<$lock<'static>, Cancelled> {
-                let _guard = lock_again(&$HELD, || $MUTEX.lock_cancellable())?;
-                Ok($lock { _guard, handle: io::$get() })
+                let guard = $HELD.lock(|| $MUTEX.lock_cancellable())?;
+                Ok($lock { guard, handle: io::$get(), stream: PhantomData })
             }
         }
 
@@ -81,6 +118,7 @@ macro_rules! output {
 
         impl Write for $lock<'_> {
             fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
+                $HELD.admit_caller(&self.guard);
                 match blocking_mode::write(&self.handle, buf) {
                     // As in std, what is written to a stream that the process lacks is thrown away.
                     Err(error) if sys::is_bad_descriptor(&error) => Ok(buf.len()),

@@ -1,6 +1,8 @@
 //! Waiting on descriptors, through the public API.
 #![cfg_attr(windows, allow(dead_code, unused_imports, reason = "the tests for Unix use them"))]
 
+#[cfg(target_os = "linux")] // Only Linux has io_uring.
+mod batching;
 mod closing;
 mod descriptors;
 mod files;

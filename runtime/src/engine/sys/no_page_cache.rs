@@ -13,6 +13,10 @@ impl CachedFile {
     pub(crate) fn read(self, _: &File, _: &mut [u8], _: Option<u64>) -> Option<usize> {
         None
     }
+
+    pub(crate) fn is_deleted(self, _: &File) -> bool {
+        false
+    }
 }
 
 #[cfg(unix)]

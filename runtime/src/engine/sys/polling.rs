@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use polling::PollMode;
 
 use super::os::descriptor::poll;
-use super::readiness::{Direction, Event, Interest, Sock, Timeout};
+use super::readiness::{Direction, Event, Interest, Sock, Timeout, add_level};
 
 pub(crate) struct Poller(polling::Poller);
 
@@ -19,7 +19,14 @@ impl Poller {
     pub(crate) fn add(&self, sock: Sock, key: u64, to: Interest, _edge: bool) -> io::Result<bool> {
         let event = polling::Event::new(key as usize, to.recv, to.send);
         // SAFETY: the table of descriptors deletes each from its pollers before it can be closed.
-        unsafe { self.0.add_with_mode(&sock.as_fd(), event, PollMode::Level)? };
+        let add = || unsafe { add_level(&self.0, sock, event) };
+        match add() {
+            // `polling` keeps the number of a descriptor that was closed before it could be deleted.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                self.delete(sock).and_then(|()| add())?;
+            }
+            added => added?,
+        }
         will_be_reported(sock, to)
     }
 
@@ -33,7 +40,7 @@ impl Poller {
         self.0.delete(sock.as_fd())
     }
 
-    /// kqueue and poll(2) know a descriptor by its number, so a closed one leaves nothing behind.
+    /// kqueue and poll(2) know a descriptor by its number, so a closed one is not reported for ever.
     pub(crate) fn clear(&self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }

@@ -1,5 +1,6 @@
-//! The plain values that pollers take and give.
+//! What all pollers share: the plain values that they take and give.
 
+use std::io;
 use std::time::Instant;
 
 /// The number of a socket or of any other descriptor. It owns nothing.
@@ -53,4 +54,23 @@ pub(crate) enum Timeout {
     Zero,
     At(Instant),
     Never,
+}
+
+/// Has `poller` watch `sock`, level-triggered. A failure leaves nothing behind.
+///
+/// # Safety
+///
+/// The caller must delete `sock` from the poller before it is closed.
+pub(super) unsafe fn add_level(
+    poller: &polling::Poller,
+    sock: Sock,
+    event: polling::Event,
+) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    let added = unsafe { poller.add_with_mode(&sock.as_fd(), event, polling::PollMode::Level) };
+    // On kqueue, `polling` notes the number before it asks the kernel, and would refuse its next file.
+    if added.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::AlreadyExists) {
+        let _ = poller.delete(sock.as_fd());
+    }
+    added
 }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use withy::io::{stderr, stdin, stdout};
-use withy::with_timeout;
+use withy::{Generator, with_timeout};
 use withy_harness::probes::{SHORT, assert_timed_out, on_drop, start, waiting};
 use withy_harness::{alone, everywhere, on_workers};
 
@@ -97,5 +97,50 @@ fn a_stream_that_is_not_open_in_its_direction_answers_as_stds_does() {
         let of_withy = on_workers(1, || (stdin().read(&mut [0]), stderr().write(b"lost")));
         dup2_stderr(before).unwrap();
         assert_eq!(format!("{of_std:?}"), format!("{of_withy:?}"));
+    });
+}
+
+#[test]
+fn the_lock_of_stdout_lets_in_its_holders_generators_and_whoever_it_has_moved_to() {
+    alone(|| {
+        let dir = Scratch::new();
+        let put = |text: &str| with_timeout(SHORT, || write!(stdout(), "{text}")).unwrap();
+        with_stdout(std::fs::File::create(dir.path("out")).unwrap(), || {
+            on_workers(1, move || {
+                let mut held = stdout().lock();
+                Generator::new(move |out| out.emit(put("1"))).for_each(drop);
+                withy::spawn_local(move || write!(held, "2").map(|()| put("3")))
+                    .join()
+                    .unwrap()
+                    .unwrap();
+
+                let mut holder = Generator::new(move |out| {
+                    let _held = stdout().lock();
+                    out.emit(()).map(|()| put("5"))
+                });
+                holder.next().inspect(|()| put("4"));
+                withy::spawn_local(|| holder.count()).join().unwrap();
+            });
+            let _held = stdout().lock();
+            withy::run(|| put("6"));
+        });
+        assert_eq!(std::fs::read_to_string(dir.path("out")).unwrap(), "123456");
+    });
+}
+
+#[test]
+fn a_timeout_in_the_middle_of_a_character_loses_none_of_stdin() {
+    alone(|| {
+        let (reader, mut writer) = io::pipe().unwrap();
+        dup2_stdin(&reader).unwrap();
+        let mut text = String::new();
+        for byte in "é€".bytes() {
+            writer.write_all(&[b'a', byte][usize::from(byte < 0xc0)..]).unwrap();
+            assert_timed_out(with_timeout(SHORT, || match byte % 2 {
+                0 => stdin().read_line(&mut text),
+                _ => stdin().read_to_string(&mut text),
+            }));
+        }
+        assert_eq!(text, "aéa€");
     });
 }

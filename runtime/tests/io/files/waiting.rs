@@ -65,6 +65,18 @@ fn a_cached_file_is_opened_and_read_without_leaving_the_worker() {
 }
 
 #[test]
+#[cfg(unix)] // Windows closes every file on the pool.
+fn the_close_that_frees_a_deleted_file_is_made_on_the_pool() {
+    let dir = Scratch::new();
+    std::fs::write(dir.path("file"), pattern(1 << 20)).unwrap();
+    let file = File::open(dir.path("file")).unwrap();
+    std::fs::remove_file(dir.path("file")).unwrap();
+    let pool_threads =
+        on_workers(1, || (drop(file), withy_harness::probes::metrics().pool_threads).1);
+    assert_eq!(pool_threads, 1);
+}
+
+#[test]
 fn a_cancelled_task_can_still_flush_and_remove_its_files() {
     everywhere(|| {
         let dir = Scratch::new();

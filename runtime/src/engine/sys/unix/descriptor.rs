@@ -79,9 +79,12 @@ pub(crate) fn set_nonblocking(descriptor: BorrowedFd<'_>, on: bool) -> io::Resul
     Ok(rustix::io::ioctl_fionbio(descriptor, on)?)
 }
 
-/// Whether a poller has refused a descriptor for being always ready, as epoll does a regular file.
+/// Whether a poller has refused a descriptor that has no readiness to report, and that poll(2) counts as
+/// ready. epoll does that to a regular file, and kqueue to a device such as `/dev/null`.
 pub(crate) fn is_always_ready(error: &io::Error) -> bool {
-    error.raw_os_error() == Some(libc::EPERM)
+    let of_kqueue =
+        matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENODEV | libc::EOPNOTSUPP));
+    error.raw_os_error() == Some(libc::EPERM) || (of_kqueue && !cfg!(target_os = "linux"))
 }
 
 /// The descriptor that is readable while `poller` has events. poll(2) has none.

@@ -45,6 +45,11 @@ impl CachedFile {
         };
         rustix::io::preadv2(file, &mut [IoSliceMut::new(buf)], offset, flags).ok()
     }
+
+    /// Whether the file has no name left, so that its last close frees its pages and its blocks.
+    pub(crate) fn is_deleted(self, file: &File) -> bool {
+        rustix::fs::fstat(file).is_ok_and(|status| status.st_nlink == 0)
+    }
 }
 
 /// The offset that stands for the file's own position.

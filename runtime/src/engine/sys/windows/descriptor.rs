@@ -113,8 +113,11 @@ pub(crate) fn poll_each<S: IntoIterator<Item = (Sock, Direction)>>(
     } else {
         match rustix::event::poll(&mut entries, Timespec::try_from(time).ok().as_ref()) {
             Ok(_) => all.values_mut().zip(entries).for_each(|(flags, it)| *flags = it.revents()),
-            // None of them is open any more.
-            Err(Errno::NOTSOCK) => all.values_mut().for_each(|flags| *flags = PollFlags::NVAL),
+            // None of them is open any more. Windows documents the first error for that, and Wine gives
+            // the second.
+            Err(Errno::INVAL | Errno::NOTSOCK) => {
+                all.values_mut().for_each(|flags| *flags = PollFlags::NVAL)
+            }
             Err(error) => return Err(error.into()),
         }
     }

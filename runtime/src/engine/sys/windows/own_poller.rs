@@ -29,16 +29,12 @@ impl OwnPoller {
     /// # Safety
     ///
     /// The socket must be deleted before it is closed.
-    pub(crate) unsafe fn add_with_mode(
-        &mut self,
-        source: &impl AsFd,
-        request: Event,
-        mode: PollMode,
-    ) -> io::Result<()> {
-        if self.0.contains_key(&Sock::of(source.as_socket())) {
+    pub(crate) unsafe fn watch(&mut self, sock: Sock, request: Event) -> io::Result<bool> {
+        if self.0.contains_key(&sock) {
             return Err(ErrorKind::AlreadyExists.into());
         }
-        self.modify_with_mode(source, request, mode)
+        self.0.insert(sock, request);
+        Ok(true)
     }
 
     pub(crate) fn modify_with_mode(
