@@ -6,6 +6,7 @@ use crate::blocking::unblock_cancellable;
 use crate::channel::{self, RecvError};
 use crate::engine::spawn::{self, Options, Place, spawned};
 use crate::engine::task::{Role, unpatched};
+use crate::engine::virtual_threads;
 use crate::engine::wait::{self, Cancelled};
 use crate::engine::worker::current;
 
@@ -39,7 +40,7 @@ pub fn abandonable<T: Send + 'static>(
     wait::status().map_err(wait::refuse)?;
     let (sender, outcome) = channel::bounded(1);
     let call = move || drop(sender.try_send(spawn::catch(f)));
-    let received = if current::is_virtual() {
+    let received = if virtual_threads::is_on_tls_block() {
         let options = Options { role: Role::Detached, ..Options::new() };
         #[allow(unsafe_code)]
         // SAFETY: it borrows nothing, and is `Send`.

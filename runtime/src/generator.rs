@@ -10,8 +10,8 @@ use corosensei::{Coroutine, CoroutineResult};
 
 use crate::engine::spawn::{self, catch, drop_locals, log_panic, resume_panic};
 use crate::engine::stack::{self, Stack};
-use crate::engine::task::{Ambient, destroyed_locals};
-use crate::engine::thread_state::{Spans, unwinding};
+use crate::engine::task::Ambient;
+use crate::engine::thread_state::{Spans, destroyed_locals, unwinding};
 use crate::engine::wait::{self, Cancelled};
 use crate::engine::wake::Reason;
 use crate::engine::worker::current;

@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::{process, ptr, thread};
 
 use libc::{clockid_t, pthread_attr_t, pthread_t, timespec};
-use withy_runtime::internal::{self, Block};
+use withy_runtime::internal::{self, TlsBlock};
 
 use super::futex::time_until;
 use super::glibc;

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use withy_runtime::internal::Block;
+use withy_runtime::internal::TlsBlock;
 
 #[derive(Default)]
 pub(super) struct Joinable {
@@ -26,7 +26,7 @@ struct State {
 }
 
 /// Keeps a thread, and so its `Joinable`, alive. Drop it only when that is no longer borrowed.
-pub(super) type Handle = Arc<dyn Block>;
+pub(super) type Handle = Arc<dyn TlsBlock>;
 
 impl Joinable {
     pub(super) fn set_handle(&self, handle: Handle) {

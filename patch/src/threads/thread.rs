@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{io, ptr};
 
 use libc::{pthread_attr_t, pthread_t};
-use withy_runtime::internal::{self, Block};
+use withy_runtime::internal::{self, TlsBlock};
 
 use super::ghost::Ghost;
 use super::join::Joinable;
@@ -119,7 +119,7 @@ impl VirtualThread {
 }
 
 // SAFETY: the ghost is a whole block of glibc's, which nothing else uses until this is dropped.
-unsafe impl Block for VirtualThread {
+unsafe impl TlsBlock for VirtualThread {
     fn thread_pointer(&self) -> usize {
         self.thread_pointer
     }

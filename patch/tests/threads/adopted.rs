@@ -134,7 +134,7 @@ fn joining_a_real_thread_holds_up_no_other_task() {
     virtually(|| {
         let (sender, receiver) = mpsc::channel();
         let real = thread::spawn(move || receiver.recv());
-        withy::spawn_local(move || sender.send(4));
+        withy::spawn(move || sender.send(4));
         assert_eq!(real.join().unwrap(), Ok(4));
     });
 }

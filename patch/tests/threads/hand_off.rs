@@ -228,7 +228,7 @@ fn spare_threads_end_and_the_idle_runtime_makes_no_wake_ups() {
 }
 
 #[test]
-fn at_the_limit_it_warns_and_does_not_deadlock() {
+fn hundreds_can_be_left_behind_at_once() {
     alone(|| {
         capture_logs(LevelFilter::Warn);
         virtually(|| {
@@ -244,7 +244,7 @@ fn at_the_limit_it_warns_and_does_not_deadlock() {
                 drop(writer);
             });
         });
-        assert_says(&logs_with("cannot leave it behind")[0], &["256 tasks"]);
+        assert_eq!(logs_with("cannot leave it behind"), [""; 0]);
     });
 }
 

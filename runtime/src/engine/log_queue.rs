@@ -7,7 +7,7 @@ use std::{fmt, mem, thread};
 use log::Level;
 
 use crate::engine::base::Mutex;
-use crate::engine::task::unpatched;
+use crate::engine::task::{State as TaskState, Status, unpatched};
 use crate::engine::wake::Parker;
 
 /// While this many lines wait for the logger, further ones are only counted.
@@ -28,6 +28,24 @@ impl LogQueue {
     pub(crate) fn log(&self, level: Level, line: fmt::Arguments<'_>) {
         if level <= log::max_level() {
             self.push(level, line.to_string());
+        }
+    }
+
+    /// At `trace`, logs the end of a turn, in which the task did this; or with `None`, the start of one.
+    #[inline]
+    pub(crate) fn trace_turn(&self, task: &Status, verb: Option<&str>) {
+        #[cold]
+        fn trace(log: &LogQueue, task: &Status, verb: Option<&str>) {
+            let what = match verb {
+                None if task.state() == TaskState::Woken => "wakes".to_owned(),
+                None => return,
+                Some("waits") => format!("waits for {}", task.waiting()),
+                Some(verb) => verb.to_owned(),
+            };
+            log.push(Level::Trace, format!("{} {what}", task.header()));
+        }
+        if log::max_level() == Level::Trace {
+            trace(self, task, verb);
         }
     }
 

@@ -3,20 +3,20 @@
 use std::io;
 
 use crate::Runtime;
+use crate::engine::batch;
 use crate::engine::sys::{BorrowedFd, Sock, Transfer};
-use crate::engine::wait;
 use crate::future::reactor::Reactor;
 
 /// A `recv` with `MSG_DONTWAIT`. It gives `None` if the caller must make the call itself.
 #[inline(always)]
 pub fn recv_in_batch(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<io::Result<usize>> {
-    wait::batch(Transfer::recv(Sock::of(socket), buffer))
+    batch::join(Transfer::recv(Sock::of(socket), buffer))
 }
 
 /// The same for a `send`, which also has `MSG_NOSIGNAL`.
 #[inline(always)]
 pub fn send_in_batch(socket: BorrowedFd<'_>, bytes: &[u8]) -> Option<io::Result<usize>> {
-    wait::batch(Transfer::send(Sock::of(socket), bytes))
+    batch::join(Transfer::send(Sock::of(socket), bytes))
 }
 
 /// Lets the sockets that the current `block_on` polls join batches, and so switch tasks within a poll. Its

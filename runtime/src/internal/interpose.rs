@@ -9,8 +9,12 @@ use std::{io, thread};
 use crate::engine::base::holds_inner_lock;
 use crate::engine::spawn::{self, Options, Place};
 use crate::engine::start::{Runtime, host};
-use crate::engine::task::{Ambient, Block, Cause, NewBlock, Role};
+use crate::engine::task::{Ambient, Cause, Role};
 pub use crate::engine::task::{Grace, Mode, in_mode};
+use crate::engine::thread_state;
+pub use crate::engine::virtual_threads::is_on_tls_block as is_virtual;
+use crate::engine::virtual_threads::{self, Locals, NewBlock};
+pub use crate::engine::virtual_threads::{TlsBlock, as_hook, entering_kernel, is_pinned};
 use crate::engine::wait::{self, Cancelled};
 pub use crate::engine::wait::{calls_past_budget, end_turn};
 use crate::engine::worker::current;
@@ -22,9 +26,9 @@ use crate::engine::worker::current;
 /// lock, and while a task with no thread-locals of its own unwinds.
 #[inline]
 pub fn mode() -> Option<Mode> {
-    let is_unwinding = || thread::panicking() && !current::is_virtual() && wait::unwinding();
+    let is_unwinding = || thread::panicking() && !is_virtual() && wait::unwinding();
     let can_suspend = current::is_task()
-        && !current::is_inside_scheduler()
+        && !virtual_threads::is_inside_scheduler()
         && !holds_inner_lock()
         && !is_unwinding();
     // SAFETY: the caller's own ambient is alive.
@@ -35,20 +39,7 @@ pub fn mode() -> Option<Mode> {
 /// through the global allocator, in the middle of a change to a worker or under an inner lock.
 #[inline]
 pub fn may_wake() -> bool {
-    !holds_inner_lock() && !current::is_using_worker_of_virtual_threads()
-}
-
-/// Runs a hook's call, which must not unwind.
-///
-/// The global allocator can call a hook between the moment that one of withy's waits registers its waker and
-/// the moment that it parks. If the hook then suspends the virtual thread, it may use up that wait's wake. So
-/// after such a suspension, the next wait outside a hook returns at once, and checks its condition again.
-#[inline]
-pub fn as_hook<T>(call: impl FnOnce() -> T) -> T {
-    let before = current::replace_in_hook(true);
-    let result = call();
-    current::replace_in_hook(before);
-    result
+    !holds_inner_lock() && !virtual_threads::is_using_worker()
 }
 
 /// Counts a call against the task's budget, and never yields.
@@ -92,7 +83,29 @@ pub unsafe fn run_on_blocks<T: Send>(
     root: impl FnOnce() -> T + Send,
 ) -> io::Result<T> {
     // SAFETY: both are `Send`.
-    unsafe { host::run(runtime.plan(Some(new_block)), root) }
+    unsafe { host::run(runtime.plan(Some(Locals::TlsBlocks(new_block))), root) }
+}
+
+/// Runs `root` with a kernel thread for every task. It needs no hooks, and works on every platform.
+#[track_caller]
+pub fn run_on_kernel_threads<T: Send>(
+    runtime: Runtime,
+    root: impl FnOnce() -> T + Send,
+) -> io::Result<T> {
+    // SAFETY: both are `Send`.
+    unsafe { host::run(runtime.plan(Some(Locals::KernelThreads)), root) }
+}
+
+/// Gives the calling virtual thread a new kernel thread, which is its own from then on and ends with it.
+///
+/// It suspends the caller once, unless that is pinned already or is no virtual thread. It fails where the
+/// caller must not be suspended, and if the system refuses a thread.
+pub fn pin() -> io::Result<()> {
+    match mode() {
+        _ if !is_virtual() || is_pinned() => Ok(()),
+        Some(_) => virtual_threads::pin(),
+        None => Err(io::ErrorKind::WouldBlock.into()),
+    }
 }
 
 /// Starts an adopted thread: it is never cancelled, and `run` does not wait for it.
@@ -102,7 +115,7 @@ pub unsafe fn run_on_blocks<T: Send>(
 /// The caller must be a virtual thread, and `block` one that no task has.
 #[track_caller]
 pub unsafe fn spawn_detached(
-    block: Arc<dyn Block>,
+    block: Arc<dyn TlsBlock>,
     stack_size: usize,
     f: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
@@ -111,15 +124,9 @@ pub unsafe fn spawn_detached(
     unsafe { spawn::start(options, Place::OnBlock(&block), f) }.map(drop)
 }
 
-/// Whether the caller is a task on a block.
-#[inline]
-pub fn is_virtual() -> bool {
-    current::is_virtual()
-}
-
 /// Tells the runtime that a virtual thread is in `exit`, which will now destroy its thread-locals.
 pub fn note_exit() {
-    current::before_thread_locals_end();
+    thread_state::before_thread_locals_end();
 }
 
 /// The address that the caller's thread-locals are found by.

@@ -23,7 +23,7 @@ pub use crate::engine::base::Backoff;
 pub use crate::engine::driver::Registration;
 use crate::engine::spawn::{Builder, Options};
 pub use crate::engine::sys::{Direction, pidfd};
-pub use crate::engine::task::{Block, unpatched};
+pub use crate::engine::task::unpatched;
 pub use crate::io::green::{closed, retire};
 pub use crate::io::poll::{poll_read, poll_send};
 use crate::{Cancelled, Scope, ScopedJoinHandle};
@@ -51,16 +51,9 @@ pub fn spawn_scoped_local<'scope, T: 'scope>(
     scope.spawn_local_with(builder.options(), f)
 }
 
-/// Runs the local task that the caller has just spawned, ahead of those that are ready, until it waits or
-/// ends. What the two share is then still in the cache. It spends the caller's budget, and never fails.
-///
-/// Without it, a request in the `requests` benchmark costs 10 to 17% more CPU.
+/// It does nothing.
 #[inline]
-pub fn yield_to_child() {
-    if !crate::engine::wait::is_spent() {
-        crate::engine::wait::yield_to_child();
-    }
-}
+pub fn yield_to_child() {}
 
 /// [`Builder::spawn_scoped`], for a task that logs and dumps should say was spawned at `location`.
 pub fn spawn_scoped_at<'scope, T: Send + 'scope>(
@@ -72,8 +65,8 @@ pub fn spawn_scoped_at<'scope, T: Send + 'scope>(
     scope.spawn_with(Options { spawned_at: location, ..builder.options() }, f)
 }
 
-/// For tests: a virtual thread keeps its worker for however long it runs.
-pub fn without_hand_off(mut runtime: crate::Runtime) -> crate::Runtime {
-    runtime.hands_off = false;
+/// For tests: a worker waits for the end of each turn of a virtual thread, however long and on whatever thread.
+pub fn in_order(mut runtime: crate::Runtime) -> crate::Runtime {
+    runtime.in_order = true;
     runtime
 }

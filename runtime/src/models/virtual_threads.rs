@@ -1,4 +1,4 @@
-//! Models of the gate, and of waking a task that has moved.
+//! Models of the gate, of turns on other threads, and of waking a task that has moved.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -13,15 +13,15 @@ use crate::engine::base::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::engine::spawn::{self, Options};
 use crate::engine::stack::Stack;
 use crate::engine::sys::model::pass_time;
-use crate::engine::task::{Block, SharedBlock};
-use crate::engine::worker::{HandOff, Hold, Seat, Settings, Shared, Spares, Unstarted, current};
+use crate::engine::virtual_threads::{self, HandOff, Locals, PerRuntime, TlsBlock, VirtualTask};
+use crate::engine::worker::{Hold, Seat, Settings, Shared, Unstarted, current};
 use crate::{spawn_local, yield_now};
 
 /// The model's thread-locals need only an address that is nobody else's.
 struct Address;
 
 // SAFETY: the model's thread pointer may be any number.
-unsafe impl Block for Address {
+unsafe impl TlsBlock for Address {
     fn thread_pointer(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
@@ -35,12 +35,13 @@ unsafe impl Block for Address {
 fn new_task(hold: Hold, f: impl FnOnce() + 'static) -> Unstarted {
     // SAFETY: it borrows nothing, and all of a model's threads are one real thread.
     let (task, _) = unsafe { spawn::new_task(Options::new(), f) };
-    let block = Some(SharedBlock::new(Arc::new(Address)));
-    Unstarted { task, stack: Stack::new(1 << 18).unwrap(), hold, block }
+    let virtual_task = Some(VirtualTask::on_block(Arc::new(Address)));
+    Unstarted { task, stack: Stack::new(1 << 18).unwrap(), hold, virtual_task }
 }
 
-/// Runs virtual threads as `runtime::host` does, but gives the root the watchdog's part.
+/// Runs virtual threads as `start/host.rs` does, but gives the root the watchdog's part.
 fn run(workers: usize, root: impl FnOnce(HandOff) + 'static) {
+    let locals = Locals::TlsBlocks(Box::new(|| Ok(Arc::new(Address))));
     let settings = Settings {
         workers,
         stack_size: 1 << 18,
@@ -48,13 +49,11 @@ fn run(workers: usize, root: impl FnOnce(HandOff) + 'static) {
         virtual_time: false,
         may_spin: false,
         least_batch: None,
-        hands_off: true,
-        new_block: Some(Box::new(|| Ok(Arc::new(Address)))),
+        virtual_threads: Some(PerRuntime::new(locals, workers, false)),
     };
-    let (runtime, spares) = (Shared::new(settings).unwrap(), Spares::new((0, usize::MAX), false));
+    let runtime = Shared::new(settings).unwrap();
     let mut seats = Vec::from_iter((0..workers).map(|index| Seat::new(&runtime, index).unwrap()));
-    let standbys = seats.iter().filter_map(Seat::standby).collect();
-    let hand_off = HandOff::new(runtime.clone(), spares.clone(), standbys);
+    let hand_off = HandOff::new(&runtime, &seats).unwrap();
     runtime.shutdown.hold_early(workers - 1);
     let others = Vec::from_iter(seats.drain(1..).map(|seat| spawn(|| current::run(seat, None))));
     let root = move || {
@@ -67,16 +66,13 @@ fn run(workers: usize, root: impl FnOnce(HandOff) + 'static) {
         &runtime.shutdown.over,
         crate::engine::task::Cause::Task.into(),
     );
-    spares.close();
+    runtime.virtual_threads.as_ref().unwrap().close();
 }
 
-/// Starts a thread that calls a spare if it finds the gate open twice for one turn.
+/// Starts a thread that takes the first worker's present turn for a long one.
 fn start_watchdog(mut hand_off: HandOff) -> super::JoinHandle<()> {
-    spawn(move || {
-        hand_off.check();
-        pass_time(Duration::from_millis(10));
-        hand_off.check();
-    })
+    let worker = current::shared().unwrap().workers[0].clone();
+    spawn(move || hand_off.check(&worker, worker.counts.switches.get(), Duration::MAX))
 }
 
 #[test]
@@ -152,11 +148,46 @@ fn a_wake_for_a_task_that_is_moving_or_has_moved_reaches_it() {
                 old_waker.wake();
             });
             yield_now();
-            assert_eq!(runtime.workers[1].counts.moves.get(), 1);
+            assert_eq!(runtime.workers[1].virtual_threads.moves.get(), 1);
             while !is_done.load(Relaxed) {
                 spawn::park().unwrap();
             }
             waker.join().unwrap();
+        });
+    });
+}
+
+#[test]
+fn a_pinned_task_misses_no_wake_while_it_is_away() {
+    check(2, || {
+        run(1, |_| {
+            let (is_done, waker) = (Arc::new(AtomicBool::new(false)), crate::task::waker());
+            virtual_threads::pin().unwrap();
+            let waker = spawn_with(&is_done, |is_done| {
+                is_done.store(true, Relaxed);
+                waker.wake();
+            });
+            while !is_done.load(Relaxed) {
+                crate::task::park().unwrap();
+            }
+            waker.join().unwrap();
+        });
+    });
+}
+
+#[test]
+fn the_tasks_of_a_pinned_virtual_thread_take_turns_on_its_kernel_thread() {
+    check(2, || {
+        run(1, |_| {
+            let data = std::rc::Rc::new(Data::new(0));
+            let shared = data.clone();
+            let child = spawn_local(move || (shared.set(2), loom::thread::current().id()).1);
+            data.set(1);
+            let before = loom::thread::current().id();
+            virtual_threads::pin().unwrap();
+            assert_eq!(data.get(), 1);
+            assert_ne!(loom::thread::current().id(), before);
+            assert_eq!(child.join().unwrap(), loom::thread::current().id());
         });
     });
 }

@@ -23,24 +23,6 @@ fn new_tasks_start_in_order_once_their_spawner_gives_way() {
 }
 
 #[test]
-fn a_child_that_is_yielded_to_runs_first_and_then_its_parent_until_the_budget_is_spent() {
-    on_workers(1, || {
-        let journal = Journal::default();
-        spawn_local(journal.noting("other"));
-        for _ in 0..1000 {
-            spawn_local(journal.noting("child"));
-            withy_runtime::internal::yield_to_child();
-            journal.note("parent");
-        }
-        yield_now();
-        let events = journal.events();
-        assert_eq!(events[..4], ["child", "parent", "child", "parent"]);
-        let before_other = events.iter().take_while(|event| *event != "other");
-        assert!(before_other.filter(|event| *event == "child").count() <= 128);
-    });
-}
-
-#[test]
 fn tasks_that_yield_take_turns() {
     on_workers(1, || {
         let journal = Journal::default();

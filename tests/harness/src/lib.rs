@@ -53,9 +53,22 @@ pub fn in_chosen_mode(runtime: Runtime) -> Runtime {
 /// Whether [`run`], and so each function below, makes every task a virtual thread.
 pub const ON_VIRTUAL_THREADS: bool = cfg!(feature = "virtual-threads");
 
-/// [`Runtime::run`], or the same on virtual threads.
+/// Whether `WITHY_KERNEL_THREADS` asks that [`run`] gives every task a kernel thread.
+pub fn on_kernel_threads() -> bool {
+    env::var_os("WITHY_KERNEL_THREADS").is_some()
+}
+
+/// Whether [`run`] gives every task thread-locals of its own, in either way.
+pub fn on_threads() -> bool {
+    ON_VIRTUAL_THREADS || on_kernel_threads()
+}
+
+/// [`Runtime::run`], or the same on virtual or kernel threads.
 #[track_caller]
 pub fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Result<T> {
+    if on_kernel_threads() {
+        return withy_runtime::internal::run_on_kernel_threads(runtime, root);
+    }
     #[cfg(feature = "virtual-threads")]
     #[allow(unsafe_code)]
     // SAFETY: the suites that use this feature rely on no kernel thread for their soundness.
@@ -66,14 +79,19 @@ pub fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Re
 
 /// Runs `f` as the root of `runtime`.
 pub fn on<T: Send + 'static>(runtime: Runtime, f: impl FnOnce() -> T + Send + 'static) -> T {
-    // These tests count on the order of tasks, which a hand-off changes whenever the machine is busy.
-    let runtime = withy_runtime::internal::without_hand_off(runtime);
+    // These tests count on the order of tasks, which a turn on another thread would change.
+    in_any_order(withy_runtime::internal::in_order(runtime), f)
+}
+
+fn in_any_order<T: Send + 'static>(runtime: Runtime, f: impl FnOnce() -> T + Send + 'static) -> T {
     within_limit(|| run(in_chosen_mode(runtime), f).expect("the runtime starts"))
 }
 
 /// Runs `f` as the root of a runtime with `count` workers.
 pub fn on_workers<T: Send + 'static>(count: usize, f: impl FnOnce() -> T + Send + 'static) -> T {
-    on(Runtime::new().workers(count), f)
+    // Tasks on several workers have no order to count on.
+    let runtime = Runtime::new().workers(count);
+    if count == 1 { on(runtime, f) } else { in_any_order(runtime, f) }
 }
 
 /// Runs `f` as the root, under virtual time.
@@ -152,7 +170,7 @@ macro_rules! skip_if {
 #[macro_export]
 macro_rules! skip_on_virtual_threads {
     ($reason:expr) => {
-        $crate::skip_if!($crate::ON_VIRTUAL_THREADS, $reason)
+        $crate::skip_if!($crate::on_threads(), $reason)
     };
 }
 

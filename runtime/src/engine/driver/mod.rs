@@ -1,5 +1,5 @@
 //! Waiting for descriptors. `table` knows who uses each one in the whole process, and `readiness` is
-//! one worker's poller and wait maps. `batch` makes its tasks' socket calls together.
+//! one worker's poller and wait maps.
 //! Nothing here knows what a task is.
 
 mod remote;

@@ -5,7 +5,6 @@
 //! the first waiter in each direction, and if the socket is still ready, the next poll wakes the next.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
@@ -26,8 +25,6 @@ pub(crate) struct Driver<T> {
     events: RefCell<Events>,
     /// The keys of the last poll's events that found neither a waiter nor anything to disarm.
     orphans: RefCell<Vec<u64>>,
-    /// Under virtual time: the sockets that have been used since nothing was last in flight.
-    used: RefCell<BTreeSet<Sock>>,
 }
 
 /// What the poller was last told about one number.
@@ -47,16 +44,13 @@ impl Armed {
 
 impl<T> Driver<T> {
     pub(crate) fn new(remote: Arc<RemotePoller>) -> Self {
-        let (armed, orphans, used) = Default::default();
-        let (recv_wait, send_wait) = (WaitMap::new(), WaitMap::new());
         Self {
-            recv_wait,
-            send_wait,
-            armed,
+            recv_wait: WaitMap::new(),
+            send_wait: WaitMap::new(),
+            armed: RefCell::default(),
             remote,
             events: RefCell::new(Events::new()),
-            orphans,
-            used,
+            orphans: RefCell::default(),
         }
     }
 
@@ -222,23 +216,8 @@ impl<T> Driver<T> {
         }
     }
 
-    pub(crate) fn note_used(&self, sock: Sock) {
-        self.used.borrow_mut().insert(sock);
-    }
-
-    /// Whether the kernel is still carrying bytes from a socket that has been used. It hurries them on.
-    /// An event that has yet to reach the poller counts too.
-    pub(crate) fn has_bytes_in_flight(&self) -> bool {
-        let mut used = self.used.borrow_mut();
-        used.iter().for_each(|&sock| sys::acknowledge_now(sock));
-        let is_busy = used.iter().any(|&sock| sys::has_bytes_in_flight(sock));
-        if !is_busy {
-            used.clear();
-        }
-        is_busy || (sys::EVENTS_LAG && self.has_ready_waiter())
-    }
-
-    fn has_ready_waiter(&self) -> bool {
+    /// Whether a socket that somebody waits for is ready, although the poller may not say so yet.
+    pub(crate) fn has_ready_waiter(&self) -> bool {
         let socks = (0..self.armed.borrow().len() as u32).map(Sock);
         [Direction::Recv, Direction::Send].into_iter().any(|way| {
             let awaited = socks.clone().filter(|&sock| self.wait_map(way).first(sock).is_some());

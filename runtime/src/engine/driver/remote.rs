@@ -12,18 +12,18 @@ pub(crate) struct RemotePoller {
     pub(super) poller: Poller,
     /// The descriptors that a close has taken out of the poller, whose waiters the worker must wake.
     closed: Mutex<Vec<Sock>>,
-    /// Has the worker look at `closed`, before it next sleeps.
-    ring: Waker,
+    /// Has the worker read `closed`, before it next sleeps.
+    notify: Waker,
 }
 
 impl RemotePoller {
-    pub(crate) fn new(ring: Waker) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self { poller: Poller::new()?, closed: Mutex::default(), ring }))
+    pub(crate) fn new(notify: Waker) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self { poller: Poller::new()?, closed: Mutex::default(), notify }))
     }
 
     pub(super) fn report_closed(&self, sock: Sock) {
         self.closed.lock().push(sock);
-        self.ring.wake_by_ref();
+        self.notify.wake_by_ref();
     }
 
     pub(super) fn take_closed(&self) -> Vec<Sock> {

@@ -1,7 +1,7 @@
 //! A list of every task, with what it waits for and its backtrace.
 //!
 //! Each worker is asked to list its own tasks, since only it may resume them for a backtrace. If it
-//! stays stuck instead, the asker reads what it can from the worker's roster.
+//! stays stuck instead, the asker reads what it can from the worker's table of tasks.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,7 +12,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::trace::{Trace, tracer};
-use crate::engine::base::Mutex;
 use crate::engine::spawn::Task;
 use crate::engine::task::{Activity, Cause};
 use crate::engine::wait;
@@ -63,7 +62,7 @@ fn answer(
 ) -> Option<Vec<Sighting>> {
     let progress = || (census.progress.load(Relaxed), worker.counts.switches.get());
     let (mut seen, mut seen_at) = (progress(), asked);
-    // Under virtual time, or in mid-unwind, a sleep would not serve: the first look is after a yield.
+    // Under virtual time, or in mid-unwind, a sleep would not serve: the first check is after a yield.
     wait::give_way();
     loop {
         let (now, current) = (Instant::now(), progress());
@@ -81,9 +80,9 @@ fn answer(
 }
 
 /// The tasks of a stuck worker, and how many more it has where only it can look.
-fn read_roster(worker: &Remote, clock: u64) -> (Vec<Sighting>, u64) {
+fn read_table(worker: &Remote, clock: u64) -> (Vec<Sighting>, u64) {
     let mut tasks: Vec<_> = worker
-        .roster
+        .tasks
         .read(|all| all.map(|it| (it.header().clone(), it.activity(clock), vec![])).collect());
     let unlisted = worker.counts.alive.get().saturating_sub(tasks.len() as u64);
     tasks.extend(worker.placed.headers().into_iter().map(|it| (it, Activity::Unstarted, vec![])));
@@ -93,10 +92,10 @@ fn read_roster(worker: &Remote, clock: u64) -> (Vec<Sighting>, u64) {
 impl Dump {
     pub(crate) fn collect(runtime: &Shared) -> Self {
         let ask = |worker: &Arc<Remote>| {
-            let (progress, answer) = Default::default();
-            let census =
-                Arc::new(Census { trace: Mutex::new(Box::new(tracer())), progress, answer });
-            worker.mailbox.post(Message::Census(Arc::downgrade(&census)));
+            let census = Arc::new(Census::new(tracer()));
+            if worker.mailbox.post(Message::Census(Arc::downgrade(&census))).is_err() {
+                *census.answer.lock() = Some(Vec::new());
+            }
             census
         };
         let censuses: Vec<_> = runtime.workers.iter().map(ask).collect();
@@ -104,7 +103,7 @@ impl Dump {
             (Instant::now(), HashMap::<Likeness, Vec<_>>::new(), Vec::new());
         for (worker, census) in runtime.workers.iter().zip(censuses) {
             let tasks = answer(&census, runtime, worker, asked).unwrap_or_else(|| {
-                let (tasks, unlisted) = read_roster(worker, runtime.clock.tick());
+                let (tasks, unlisted) = read_table(worker, runtime.clock.tick());
                 stuck.push((worker.index, unlisted));
                 tasks
             });

@@ -34,7 +34,7 @@ pub struct Metrics {
     pub moves: u64,
     /// How often a worker has left a virtual thread behind, and gone on with another kernel thread.
     pub hand_offs: u64,
-    /// The virtual threads that are left behind now, each on a kernel thread of its own.
+    /// The virtual threads that are running now on a kernel thread other than their worker's.
     pub tasks_left_behind: usize,
     /// How many socket calls have gone through io_uring. See [`Runtime::batch_io`](crate::Runtime::batch_io).
     pub batched_calls: u64,
@@ -69,9 +69,9 @@ pub struct WorkerMetrics {
     pub longest_turn: Duration,
     /// How long a task that became ready at a random recent moment had to wait for its turn, on average.
     ///
-    /// It is estimated from the times between the worker's looks at its sockets and timers.
+    /// It is estimated from the times between the worker's polls of its sockets and timers.
     pub mean_delay: Duration,
-    /// The longest that it has recently gone without such a look, while it had tasks to run.
+    /// The longest that it has recently gone without such a poll, while it had tasks to run.
     pub longest_delay: Duration,
 }
 
@@ -88,7 +88,7 @@ impl WorkerMetrics {
 
 impl Metrics {
     pub(crate) fn collect(runtime: &Shared) -> Self {
-        current::publish();
+        current::publish_counts();
         let workers = &runtime.workers;
         let sum = |count: fn(&Counts) -> &Count| {
             workers.iter().map(|it| count(&it.counts).get()).sum::<u64>()
@@ -107,9 +107,12 @@ impl Metrics {
             switches: sum(|it| &it.switches),
             polls: sum(|it| &it.polls),
             steals: sum(|it| &it.steals),
-            moves: sum(|it| &it.moves),
-            hand_offs: sum(|it| &it.left_behind) + sum(|it| &it.come_back),
-            tasks_left_behind: sum(|it| &it.left_behind) as usize,
+            moves: workers.iter().map(|it| it.virtual_threads.moves.get()).sum(),
+            hand_offs: workers.iter().map(|it| it.virtual_threads.hand_offs.get()).sum(),
+            tasks_left_behind: workers
+                .iter()
+                .map(|it| it.virtual_threads.away.get() as usize)
+                .sum(),
             batched_calls: sum(|it| &it.batched_calls),
             pool_threads,
             pool_queue,

@@ -1,6 +1,6 @@
 //! The watchdog's sampling of turns that are each too short for a warning, but add up.
 //!
-//! To see those it must look often, and each look delays a worker that shares its core. That is worth
+//! To see those it must sample often, and each sample delays a worker that shares its core. That is worth
 //! it only while some worker has real work, and has lately been held up.
 
 use std::time::{Duration, Instant};
@@ -36,12 +36,12 @@ struct Tally {
 
 impl ShortStalls {
     pub(super) fn new(workers: usize, limit: Duration) -> Self {
-        let ((busy, counted, stalled), now) = (Default::default(), Instant::now());
-        let workers = vec![Tally { busy, counted, stalled, since: now }; workers];
+        let (zero, now) = (Duration::ZERO, Instant::now());
+        let workers = vec![Tally { busy: zero, counted: zero, stalled: zero, since: now }; workers];
         Self { limit, workers, reviewed_at: now, may_any_stall: false }
     }
 
-    /// How soon to look again: soon while a worker that may have stalled is busy for a tenth of its time.
+    /// How soon to sample again: soon while a worker that may have stalled is busy for a tenth of its time.
     pub(super) fn tick(&mut self, runtime: &Shared) -> Duration {
         let elapsed = self.reviewed_at.elapsed();
         if elapsed >= REVIEW {
@@ -59,7 +59,7 @@ impl ShortStalls {
     /// Notes that `worker`'s present turn has lasted for `held`. If short stalls have now taken half of
     /// a window of eight limits, this gives their sum and the time that they fell in.
     pub(super) fn note(&mut self, worker: &Remote, held: Duration) -> Option<(Duration, Duration)> {
-        // An awake worker that has not switched since the last look may have slept in between.
+        // An awake worker that has not switched since the last sample may have slept in between.
         let (held, tally) =
             (held.min(worker.load.present_stretch() + FINE_TICK), &mut self.workers[worker.index]);
         worker.load.note_turn(held);
@@ -73,9 +73,9 @@ impl ShortStalls {
         if tally.since.elapsed() > self.limit.saturating_mul(8) {
             (tally.stalled, tally.since) = (Duration::ZERO, Instant::now() - held);
         }
-        // On average a turn begins half a tick before its first look, and ends as long after its last.
+        // On average a turn begins half a tick before its first sample, and ends as long after its last.
         let held = held + FINE_TICK;
-        // A longer gap between looks means that the whole process was held up, and not by this turn.
+        // A longer gap between samples means that the whole process was held up, and not by this turn.
         let new = held.saturating_sub(std::mem::replace(&mut tally.counted, held));
         tally.stalled += new.min(SHORTEST_STALL + 2 * FINE_TICK);
         (tally.stalled >= self.limit.saturating_mul(4)).then(|| {

@@ -38,12 +38,12 @@ impl Trace {
 }
 
 /// A call in a backtrace. Without debug information it has no file, and inlined calls are missing.
-struct Call {
+struct Frame {
     name: String,
     place: Option<(String, u32)>,
 }
 
-impl Call {
+impl Frame {
     /// Whether it is part of switching stacks, catching panics or tracing, which every task has alike.
     fn is_plumbing(&self) -> bool {
         let in_module = |module| self.name.trim_start_matches('<').starts_with(module);
@@ -57,7 +57,7 @@ impl Call {
     }
 }
 
-const MODULES: [&str; 14] = [
+const MODULES: [&str; 15] = [
     "__rust_try",
     "backtrace::",
     "core::ops::function",
@@ -70,11 +70,20 @@ const MODULES: [&str; 14] = [
     "withy_runtime::engine::monitor::",
     "withy_runtime::engine::task::",
     "withy_runtime::engine::worker::",
+    "withy_runtime::engine::virtual_threads::",
     "withy_runtime::engine::thread_state::",
     "withy_runtime::engine::wait::suspend::",
 ];
-const OWN_FILES: [&str; 6] =
-    ["monitor/", "task/", "worker/", "spawn/body.rs", "spawn/panics.rs", "wait/suspend.rs"];
+const OWN_FILES: [&str; 8] = [
+    "monitor/",
+    "thread_state/",
+    "virtual_threads/",
+    "task/",
+    "worker/",
+    "spawn/body.rs",
+    "spawn/panics.rs",
+    "wait/suspend.rs",
+];
 const FILES: [&str; 6] = [
     "/backtrace-0.",
     "/core/src/ops/function.rs",
@@ -84,14 +93,14 @@ const FILES: [&str; 6] = [
     "/std/src/thread/local.rs",
 ];
 
-fn resolve(address: usize) -> Vec<Call> {
+fn resolve(address: usize) -> Vec<Frame> {
     let mut calls = Vec::new();
     backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
         let place = symbol.filename().map(|file| file.display().to_string()).zip(symbol.lineno());
-        calls.extend(symbol.name().map(|name| Call { name: format!("{name:#}"), place }));
+        calls.extend(symbol.name().map(|name| Frame { name: format!("{name:#}"), place }));
     });
     if calls.is_empty() {
-        calls.push(Call { name: format!("{address:#x}"), place: None });
+        calls.push(Frame { name: format!("{address:#x}"), place: None });
     }
     calls
 }

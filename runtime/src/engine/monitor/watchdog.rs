@@ -16,7 +16,8 @@ use super::dump::Dump;
 use super::short_stalls::ShortStalls;
 use crate::engine::base::LeanArc;
 use crate::engine::task::{Activity, Header, Status};
-use crate::engine::worker::{HandOff, Remote, Shared};
+use crate::engine::virtual_threads::HandOff;
+use crate::engine::worker::{Remote, Seat, Shared};
 
 const LONGEST_TICK: Duration = Duration::from_millis(50);
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
@@ -25,32 +26,37 @@ const REPORTS_OF_A_STALL: u32 = 3;
 
 /// Dropping it ends the thread.
 pub(crate) struct Watchdog {
+    runtime: Arc<Shared>,
     stop: Arc<AtomicBool>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
 impl Watchdog {
+    /// Starts one, unless it would have nothing to do. A turn that is longer than `limit` gets a warning.
     pub(crate) fn start(
         runtime: &Arc<Shared>,
-        limit: Duration,
-        hand_off: Option<HandOff>,
-    ) -> io::Result<Self> {
+        workers: &[Seat],
+        limit: Option<Duration>,
+    ) -> io::Result<Option<Self>> {
+        let hand_off = HandOff::new(runtime, workers);
+        if limit.is_none() && hand_off.is_none() {
+            return Ok(None);
+        }
         let stop = Arc::new(AtomicBool::new(false));
-        let (watch, stopped) = (Watch::new(runtime.clone(), limit), stop.clone());
-        let builder = thread::Builder::new().name("withy-watchdog".to_owned());
-        let thread = builder.spawn(move || watch.run(hand_off, &stopped))?;
-        runtime.clock.watchdog.get_or_init(|| thread.thread().clone());
-        Ok(Self { stop, thread: Some(thread) })
+        let watch = Watch::new(runtime.clone(), limit.unwrap_or(Duration::MAX), hand_off);
+        let (builder, stopped) = (thread::Builder::new(), stop.clone());
+        let thread =
+            builder.name("withy-watchdog".to_owned()).spawn(move || watch.run(&stopped))?;
+        runtime.clock.has_watchdog.store(true, SeqCst);
+        Ok(Some(Self { runtime: runtime.clone(), stop, thread: Some(thread) }))
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
         self.stop.store(true, SeqCst);
-        if let Some(thread) = self.thread.take() {
-            thread.thread().unpark();
-            drop(thread.join());
-        }
+        self.runtime.clock.watchdog.nudge();
+        drop(self.thread.take().map(thread::JoinHandle::join));
     }
 }
 
@@ -58,6 +64,7 @@ struct Watch {
     runtime: Arc<Shared>,
     limit: Duration,
     turns: Vec<Turn>,
+    hand_off: Option<HandOff>,
     /// How many stalls each place of spawning has had.
     stalls: HashMap<&'static Location<'static>, u64>,
     short_stalls: ShortStalls,
@@ -66,7 +73,7 @@ struct Watch {
     /// How long all must be still before that is reported. It grows with each report, as a program that
     /// plain threads feed may be still again and again.
     stillness: Duration,
-    /// The sum of the switches when stillness was last looked into.
+    /// The sum of the switches when stillness was last examined.
     examined: u64,
 }
 
@@ -79,25 +86,31 @@ struct Turn {
 }
 
 impl Watch {
-    fn new(runtime: Arc<Shared>, limit: Duration) -> Self {
-        let turns =
-            vec![Turn { switches: 0, since: Instant::now(), reports: 0 }; runtime.workers.len()];
-        let stillness = limit.saturating_mul(4);
-        let short_stalls = ShortStalls::new(runtime.workers.len(), limit);
-        let (stalls, sums_of_stalls, examined) = Default::default();
-        Self { runtime, limit, turns, stalls, short_stalls, sums_of_stalls, stillness, examined }
+    fn new(runtime: Arc<Shared>, limit: Duration, hand_off: Option<HandOff>) -> Self {
+        let workers = runtime.workers.len();
+        Self {
+            runtime,
+            limit,
+            turns: vec![Turn { switches: 0, since: Instant::now(), reports: 0 }; workers],
+            hand_off,
+            stalls: HashMap::new(),
+            short_stalls: ShortStalls::new(workers, limit),
+            sums_of_stalls: 0,
+            stillness: limit.saturating_mul(4),
+            examined: 0,
+        }
     }
 
-    fn run(mut self, mut hand_off: Option<HandOff>, stop: &AtomicBool) {
-        let (runtime, tick) =
-            (self.runtime.clone(), (self.limit / 4).clamp(SHORTEST_TICK, LONGEST_TICK));
-        let switches =
-            || runtime.workers.iter().map(|worker| worker.counts.switches.get()).sum::<u64>();
-        let all_asleep = || runtime.workers.iter().all(|worker| worker.mailbox.is_asleep());
+    fn run(mut self, stop: &AtomicBool) {
+        let runtime = self.runtime.clone();
+        let tick = (self.limit / 4).clamp(SHORTEST_TICK, LONGEST_TICK);
+        let park = |time| runtime.clock.watchdog.park(Instant::now().checked_add(time));
+        let switches = || runtime.workers.iter().map(|it| it.counts.switches.get()).sum::<u64>();
+        let all_asleep = || runtime.workers.iter().all(|worker| worker.is_asleep());
         while !stop.load(SeqCst) {
             let before = switches();
             let tick = tick.min(self.short_stalls.tick(&runtime));
-            thread::park_timeout(hand_off.as_mut().map_or(tick, |it| it.check().min(tick)));
+            park(self.hand_off.as_ref().map_or(tick, |it| it.period().min(tick)));
             runtime.clock.tick();
             runtime.workers.iter().for_each(|worker| self.check_turn(worker));
             if switches() != before
@@ -107,25 +120,31 @@ impl Watch {
                 continue;
             }
             if self.examined == before || self.may_get_on() {
-                thread::park();
-                continue;
+                park(Duration::MAX);
+            } else {
+                let parked_at = Instant::now();
+                park(self.stillness);
+                if switches() == before && parked_at.elapsed() >= self.stillness {
+                    self.examined = before;
+                    self.report_stillness();
+                }
             }
-            let parked_at = Instant::now();
-            thread::park_timeout(self.stillness);
-            if switches() == before && parked_at.elapsed() >= self.stillness {
-                self.examined = before;
-                self.report_stillness();
-            }
+            // The nudge that ended the park may have been a task's, whose turn cannot wait for a tick.
+            runtime.workers.iter().for_each(|worker| self.check_turn(worker));
         }
     }
 
+    /// The one place that measures how long a worker's present turn has lasted.
     fn check_turn(&mut self, worker: &Remote) {
         let (turn, switches, now) =
             (&mut self.turns[worker.index], worker.counts.switches.get(), Instant::now());
-        if switches != turn.switches || worker.mailbox.is_asleep() {
+        if switches != turn.switches || worker.is_asleep() {
             *turn = Turn { switches, since: now, reports: 0 };
         }
         let held = now - turn.since;
+        if let Some(hand_off) = &mut self.hand_off {
+            hand_off.check(worker, switches, held);
+        }
         if let Some((stalled, within)) = self.short_stalls.note(worker, held) {
             self.sums_of_stalls += 1;
             if self.sums_of_stalls.is_power_of_two() {
@@ -176,8 +195,7 @@ impl Watch {
         let is_stuck =
             |status: &Status| matches!(status.activity(0), Activity::Waiting { timed: false, .. });
         let all_stuck = |worker: &Arc<Remote>| {
-            worker.mailbox.is_asleep()
-                && worker.roster.read(|mut all| Iterator::all(&mut all, is_stuck))
+            worker.is_asleep() && worker.tasks.read(|mut all| Iterator::all(&mut all, is_stuck))
         };
         if log::max_level() >= Level::Warn
             && !self.may_get_on()
@@ -199,6 +217,6 @@ fn running_task(worker: &Remote, switches: u64) -> Option<LeanArc<Header>> {
     let running = |status: &Status| {
         matches!(status.activity(0), Activity::Running).then(|| status.header().clone())
     };
-    let running = worker.roster.read(|all| all.filter_map(running).next());
+    let running = worker.tasks.read(|all| all.filter_map(running).next());
     running.filter(|_| worker.counts.switches.get() == switches)
 }

@@ -9,7 +9,8 @@ use log::Level;
 use super::body::{Options, new_task};
 use super::join::JoinHandle;
 use super::stacks::take_stack;
-use crate::engine::task::{Block, Header, Role, Runnable, SharedBlock, unpatched};
+use crate::engine::task::{Header, Role, Runnable, unpatched};
+use crate::engine::virtual_threads::{TlsBlock, VirtualTask};
 use crate::engine::worker::{self, Shared, Unstarted, current};
 
 /// Where a new task may run.
@@ -19,7 +20,7 @@ pub(crate) enum Place<'a> {
     /// On any worker of the caller's runtime, or of this one if the caller is a plain thread.
     AnyWorker(Option<&'a Arc<Shared>>),
     /// The same, with these thread-locals.
-    OnBlock(&'a Arc<dyn Block>),
+    OnBlock(&'a Arc<dyn TlsBlock>),
     /// On any worker of this runtime.
     Runtime(&'a Arc<Shared>),
 }
@@ -60,14 +61,14 @@ fn launch(task: Runnable, stack_size: Option<usize>, place: Place<'_>) -> io::Re
              `withy::run`, or through a `withy::Handle`"
         );
     };
-    let block = match (place, &runtime.new_block) {
-        (Place::OnBlock(block), _) => Some(SharedBlock::new(block.clone())),
-        (_, None) => None,
-        (Place::ThisWorker, Some(_)) => current::block(),
-        (_, Some(new_block)) => Some(SharedBlock::new(new_block()?)),
+    let stack_size = stack_size.unwrap_or(runtime.stack_size);
+    let virtual_task = match place {
+        Place::OnBlock(block) => Some(VirtualTask::on_block(block.clone())),
+        Place::ThisWorker => VirtualTask::beside_caller(),
+        _ => VirtualTask::new(runtime, task.header(), stack_size)?,
     };
-    let stack =
-        unpatched(|| take_stack(Some(runtime), stack_size.unwrap_or(runtime.stack_size), true));
+    let stack_size = virtual_task.as_ref().map_or(stack_size, |it| it.fiber_stack_size(stack_size));
+    let stack = unpatched(|| take_stack(Some(runtime), stack_size, true));
     let stack = stack.map_err(|error| no_stack(task.header(), &error))?;
     let hold = runtime
         .shutdown
@@ -75,7 +76,7 @@ fn launch(task: Runnable, stack_size: Option<usize>, place: Place<'_>) -> io::Re
         .ok_or_else(runtime_has_ended)?;
     let header = task.header();
     runtime.log.log(Level::Trace, format_args!("{header} is spawned at {}", header.spawned_at));
-    let task = Unstarted { task, stack, hold, block };
+    let task = Unstarted { task, stack, hold, virtual_task };
     match place {
         Place::Runtime(_) => worker::place(runtime, task),
         _ => current::enqueue(runtime, task, is_local),

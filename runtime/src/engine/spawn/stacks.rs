@@ -25,7 +25,7 @@ pub(crate) fn take_stack(
             own.filter(|_| runtime.is_none_or(|it| !current::is_in_runtime_other_than(Some(it))));
         if let Some(runtime) = runtime.cloned().or_else(current::shared) {
             let others = runtime.workers.iter().filter(|worker| Some(worker.index) != own);
-            others.for_each(|worker| worker.mailbox.post(Message::FreeStacks(pending.clone())));
+            others.for_each(|worker| _ = worker.mailbox.post(Message::FreeStacks(pending.clone())));
         }
         while Arc::strong_count(&pending) > 1 && began.elapsed() < COLLECT_TIME {
             thread::yield_now();

@@ -6,7 +6,7 @@ use std::{io, thread};
 
 use super::host::{self, Plan};
 use crate::engine::stack;
-use crate::engine::task::NewBlock;
+use crate::engine::virtual_threads::{Locals, PerRuntime, THREAD_STACK_SIZE};
 use crate::engine::worker::Settings;
 
 /// Fewer socket calls than this are cheaper one by one than in a batch.
@@ -40,12 +40,12 @@ pub fn run<T>(root: impl FnOnce() -> T) -> T {
 #[must_use = "nothing runs until `run` is called"]
 pub struct Runtime {
     workers: usize,
-    stack_size: usize,
+    stack_size: Option<usize>,
     blocking_threads: (usize, usize),
     stall_warning: Option<Duration>,
     virtual_time: bool,
     pub(crate) least_batch: Option<usize>,
-    pub(crate) hands_off: bool,
+    pub(crate) in_order: bool,
 }
 
 impl Runtime {
@@ -53,12 +53,12 @@ impl Runtime {
     pub fn new() -> Self {
         Self {
             workers: 1,
-            stack_size: stack::DEFAULT_SIZE,
+            stack_size: None,
             blocking_threads: (0, 256),
             stall_warning: Some(Duration::from_millis(250)),
             virtual_time: false,
             least_batch: None,
-            hands_off: true,
+            in_order: false,
         }
     }
 
@@ -67,12 +67,13 @@ impl Runtime {
         Self { workers: count, ..self }
     }
 
-    /// Sets the size of a task's stack. The default is 1 MiB, and the least is 32 KiB, or 64 KiB on Windows.
+    /// Sets the size of a task's stack. The default is 1 MiB, or 2 MiB for a virtual thread. The least is
+    /// 32 KiB, or 64 KiB on Windows.
     ///
     /// A stack takes memory only where it is touched, so a smaller one saves just address space and page
     /// tables. The root gets at least 8 MiB. An overflow names the task and aborts.
     pub fn stack_size(self, bytes: usize) -> Self {
-        Self { stack_size: bytes, ..self }
+        Self { stack_size: Some(bytes), ..self }
     }
 
     /// Sets how many threads the pool behind [`unblock`](crate::unblock) has. The default is 0 to 256.
@@ -142,28 +143,26 @@ impl Runtime {
     #[track_caller]
     pub fn run<T>(self, root: impl FnOnce() -> T) -> io::Result<T> {
         #[allow(unsafe_code)]
-        // SAFETY: with no blocks, the root runs on this thread.
+        // SAFETY: a plain root runs on this thread.
         unsafe {
             host::run(self.plan(None), root)
         }
     }
 
-    pub(crate) fn plan(self, new_block: Option<NewBlock>) -> io::Result<Plan> {
-        let Self { blocking_threads, virtual_time, stall_warning, least_batch, hands_off, .. } =
-            self;
-        let (workers, stack_size) = (self.checked_workers()?, stack::round_size(self.stack_size));
-        let may_spin = cores() >= workers.max(2);
+    /// With `locals`, every task is a virtual thread.
+    pub(crate) fn plan(self, locals: Option<Locals>) -> io::Result<Plan> {
+        let workers = self.checked_workers()?;
+        let usual_stack = if locals.is_some() { THREAD_STACK_SIZE } else { stack::DEFAULT_SIZE };
         let settings = Settings {
             workers,
-            stack_size,
-            blocking_threads,
-            virtual_time,
-            may_spin,
-            least_batch,
-            hands_off,
-            new_block,
+            stack_size: stack::round_size(self.stack_size.unwrap_or(usual_stack)),
+            blocking_threads: self.blocking_threads,
+            virtual_time: self.virtual_time,
+            may_spin: cores() >= workers.max(2),
+            least_batch: self.least_batch,
+            virtual_threads: locals.map(|locals| PerRuntime::new(locals, workers, self.in_order)),
         };
-        Ok(Plan { settings, stall_warning })
+        Ok(Plan { settings, stall_warning: self.stall_warning })
     }
 
     fn checked_workers(&self) -> io::Result<usize> {

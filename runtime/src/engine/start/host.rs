@@ -11,10 +11,11 @@ use crate::engine::base::thread;
 use crate::engine::monitor::{self, Watchdog};
 use crate::engine::spawn::{self, Options};
 use crate::engine::stack::{self, Stack};
-use crate::engine::task::{Cause, Role, Runnable, SharedBlock};
+use crate::engine::task::{Cause, Role, Runnable};
 use crate::engine::thread_state::Spans;
+use crate::engine::virtual_threads::VirtualTask;
 use crate::engine::wait;
-use crate::engine::worker::{HandOff, Hold, Seat, Settings, Shared, Spares, Unstarted, current};
+use crate::engine::worker::{Hold, Seat, Settings, Shared, Unstarted, current};
 
 /// The root stands in for `main`, so it gets at least the stack that `main` usually has.
 const ROOT_STACK_SIZE: usize = 8 << 20;
@@ -26,7 +27,7 @@ pub(crate) struct Plan {
 
 /// # Safety
 ///
-/// If the plan has blocks, `root` and its result must be `Send`.
+/// If the plan has virtual threads, `root` and its result must be `Send`.
 #[track_caller]
 pub(crate) unsafe fn run<T>(plan: io::Result<Plan>, root: impl FnOnce() -> T) -> io::Result<T> {
     assert!(
@@ -47,7 +48,7 @@ pub(crate) unsafe fn run<T>(plan: io::Result<Plan>, root: impl FnOnce() -> T) ->
         result
     };
     let options = Options { name: Some("root".to_owned()), role: Role::Bound, ..Options::new() };
-    // SAFETY: `start` runs or drops it before it returns, and on this thread unless there are blocks.
+    // SAFETY: `start` runs or drops it before it returns, and on this thread unless it is a virtual one.
     let (task, claim) = unsafe { spawn::new_task(options, root) };
     let ran = plan.and_then(|plan| start(plan, task));
     stack::unmap_unused();
@@ -67,11 +68,11 @@ fn start(Plan { settings, stall_warning }: Plan, task: Runnable) -> io::Result<(
     spawn::report_overflows();
     monitor::name_tasks_in_panics();
     let runtime = Shared::new(settings)?;
-    let block = runtime.new_block.as_ref().map(|new| new().map(SharedBlock::new)).transpose()?;
-    let (header, stack) =
-        (task.header().clone(), Stack::new(runtime.stack_size.max(ROOT_STACK_SIZE))?);
-    let root = Unstarted { task, stack, hold: Hold::ByWorker, block };
-    if runtime.new_block.is_none() {
+    let (header, size) = (task.header().clone(), runtime.stack_size.max(ROOT_STACK_SIZE));
+    let virtual_task = VirtualTask::new(&runtime, &header, size)?;
+    let stack = Stack::new(virtual_task.as_ref().map_or(size, |it| it.fiber_stack_size(size)))?;
+    let root = Unstarted { task, stack, hold: Hold::ByWorker, virtual_task };
+    if runtime.virtual_threads.is_none() {
         return host(runtime, stall_warning, root);
     }
     // Adopted threads go on after `run`, so the first worker cannot be the caller.
@@ -87,17 +88,10 @@ fn start(Plan { settings, stall_warning }: Plan, task: Runnable) -> io::Result<(
 /// Starts the other threads, and is the first worker until the runtime is over.
 fn host(runtime: Arc<Shared>, stall_warning: Option<Duration>, root: Unstarted) -> io::Result<()> {
     let (mut workers, mut watchdog) = (Vec::new(), None);
-    let spares = Spares::new((0, usize::MAX), false);
     let mut prepare = || {
         let seats = (0..runtime.workers.len()).map(|index| Seat::new(&runtime, index));
         let mut seats = seats.collect::<io::Result<Vec<_>>>()?;
-        let standbys =
-            seats.iter().map(Seat::standby).collect::<Option<_>>().filter(|_| runtime.hands_off);
-        let hand_off = standbys.map(|all| HandOff::new(runtime.clone(), spares.clone(), all));
-        if stall_warning.is_some() || hand_off.is_some() {
-            let limit = stall_warning.unwrap_or(Duration::MAX);
-            watchdog = Some(Watchdog::start(&runtime, limit, hand_off)?);
-        }
+        watchdog = Watchdog::start(&runtime, &seats, stall_warning)?;
         runtime.pool.start_minimum()?;
         for (index, seat) in (1..).zip(seats.split_off(1)) {
             workers.push(worker_thread(index).spawn(move || current::run(seat, None))?);
@@ -119,7 +113,7 @@ fn host(runtime: Arc<Shared>, stall_warning: Option<Duration>, root: Unstarted) 
     workers.into_iter().for_each(|worker| drop(worker.join()));
     runtime.pool.close();
     drop(watchdog);
-    spares.close();
+    runtime.virtual_threads.as_ref().inspect(|it| it.close());
     runtime.log.close();
     ran
 }

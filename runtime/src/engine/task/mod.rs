@@ -1,18 +1,14 @@
 //! What a task or a generator is made of, whoever schedules it. `status` has a task's states.
 
-mod block;
+mod ambient;
 mod header;
 mod held;
 mod regions;
-mod switch;
-
-mod ambient;
 mod status;
+mod switch;
 
 pub(crate) use self::ambient::{Ambient, Local, Slice};
 pub use self::ambient::{Grace, Mode, in_mode, unpatched};
-pub use self::block::{Block, NewBlock};
-pub(crate) use self::block::{SharedBlock, destroyed_locals, note_destroyed_locals};
 pub use self::header::TaskId;
 pub(crate) use self::header::{Body, Header, Role, Runnable};
 pub(crate) use self::held::HeldLock;

@@ -12,15 +12,15 @@
 //! |---|---|---|
 //! | unstarted | A worker's queue, as a `Runnable` | Whoever takes it out owns its closure. |
 //! | `Running` | On its worker's thread | The task: its `Ambient`, and its fiber's record of the next wait. |
-//! | `LeftBehind` | On a thread that its worker has left | The same. Its worker: its `timer` and `hold`. |
-//! | `Ready`, `Woken` | The ready deque, a batch, held back for its block, or the mail | Its worker: all of the fiber. In the mail, nobody. |
+//! | `Ready`, `Woken` | The ready deque | Its worker: all of the fiber. |
 //! | `Waiting` | The timers and the wait maps, or nowhere | The same. A wake takes it out of them. |
 //! | ended | Nowhere: its fiber is vacant | Whoever has its `Claim` owns the result. |
 //!
-//! Only a virtual thread is ever left behind, or in the mail. It comes out of either `Woken`.
+//! The options add one state. A task that is `Away` runs on a thread other than its worker's. It may touch
+//! what a running one does, and its worker only its `key`, `timer` and `hold`.
 //!
 //! Only the worker changes the state. At any time, any thread may use the task's [`Header`], post a
-//! wake to its worker, and read its [`Status`] under the lock of the worker's roster.
+//! wake to its worker, and read its [`Status`] under the lock of the worker's table of tasks.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
@@ -37,7 +37,7 @@ pub(crate) enum State {
     Ready,
     Woken,
     Running,
-    LeftBehind,
+    Away,
     Waiting,
 }
 
@@ -143,7 +143,7 @@ impl Status {
             0 => State::Ready,
             1 => State::Woken,
             2 => State::Running,
-            3 => State::LeftBehind,
+            3 => State::Away,
             _ => State::Waiting,
         }
     }
@@ -179,7 +179,7 @@ impl Status {
         match self.state() {
             State::Ready | State::Woken => Activity::Ready,
             State::Running => Activity::Running,
-            State::LeftBehind => Activity::LeftBehind,
+            State::Away => Activity::Away,
             State::Waiting => Activity::Waiting {
                 waiting: self.waiting(),
                 timed: self.timed.load(Relaxed),
@@ -195,7 +195,7 @@ pub(crate) enum Activity {
     Unstarted,
     Ready,
     Running,
-    LeftBehind,
+    Away,
     Waiting { waiting: Waiting, timed: bool, time: Duration },
 }
 
@@ -205,7 +205,7 @@ impl fmt::Display for Activity {
             Self::Unstarted => f.write_str("has not started"),
             Self::Ready => f.write_str("is ready"),
             Self::Running => f.write_str("is running"),
-            Self::LeftBehind => f.write_str("is running on a thread of its own"),
+            Self::Away => f.write_str("is running on a thread of its own"),
             Self::Waiting { waiting, timed, time } => {
                 let limit = if timed && waiting.cause != Cause::Timer { " or a timer" } else { "" };
                 write!(f, "has waited {:.2}s for {waiting}{limit}", time.as_secs_f64())

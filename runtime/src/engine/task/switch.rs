@@ -16,12 +16,10 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::ops::{Deref, Range};
 use std::ptr;
-use std::rc::Rc;
 
 use corosensei::{CoroutineResult, Yielder};
 
 use crate::engine::stack::Stack;
-use crate::engine::sys::{self, FloatModes};
 
 /// The address of the [`Coroutine`], which is to go on; or else that of a `&mut dyn FnMut()`, which it is
 /// only to call. An enum would not fit a register, and would slow each switch.
@@ -42,7 +40,7 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
     pub(crate) fn new(stack: Stack, state: S, main: fn(&Self) -> R) -> Self {
         let run_tasks = move |yielder: &Yielder<Resume, R>, mut resume: Resume| loop {
             // SAFETY: this code runs only while `resume` borrows the coroutine at that address.
-            // `visit` leaves a coroutine with no task alone.
+            // `call_on_stack` leaves a coroutine with no task alone.
             let this = unsafe { &*resume.cast::<Self>() };
             this.yielder.set(yielder);
             let request = main(this);
@@ -55,40 +53,22 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
     }
 
     #[inline]
-    pub(crate) fn resume(self: &Rc<Self>) -> R {
-        self.switch_in(Rc::as_ptr(self).cast_mut().cast())
+    pub(crate) fn resume(&self) -> R {
+        self.switch_in(ptr::from_ref(self).cast_mut().cast())
     }
 
-    /// Resumes it with the thread-locals at `block`, and with floating-point modes of its own. The caller's
-    /// must be the default ones.
-    ///
-    /// It is never inlined, so that no caller's cached address of a thread-local spans the change.
-    ///
-    /// # Safety
-    ///
-    /// As for [`sys::set_thread_pointer`].
-    #[inline(never)]
-    pub(crate) unsafe fn resume_on(self: &Rc<Self>, block: usize, modes: &Cell<FloatModes>) -> R {
-        let host = sys::thread_pointer();
-        if modes.get() != FloatModes::DEFAULT {
-            modes.get().install();
-        }
-        // SAFETY: the caller's promise. The switch itself uses no thread-local.
-        unsafe { sys::set_thread_pointer(block) };
-        let request = self.resume();
-        // SAFETY: this thread's own.
-        unsafe { sys::set_thread_pointer(host) };
-        modes.set(FloatModes::DEFAULT.install());
-        request
+    /// Whether a task has begun on this stack, and has not ended.
+    #[inline(always)]
+    pub(crate) fn has_task_on_stack(&self) -> bool {
+        !self.yielder.get().is_null()
     }
 
     /// Calls `visitor` on the stack of the suspended task, which then waits on as before. It does nothing
-    /// if the task has not run yet.
-    pub(crate) fn visit(&self, mut visitor: &mut dyn FnMut()) {
-        if self.yielder.get().is_null() {
-            return;
+    /// if there is none.
+    pub(crate) fn call_on_stack(&self, mut visitor: &mut dyn FnMut()) {
+        if self.has_task_on_stack() {
+            self.switch_in((&raw mut visitor).cast());
         }
-        self.switch_in((&raw mut visitor).cast());
     }
 
     #[inline]
@@ -113,7 +93,7 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
             if ptr::addr_eq(resume, self) {
                 return;
             }
-            // SAFETY: `visit` has lent this, and is waiting for the call.
+            // SAFETY: `call_on_stack` has lent this, and is waiting for the call.
             unsafe { (*resume.cast::<&mut dyn FnMut()>())() };
         }
     }

@@ -24,6 +24,4 @@ pub(crate) use self::cancel::{
 pub use self::latch::CancelToken;
 pub(crate) use self::latch::{wait_for_latch, wait_for_latch_regardless, wait_passing_on};
 pub(crate) use self::park::{park_for, park_regardless};
-pub(crate) use self::suspend::{
-    batch, give_way, nudger, park, wait_for_any, wait_for_one, waker, yield_to_child,
-};
+pub(crate) use self::suspend::{give_way, nudger, park, wait_for_any, wait_for_one, waker};

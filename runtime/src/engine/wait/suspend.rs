@@ -2,15 +2,14 @@
 //! looks at the caller's regions.
 
 use std::task::Waker;
-use std::time::{Duration, Instant};
-use std::{io, ptr, thread};
+use std::time::Instant;
+use std::{io, ptr};
 
 use super::thread::parker;
 use crate::engine::driver::Registration;
-use crate::engine::sys::{Direction, Transfer};
-use crate::engine::task::{Ambient, Cause, Shield, Waiting};
-use crate::engine::thread_state::Spans;
-use crate::engine::thread_state::unwinding::{self, HOOK, Hook};
+use crate::engine::sys::Direction;
+use crate::engine::task::{Ambient, Cause, Waiting};
+use crate::engine::thread_state::{self, suspend};
 use crate::engine::worker::{Request, Wait, current};
 
 #[inline]
@@ -34,34 +33,9 @@ pub(super) fn take_wake() -> bool {
 #[inline(always)]
 pub(crate) fn give_way() {
     Ambient::with(Ambient::begin_turn);
-    yield_with(Request::Yield);
-}
-
-/// Lets the local task that the caller has just spawned run until it waits or ends, and no other. The
-/// caller's turn goes on, so its budget bounds how often it can do this.
-#[inline]
-pub(crate) fn yield_to_child() {
-    yield_with(Request::YieldToChild);
-}
-
-#[inline(always)]
-fn yield_with(request: Request) {
-    if current::is_task() && (!unwinding::is_unannounced() || current::has_own_locals()) {
-        suspend(request, None, true);
+    if current::is_task() && thread_state::may_yield() {
+        suspend(Request::Yield, None, true);
     }
-}
-
-/// Has the worker make a socket call along with other tasks'. Gives `None` if the caller must make it.
-///
-/// It is no wait: the caller's turn and budget go on, and no poll comes in between.
-#[inline(always)]
-#[allow(unsafe_code)]
-pub(crate) fn batch(transfer: Transfer<'_>) -> Option<io::Result<usize>> {
-    // SAFETY: `transfer` outlives the request. A panic hook's write must not let other tasks run.
-    if unsafe { current::offer_transfer(&transfer) } && !thread::panicking() {
-        suspend(Request::Transfer, None, true);
-    }
-    transfer.result()
 }
 
 /// `can_fail` says that the caller has just been admitted to wait, and so is not known to be unwinding.
@@ -97,7 +71,7 @@ pub(crate) fn wait_for_one(
     Ambient::with(Ambient::begin_turn);
     let waiting = Waiting { cause, subject: it.sock.0.into() };
     suspend(request, Some(Wait { waiting, deadline, socket: ptr::from_ref(it).addr() }), true);
-    Ok(())
+    current::check_armed()
 }
 
 /// Waits until one of several descriptors may be ready, or is closed.
@@ -123,7 +97,7 @@ pub(crate) fn wait_for_any(
     current::set_socks(socks);
     Ambient::with(Ambient::begin_turn);
     suspend(Request::Any, Some(Wait { waiting, deadline, socket: 0 }), true);
-    Ok(())
+    current::check_armed()
 }
 
 fn wait_on_thread(any: &[(&Registration, Direction)], deadline: Option<Instant>) -> io::Result<()> {
@@ -134,59 +108,4 @@ fn wait_on_thread(any: &[(&Registration, Direction)], deadline: Option<Instant>)
         return Ok(());
     };
     parker.0.park_on(any.iter().map(|(it, direction)| (it.sock, *direction)), deadline)
-}
-
-#[inline(always)]
-fn suspend(request: Request, wait: Option<Wait>, can_fail: bool) {
-    if Spans::are_possible() || unwinding::is_in_play() {
-        return suspend_with_care(request, wait, can_fail);
-    }
-    current::suspend(request, wait);
-}
-
-/// Takes along what the caller has put in its thread's state, and its neighbours must not see.
-#[cold]
-fn suspend_with_care(request: Request, wait: Option<Wait>, can_fail: bool) {
-    if current::has_own_locals() {
-        return current::suspend(request, wait);
-    }
-    // Exiting a span calls the subscriber, which may wait too. That wait could use up a wake that is meant
-    // for this one. So an earlier wake is kept aside, and if the subscriber did wait, this returns early.
-    let woken = current::replace_woken(false) == Some(true);
-    let (turn, spans) = (current::turn(), Spans::exit_to(None));
-    let has_waited = current::turn() != turn;
-    if woken || has_waited {
-        current::replace_woken(true);
-    }
-    if !has_waited {
-        let is_exclusive = unwinding::is_in_play() && note_panic(wait, can_fail);
-        current::suspend(request, wait);
-        if is_exclusive && current::turn() == turn.map(|turn| turn + 1) {
-            unwinding::undo_switch(current::task_id());
-        }
-    }
-    spans.enter();
-}
-
-/// While a task is suspended in a panic hook, std aborts at its thread's next panic. So a task that may
-/// be in one keeps its worker to itself: for a while only, since it may be waiting for a neighbour.
-/// Says whether it does.
-fn note_panic(wait: Option<Wait>, can_fail: bool) -> bool {
-    let mut time = None;
-    if let Some(Wait { waiting: Waiting { cause, .. }, .. }) =
-        wait.filter(|_| unwinding::is_unannounced())
-    {
-        let needs_no_task = matches!(
-            cause,
-            Cause::Pool | Cause::Timer | Cause::Recv | Cause::Send | Cause::Descriptors
-        );
-        time = match HOOK.get() {
-            Hook::Running if needs_no_task => Some(Duration::from_secs(10)),
-            Hook::Running | Hook::Unseen => Some(Duration::from_millis(100)),
-            Hook::Returned => None,
-        };
-    }
-    let is_shielded = Ambient::with(|ambient| ambient.regions.view().shield >= Shield::DuringPanic);
-    unwinding::note_switch(current::task_id(), is_shielded || !can_fail);
-    time.map(current::keep_worker).is_some()
 }

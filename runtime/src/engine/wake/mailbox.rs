@@ -1,15 +1,15 @@
 //! How other threads reach a worker.
 //!
 //! ```text
-//!            try_sleep            ring, which interrupts the sleep
-//!   AWAKE ─────────────▶ ASLEEP ───────────────────────────▶ RUNG
-//!    ▲ │ ◀───────────── end_sleep                            ▲ │
-//!    │ └──────────────────────── ring ───────────────────────┘ │
-//!    └───────────────────────── take_ring ─────────────────────┘
+//!            try_sleep            notify, which interrupts the sleep
+//!   AWAKE ─────────────▶ ASLEEP ─────────────────────────────▶ NOTIFIED
+//!    ▲ │ ◀───────────── end_sleep                              ▲ │
+//!    │ └──────────────────────── notify ───────────────────────┘ │
+//!    └────────────────────── take_notification ──────────────────┘
 //! ```
 //!
-//! A sender leaves its news and then rings. The worker takes the ring and then reads the news, and it
-//! cannot fall asleep while rung. So nothing is missed, and only a sleeper costs a system call.
+//! A sender leaves its news and then notifies. The worker takes the notification and then reads the news,
+//! and it cannot fall asleep while notified. So nothing is missed, and only a sleeper costs a system call.
 
 use std::collections::HashSet;
 use std::mem;
@@ -20,7 +20,7 @@ use crate::engine::base::atomic::{AtomicU8, Ordering};
 
 const AWAKE: u8 = 0;
 const ASLEEP: u8 = 1;
-const RUNG: u8 = 2;
+const NOTIFIED: u8 = 2;
 
 /// What has been posted. The worker reads the messages first.
 pub(crate) struct Mail<M> {
@@ -49,10 +49,10 @@ impl<M> Default for Mailbox<M> {
 }
 
 impl<M> Mailbox<M> {
-    /// A mailbox opens rung, for whatever happened before.
+    /// A mailbox opens notified, for whatever happened before.
     pub(crate) fn open(&self, interrupt: Waker) {
         *self.inbox.lock() = Some((Mail::default(), interrupt));
-        self.state.swap(RUNG, Ordering::SeqCst);
+        self.state.swap(NOTIFIED, Ordering::SeqCst);
     }
 
     pub(crate) fn close(&self) {
@@ -60,9 +60,17 @@ impl<M> Mailbox<M> {
         drop(inbox);
     }
 
-    /// With no worker there, the message is dropped.
-    pub(crate) fn post(&self, message: M) {
-        self.post_with(|mail| mail.messages.push(message));
+    /// Closes it unless it holds a message, and says whether it is closed.
+    pub(crate) fn close_if_empty(&self) -> bool {
+        let inbox = self.inbox.lock().take_if(|(mail, _)| mail.messages.is_empty());
+        inbox.is_some()
+    }
+
+    /// Gives the message back if no worker is there.
+    pub(crate) fn post(&self, message: M) -> Result<(), M> {
+        let mut message = Some(message);
+        self.post_with(|mail| mail.messages.extend(message.take()));
+        message.map_or(Ok(()), Err)
     }
 
     pub(crate) fn post_wake(&self, key: u64) {
@@ -79,13 +87,13 @@ impl<M> Mailbox<M> {
 
     fn post_with(&self, add: impl FnOnce(&mut Mail<M>)) {
         if self.inbox.lock().as_mut().map(|(mail, _)| add(mail)).is_some() {
-            self.ring();
+            self.notify();
         }
     }
 
     /// Says whether the worker was asleep.
-    pub(crate) fn ring(&self) -> bool {
-        let asleep = self.state.swap(RUNG, Ordering::SeqCst) == ASLEEP;
+    pub(crate) fn notify(&self) -> bool {
+        let asleep = self.state.swap(NOTIFIED, Ordering::SeqCst) == ASLEEP;
         if asleep && let Some((_, interrupt)) = &*self.inbox.lock() {
             interrupt.wake_by_ref();
         }
@@ -93,13 +101,13 @@ impl<M> Mailbox<M> {
     }
 
     #[inline]
-    pub(crate) fn is_rung(&self) -> bool {
-        self.state.load(Ordering::Relaxed) == RUNG
+    pub(crate) fn is_notified(&self) -> bool {
+        self.state.load(Ordering::Relaxed) == NOTIFIED
     }
 
     #[inline]
-    pub(crate) fn take_ring(&self) -> bool {
-        self.is_rung() && self.state.swap(AWAKE, Ordering::SeqCst) == RUNG
+    pub(crate) fn take_notification(&self) -> bool {
+        self.is_notified() && self.state.swap(AWAKE, Ordering::SeqCst) == NOTIFIED
     }
 
     /// Gives the mail in exchange for `empty`, whose room the senders then use.

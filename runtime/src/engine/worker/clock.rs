@@ -1,27 +1,30 @@
-//! The coarse clock that dates waits for dumps, and the sleep of the watchdog that advances it.
+//! The clock that dates waits for dumps, and the sleep of the watchdog that advances it.
 
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::thread::Thread;
-use std::time::Instant;
+use std::sync::atomic::{self, AtomicU64};
 
 use crate::engine::base::atomic::AtomicBool;
+use crate::engine::sys::coarse_clock;
+use crate::engine::wake::Parker;
 
+/// A copy of the kernel's coarse clock. To read even that at each wait would cost more than the switch.
+#[derive(Default)]
 pub(crate) struct Clock {
-    began: Instant,
-    /// Milliseconds since `began`, as of the last `tick`. Reading the real clock at each wait would
-    /// cost more than the switch.
+    /// In milliseconds, as of the last `tick`.
     millis: AtomicU64,
-    /// The thread that ticks while any worker is awake, if there is one.
-    pub(crate) watchdog: OnceLock<Thread>,
-    pub(crate) watchdog_is_parked: AtomicBool,
+    /// The watchdog ticks while any worker is awake. Without one, the workers do.
+    pub(crate) has_watchdog: atomic::AtomicBool,
+    /// What the watchdog sleeps on.
+    pub(crate) watchdog: Parker,
+    /// It sleeps until a worker wakes.
+    watchdog_is_parked: AtomicBool,
 }
 
 impl Clock {
     pub(super) fn new() -> Self {
-        let (millis, watchdog, watchdog_is_parked) = Default::default();
-        Self { began: Instant::now(), millis, watchdog, watchdog_is_parked }
+        let clock = Self::default();
+        clock.tick();
+        clock
     }
 
     #[inline]
@@ -29,9 +32,9 @@ impl Clock {
         self.millis.load(Relaxed)
     }
 
-    /// Brings it up to date, and reads it.
+    /// Brings the copy up to date, and reads it.
     pub(crate) fn tick(&self) -> u64 {
-        let now = self.began.elapsed().as_millis() as u64;
+        let now = coarse_clock() / 1_000_000;
         if now > self.get() {
             self.millis.fetch_max(now, Relaxed);
         }
@@ -39,15 +42,15 @@ impl Clock {
     }
 
     pub(super) fn tick_unless_watchdog_does(&self) {
-        if self.watchdog.get().is_none() {
+        if !self.has_watchdog.load(Relaxed) {
             self.tick();
         }
     }
 
-    /// Says whether the watchdog may park until it is unparked.
+    /// Says whether the watchdog may park until a worker wakes.
     ///
-    /// It sets its flag and then looks at the workers; a worker wakes and then looks at the flag. So
-    /// one of them sees the other.
+    /// The watchdog sets its flag and then checks the workers; a worker wakes and then checks the flag.
+    /// So one of them sees the other.
     pub(crate) fn watchdog_may_park(&self, all_asleep: impl FnOnce() -> bool) -> bool {
         self.watchdog_is_parked.store(true, SeqCst);
         let may_park = all_asleep();
@@ -61,7 +64,7 @@ impl Clock {
     pub(super) fn unpark_watchdog(&self) {
         if self.watchdog_is_parked.load(SeqCst) && self.watchdog_is_parked.swap(false, SeqCst) {
             self.tick();
-            self.watchdog.get().into_iter().for_each(Thread::unpark);
+            self.watchdog.nudge();
         }
     }
 }

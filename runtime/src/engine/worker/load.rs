@@ -1,7 +1,7 @@
 //! How busy one worker is, and how long that makes its tasks wait.
 //!
 //! A clock costs more than a switch, so the worker times only *stretches*: the runs of turns between
-//! one look or sleep and the next. A socket or a timer that comes due during a stretch is noticed at
+//! one poll or sleep and the next. A socket or a timer that comes due during a stretch is noticed at
 //! its end, on average after half of it, and its task then waits for half of the next round. So a
 //! stretch's length stands for the delay of whatever becomes ready in it.
 //!
@@ -29,7 +29,7 @@ pub(crate) struct Load {
     /// The least step that the clock has been seen to make.
     tick: Count,
     /// Twice the busy time while the worker is idle, and one more than twice the idle time while it is
-    /// busy. So one word says both, and does not change from look to look.
+    /// busy. So one word says both, and does not change from poll to poll.
     total: Count,
     /// When the present stretch began, or `IDLE`; and the worker's count of switches then.
     since: Count,
@@ -95,7 +95,7 @@ impl Load {
     #[inline]
     pub(super) fn note_idle(&self, switches: u64) {
         if self.since.get() != IDLE {
-            self.note_look(switches);
+            self.note_poll(switches);
             self.total.set((self.since.get() - self.total.get() / 2) * 2);
             self.since.set(IDLE);
         }
@@ -103,7 +103,7 @@ impl Load {
 
     /// Ends the present stretch, if there is one, and begins the next.
     #[inline]
-    pub(super) fn note_look(&self, switches: u64) {
+    pub(super) fn note_poll(&self, switches: u64) {
         let (since, now) = (self.since.get(), self.now());
         if since < now {
             self.note_stretch(now, now - since, switches - self.switches_then.get());

@@ -11,50 +11,39 @@
 //!    timers, other threads ───┘◀─────────── Park ◀───────┘
 //! ```
 //!
-//! Code outside this folder never sees a `Worker` or a `Fiber`. It calls [`current`] for the caller's
-//! own, and uses [`Shared`] for the rest. Any wait may end early, so whoever waits checks again.
+//! Only this folder and those of the options see a `Worker` or a `Fiber`. Other code calls [`current`]
+//! for the caller's own, and uses [`Shared`] for the rest. Any wait may end early, so whoever waits
+//! checks again.
 
+mod census;
+mod chores;
 mod clock;
-mod gate;
+pub(crate) mod current;
+mod fiber;
 mod key;
 mod load;
+mod mail;
 mod pace;
+mod placed;
+mod placement;
+mod prefetch;
 mod quick_joins;
+mod ready;
+mod run;
+mod seat;
+mod shared;
 mod shutdown;
+mod stacks;
+mod task_table;
 mod timers;
 
-mod trail;
-
-mod fiber;
-
-mod placed;
-mod task_table;
-
-mod fibers;
-mod mail;
-mod ready;
-
-mod shared;
-
-mod chores;
-mod left_behind;
-mod moving;
-mod placement;
-mod round;
-
-mod run;
-
-mod seat;
-
-pub(crate) mod current;
-
-mod hand_off;
-
-pub(crate) use self::fiber::{Request, Wait};
-pub(crate) use self::hand_off::{HandOff, Spares};
-pub(crate) use self::mail::{Census, Message, Sighting};
+pub(crate) use self::census::{Census, Sighting};
+pub(crate) use self::fiber::{Fiber, RUNNING, Request, Wait};
+pub(crate) use self::key::{Address, Key};
+pub(crate) use self::mail::{Message, mailbox};
 pub(crate) use self::placed::Unstarted;
 pub(crate) use self::placement::place;
+pub(crate) use self::run::Worker;
 pub(crate) use self::seat::Seat;
-pub(crate) use self::shared::{Counts, PoolJob, Remote, Settings, Shared};
+pub(crate) use self::shared::{Counts, OutsideWork, PoolJob, Remote, Settings, Shared};
 pub(crate) use self::shutdown::Hold;

@@ -1,6 +1,6 @@
 //! When a worker asks the kernel for events: how often if it is never idle, and how soon if it is.
 //!
-//! A look costs a system call, and a switch a few nanoseconds. So the worker looks after a *stride* of
+//! A poll costs a system call, and a switch a few nanoseconds. So the worker polls after a *stride* of
 //! switches, which grows while tasks are quick and drops to nothing when they compute.
 
 use std::cell::Cell;
@@ -10,47 +10,43 @@ use crate::engine::base::Spin;
 use crate::engine::sys;
 
 const MAX_STRIDE: usize = 128;
-/// Looks that are further apart than this mean that tasks compute.
+/// Polls that are further apart than this mean that tasks compute.
 const SLOW: Duration = Duration::from_micros(200);
-/// The events that one poll may give, and the same for virtual threads.
-const MANY_EVENTS: usize = 1024;
-const FEW_EVENTS: usize = 32;
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     stride: Cell<usize>,
     switches_left: Cell<usize>,
-    last_look: Cell<Option<Instant>>,
-    /// The kernel's coarse clock at the last look. It ends a long stride of tasks that have turned slow.
+    last_poll: Cell<Option<Instant>>,
+    /// The kernel's coarse clock at the last poll. It ends a long stride of tasks that have turned slow.
     last_tick: Cell<u64>,
     /// Mail ended the last sleep.
     expects_mail: Cell<bool>,
-    /// A task has yielded since the last poll.
     has_yielded: Cell<bool>,
     spin: Spin,
 }
 
 impl Pace {
-    /// Counts a round of `switches`, and says whether to look now. The clock is read only if a look
+    /// Counts a round of `switches`, and says whether to poll now. The clock is read only if a poll
     /// could wake somebody.
     #[inline]
-    pub(super) fn is_due(&self, switches: usize, has_waiters: bool) -> bool {
+    pub(super) fn is_poll_due(&self, switches: usize, has_waiters: bool) -> bool {
         let Some(left) = self.switches_left.get().checked_sub(switches) else { return true };
         self.switches_left.set(left);
         has_waiters && self.last_tick.get() != sys::coarse_clock()
     }
 
-    pub(super) fn note_look(&self) {
+    pub(super) fn note_poll(&self) {
         let now = Instant::now();
-        let slow = self.last_look.replace(Some(now)).is_some_and(|last| now > last + SLOW);
+        let slow = self.last_poll.replace(Some(now)).is_some_and(|last| now > last + SLOW);
         self.stride.set(if slow { 0 } else { (self.stride.get() * 2 + 1).min(MAX_STRIDE) });
         self.switches_left.set(self.stride.get());
         self.last_tick.set(sys::coarse_clock());
     }
 
-    /// A sleep is a look too, and says nothing of how quick the tasks are.
+    /// A sleep is a poll too, and says nothing of how quick the tasks are.
     pub(super) fn note_sleep(&self) {
-        self.last_look.set(None);
+        self.last_poll.set(None);
         self.switches_left.set(self.stride.get());
     }
 
@@ -59,14 +55,10 @@ impl Pace {
         self.has_yielded.set(true);
     }
 
-    /// How many events the next poll should give.
-    ///
-    /// Threaded code passes each request from thread to thread. In short rounds it is still in the cache
-    /// by then, which saves `tiny_http` a sixth of its CPU. But a task that yields has a turn in every
-    /// round, and would take most of the worker.
+    /// Whether a task has yielded since this was last asked.
     #[inline]
-    pub(super) fn events_wanted(&self, has_virtual_threads: bool) -> usize {
-        if has_virtual_threads && !self.has_yielded.take() { FEW_EVENTS } else { MANY_EVENTS }
+    pub(crate) fn take_yield(&self) -> bool {
+        self.has_yielded.take()
     }
 
     #[inline]
@@ -80,8 +72,8 @@ impl Pace {
         self.expects_mail.get() && self.spin.until(has_mail)
     }
 
-    /// Makes a look due at the end of this round, for a task that has used its whole turn.
-    pub(super) fn look_soon(&self) {
+    /// Makes a poll due at the end of this round, for a task that has used its whole turn.
+    pub(crate) fn poll_soon(&self) {
         self.switches_left.set(0);
     }
 }

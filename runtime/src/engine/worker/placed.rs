@@ -2,28 +2,30 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::shutdown::Hold;
-use crate::engine::base::atomic::AtomicUsize;
 use crate::engine::base::atomic::Ordering::Relaxed;
+use crate::engine::base::atomic::{AtomicBool, AtomicUsize};
 use crate::engine::base::{LeanArc, Mutex};
 use crate::engine::stack::Stack;
-use crate::engine::task::{Header, Runnable, SharedBlock};
+use crate::engine::task::{Header, Runnable};
+use crate::engine::virtual_threads::VirtualTask;
 
 /// A task that has not run yet, with all that it needs to.
 pub(crate) struct Unstarted {
     pub(crate) task: Runnable,
     pub(crate) stack: Stack,
     pub(crate) hold: Hold,
-    pub(crate) block: Option<Arc<SharedBlock>>,
+    pub(crate) virtual_task: Option<Box<VirtualTask>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Placed {
     queue: Mutex<Queue>,
     len: AtomicUsize,
+    /// The worker has ended before its runtime. This changes only under the lock.
+    is_closed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -39,10 +41,26 @@ impl Placed {
         self.len.load(Relaxed)
     }
 
-    pub(super) fn push(&self, task: Unstarted, now: Instant) {
+    /// Gives the task back if the worker has ended.
+    pub(super) fn push(&self, task: Unstarted, now: Instant) -> Result<(), Unstarted> {
         let mut queue = self.queue.lock();
+        if self.is_closed() {
+            return Err(task);
+        }
         queue.tasks.push_back((task, now));
         self.len.store(queue.tasks.len(), Relaxed);
+        Ok(())
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    /// Refuses tasks from now on, if there is none and `agrees` says yes. Says whether it does.
+    pub(crate) fn close_if_empty(&self, agrees: impl FnOnce() -> bool) -> bool {
+        let queue = self.queue.lock();
+        self.is_closed.store(queue.tasks.is_empty() && agrees(), Relaxed);
+        self.is_closed()
     }
 
     /// Takes the first task if `wanted` says so, given its number and when it was placed.

@@ -1,15 +1,15 @@
-//! A worker's ready deque: first in, first out.
+//! A worker's ready deque. A task joins it at the back, unless it has had to wait for something other than
+//! its turn: a stolen one, and one whose turn goes on after a batch, a panic hook's wait or a time away.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
-use super::fiber::{Fiber, Footprint};
+use super::fiber::Fiber;
 use super::placed::{Placed, Unstarted};
 use super::shutdown::Hold;
 use crate::engine::base::LeanArc;
-use crate::engine::sys;
 use crate::engine::task::Header;
 
 /// One place in the deque. A task that has not started is kept elsewhere, so that a place is small.
@@ -22,7 +22,7 @@ pub(super) enum Ready {
 }
 
 #[derive(Default)]
-pub(super) struct ReadyDeque {
+pub(crate) struct ReadyDeque {
     deque: RefCell<VecDeque<Ready>>,
     /// The new tasks that must start here. A worker ends only when none is left. With a destructor, a
     /// task would be built on the stack and copied in, which costs a spawn and join a tenth.
@@ -33,22 +33,22 @@ pub(super) struct ReadyDeque {
 
 impl ReadyDeque {
     #[inline]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.deque.borrow().len()
     }
 
     #[inline]
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     #[inline(always)]
-    pub(super) fn push_back(&self, task: Rc<Fiber>) {
+    pub(crate) fn push_back(&self, task: Rc<Fiber>) {
         self.deque.borrow_mut().push_back(Ready::Started(task));
     }
 
     #[inline]
-    pub(super) fn push_front(&self, task: Rc<Fiber>) {
+    pub(crate) fn push_front(&self, task: Rc<Fiber>) {
         self.deque.borrow_mut().push_front(Ready::Started(task));
     }
 
@@ -57,21 +57,6 @@ impl ReadyDeque {
         let task = ManuallyDrop::new(task);
         self.local.borrow_mut().push_back(task);
         self.deque.borrow_mut().push_back(Ready::Local);
-    }
-
-    /// Moves the local task at the back to the front, and puts `parent` behind it. Gives the number of
-    /// tasks that have gone to the front.
-    #[inline]
-    pub(super) fn push_behind_child(&self, parent: Rc<Fiber>) -> usize {
-        let mut deque = self.deque.borrow_mut();
-        let Some(child) = deque.pop_back_if(|last| matches!(last, Ready::Local)) else {
-            deque.push_back(Ready::Started(parent));
-            return 0;
-        };
-        self.local.borrow_mut().rotate_right(1);
-        deque.push_front(Ready::Started(parent));
-        deque.push_front(child);
-        2
     }
 
     /// A stolen task goes first: it has waited long enough, and nobody could steal it from here.
@@ -102,7 +87,7 @@ impl ReadyDeque {
     }
 
     /// Makes `task` the next to run, if it is ready, and says whether it is.
-    pub(super) fn move_to_front(&self, task: &Rc<Fiber>) -> bool {
+    pub(crate) fn move_to_front(&self, task: &Rc<Fiber>) -> bool {
         let mut deque = self.deque.borrow_mut();
         let place =
             deque.iter().position(|it| matches!(it, Ready::Started(it) if Rc::ptr_eq(it, task)));
@@ -110,7 +95,7 @@ impl ReadyDeque {
     }
 
     /// Takes out the last task, if it has started and is `wanted`.
-    pub(super) fn pop_back_if(&self, wanted: impl FnOnce(&Fiber) -> bool) -> Option<Rc<Fiber>> {
+    pub(crate) fn pop_back_if(&self, wanted: impl FnOnce(&Fiber) -> bool) -> Option<Rc<Fiber>> {
         let is_wanted = |it: &mut Ready| matches!(it, Ready::Started(task) if wanted(task));
         match self.deque.borrow_mut().pop_back_if(is_wanted)? {
             Ready::Started(task) => Some(task),
@@ -119,7 +104,7 @@ impl ReadyDeque {
     }
 
     /// Takes out up to `count` started tasks that are `wanted`, from among the last few.
-    pub(super) fn take_from_back(
+    pub(crate) fn take_from_back(
         &self,
         count: usize,
         wanted: impl Fn(&Fiber) -> bool,
@@ -136,34 +121,11 @@ impl ReadyDeque {
         taken
     }
 
-    /// With hundreds of connections, a task's memory has left the cache by its next request. This starts
-    /// to load that of the task after the next, and the fiber of the one after that. It saves 6% of
-    /// a small request at 1,000 connections.
+    /// Calls `f` with the task at this place, if that has started.
     #[inline]
-    pub(super) fn prefetch(&self) {
-        let deque = self.deque.borrow();
-        if let Some(Ready::Started(task)) = deque.get(2) {
-            sys::prefetch(Rc::as_ptr(task).addr(), 5);
-        }
-        if let Some(Ready::Started(task)) = deque.get(1) {
-            let Footprint { stack, socket, ambient, regions } = task.footprint.get();
-            sys::prefetch(stack.wrapping_sub(64), 8);
-            sys::prefetch(socket, 2);
-            sys::prefetch(ambient, 5);
-            sys::prefetch(regions, 2);
-        }
-    }
-
-    /// Tasks that yield touch little but the top of their stack, and follow each other quickly, so this
-    /// looks further ahead. It saves a quarter of a yield among 1,000 tasks.
-    #[inline]
-    pub(super) fn prefetch_after_yield(&self) {
-        let deque = self.deque.borrow();
-        if let Some(Ready::Started(task)) = deque.get(6) {
-            sys::prefetch(Rc::as_ptr(task).addr(), 4);
-        }
-        if let Some(Ready::Started(task)) = deque.get(3) {
-            sys::prefetch(task.footprint.get().stack.wrapping_sub(32), 3);
+    pub(super) fn peek(&self, place: usize, f: impl FnOnce(&Rc<Fiber>)) {
+        if let Some(Ready::Started(task)) = self.deque.borrow().get(place) {
+            f(task);
         }
     }
 

@@ -6,33 +6,55 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::clock::Clock;
-use super::gate::Gate;
 use super::load::Load;
 use super::mail::Lease;
 use super::placed::Placed;
 use super::shutdown::{Hold, Shutdown};
-use super::task_table::Roster;
+use super::task_table::TaskTable;
 use crate::engine::base::atomic::Ordering::SeqCst;
 use crate::engine::base::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use crate::engine::base::{Count, LeanArc, Mutex};
+use crate::engine::base::{Count, LeanArc};
 use crate::engine::log_queue::LogQueue;
 use crate::engine::pool::{Job, Pool};
-use crate::engine::task::{Ambient, Header, NewBlock, Runnable};
+use crate::engine::task::{Ambient, Header, Runnable};
+use crate::engine::virtual_threads;
+use crate::engine::virtual_time::VirtualClock;
 
 /// One worker, as other threads see it.
 #[repr(align(128))]
 pub(crate) struct Remote {
     pub(crate) index: usize,
     pub(crate) mailbox: Lease,
-    pub(crate) roster: Arc<Roster>,
+    pub(crate) tasks: Arc<TaskTable>,
     pub(crate) placed: Placed,
     /// It has nothing to run, so it can be asked to steal. See `placement`.
-    pub(super) is_idle: AtomicBool,
+    pub(crate) is_idle: AtomicBool,
     /// One more than its count of switches when it was last robbed. Until it switches, it is stuck.
     pub(super) robbed_at: AtomicU64,
-    pub(super) gate: Gate,
     pub(crate) counts: Counts,
     pub(crate) load: Load,
+    pub(crate) virtual_threads: virtual_threads::PerRemote,
+}
+
+impl Remote {
+    fn new(index: usize) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            index,
+            mailbox: Lease::new()?,
+            tasks: Arc::default(),
+            placed: Placed::default(),
+            is_idle: AtomicBool::new(false),
+            robbed_at: AtomicU64::new(0),
+            counts: Counts::default(),
+            load: Load::new(),
+            virtual_threads: Default::default(),
+        }))
+    }
+
+    /// Whether it sleeps in its poller, or has ended.
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.mailbox.is_asleep() || self.placed.is_closed()
+    }
 }
 
 /// Only the worker writes these.
@@ -46,11 +68,7 @@ pub(crate) struct Counts {
     pub(crate) steals: Count,
     pub(crate) batched_calls: Count,
     pub(crate) stack_bytes: Count,
-    /// The tasks that have moved to it, that it has left behind now, and that have come back from that.
-    pub(crate) moves: Count,
-    pub(crate) left_behind: Count,
-    pub(crate) come_back: Count,
-    // These four are as of its last look or sleep.
+    // These four are as of its last poll or sleep.
     pub(crate) ready: Count,
     pub(crate) recv_wait: Count,
     pub(crate) send_wait: Count,
@@ -60,7 +78,7 @@ pub(crate) struct Counts {
 impl Counts {
     /// Counts a started task in or out.
     #[inline]
-    pub(super) fn count_task(&self, stack: &Range<usize>, sign: i64) {
+    pub(crate) fn count_task(&self, stack: &Range<usize>, sign: i64) {
         self.alive.add(sign);
         self.stack_bytes.add(sign * stack.len() as i64);
     }
@@ -74,8 +92,7 @@ pub(crate) struct Settings {
     pub(crate) virtual_time: bool,
     pub(crate) may_spin: bool,
     pub(crate) least_batch: Option<usize>,
-    pub(crate) hands_off: bool,
-    pub(crate) new_block: Option<NewBlock>,
+    pub(crate) virtual_threads: Option<virtual_threads::PerRuntime>,
 }
 
 pub(crate) struct Shared {
@@ -84,12 +101,10 @@ pub(crate) struct Shared {
     /// There is a core for each worker and at least two, so a thread that spins holds up no other.
     pub(crate) may_spin: bool,
     /// There if socket calls are batched: the fewest that are worth it.
-    pub(super) least_batch: Option<usize>,
-    /// Whether a virtual thread that holds its worker is left behind. Only tests say no.
-    pub(crate) hands_off: bool,
+    pub(crate) least_batch: Option<usize>,
     /// There if every task is a virtual thread.
-    pub(crate) new_block: Option<NewBlock>,
-    pub(super) virtual_now: Option<Mutex<Instant>>,
+    pub(crate) virtual_threads: Option<virtual_threads::PerRuntime>,
+    pub(crate) virtual_clock: Option<VirtualClock>,
     /// The pool's jobs, and other work off the workers that will wake a task. Virtual time waits for it.
     outside_work: AtomicUsize,
     /// An idle worker has a timer for stealing. See `placement`.
@@ -102,28 +117,13 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(settings: Settings) -> io::Result<Arc<Self>> {
-        let remote = |index| {
-            let (roster, placed, is_idle, robbed_at, gate, counts) = Default::default();
-            Ok(Arc::new(Remote {
-                index,
-                mailbox: Lease::new()?,
-                roster,
-                placed,
-                is_idle,
-                robbed_at,
-                gate,
-                counts,
-                load: Load::new(),
-            }))
-        };
         Ok(Arc::new(Self {
-            workers: (0..settings.workers).map(remote).collect::<io::Result<_>>()?,
+            workers: (0..settings.workers).map(Remote::new).collect::<io::Result<_>>()?,
             stack_size: settings.stack_size,
             may_spin: settings.may_spin,
             least_batch: settings.least_batch,
-            hands_off: settings.hands_off,
-            new_block: settings.new_block,
-            virtual_now: settings.virtual_time.then(|| Mutex::new(Instant::now())),
+            virtual_threads: settings.virtual_threads,
+            virtual_clock: settings.virtual_time.then(VirtualClock::new),
             outside_work: AtomicUsize::new(0),
             has_sentry: AtomicBool::new(false),
             shutdown: Shutdown::new(),
@@ -135,35 +135,35 @@ impl Shared {
 
     #[inline]
     pub(crate) fn now(&self) -> Instant {
-        self.virtual_now.as_ref().map_or_else(Instant::now, |now| *now.lock())
+        self.virtual_clock.as_ref().map_or_else(Instant::now, VirtualClock::now)
     }
 
     pub(crate) fn has_virtual_time(&self) -> bool {
-        self.virtual_now.is_some()
+        self.virtual_clock.is_some()
     }
 
     /// The time on the real clock that is as far off as `time` is on the runtime's.
     pub(crate) fn on_real_clock(&self, time: Instant) -> Option<Instant> {
-        let Some(now) = &self.virtual_now else { return Some(time) };
-        Instant::now().checked_add(time.saturating_duration_since(*now.lock()))
+        let Some(clock) = &self.virtual_clock else { return Some(time) };
+        Instant::now().checked_add(time.saturating_duration_since(clock.now()))
     }
 
     /// Cancels the pool's jobs, and tells every worker to cancel its tasks.
     pub(crate) fn close(&self) {
         self.shutdown.close();
         self.pool.headers().iter().for_each(|job| job.cancel_for_shutdown());
-        self.ring_all();
+        self.notify_all();
     }
 
     #[inline]
     pub(crate) fn release(&self, hold: Hold) {
         if hold != Hold::ByWorker && self.shutdown.release(hold) {
-            self.ring_all();
+            self.notify_all();
         }
     }
 
-    fn ring_all(&self) {
-        self.workers.iter().for_each(|worker| _ = worker.mailbox.ring());
+    fn notify_all(&self) {
+        self.workers.iter().for_each(|worker| _ = worker.mailbox.notify());
     }
 
     pub(crate) fn outside_work(&self) -> usize {
@@ -181,8 +181,8 @@ pub(crate) struct OutsideWork(Arc<Shared>);
 
 impl Drop for OutsideWork {
     fn drop(&mut self) {
-        if self.0.outside_work.fetch_sub(1, SeqCst) == 1 && self.0.virtual_now.is_some() {
-            self.0.ring_all();
+        if self.0.outside_work.fetch_sub(1, SeqCst) == 1 && self.0.virtual_clock.is_some() {
+            self.0.notify_all();
         }
     }
 }

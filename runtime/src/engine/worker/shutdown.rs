@@ -26,7 +26,8 @@ pub(crate) struct Shutdown {
     closing: AtomicBool,
     /// All holds, and in the upper half the detached ones again.
     holds: AtomicU64,
-    /// Never less than the late holds.
+    /// How many holds are `Late`. It grows before `holds` does and shrinks after it, so it may be too high,
+    /// and is never too low.
     late: AtomicU64,
     /// Set once only detached holds are left.
     pub(crate) settled: Latch,
@@ -43,8 +44,13 @@ impl Hold {
 impl Shutdown {
     /// It starts with one early hold, for the first worker.
     pub(super) fn new() -> Self {
-        let (closing, late, settled, over) = Default::default();
-        Self { closing, holds: AtomicU64::new(1), late, settled, over }
+        Self {
+            closing: AtomicBool::new(false),
+            holds: AtomicU64::new(1),
+            late: AtomicU64::new(0),
+            settled: Latch::default(),
+            over: Latch::default(),
+        }
     }
 
     pub(super) fn close(&self) {
@@ -89,18 +95,19 @@ impl Shutdown {
         self.holds.fetch_add(count as u64, SeqCst);
     }
 
-    /// Says whether that was the last hold.
+    /// Says whether the workers must be told: only detached holds are left, or none.
     pub(super) fn release(&self, hold: Hold) -> bool {
         let left = self.holds.fetch_sub(hold.weight(), SeqCst) - hold.weight();
         if hold == Hold::Late {
             self.late.fetch_sub(1, SeqCst);
         }
-        if left >> 32 == u64::from(left as u32) {
+        let is_settled = left >> 32 == u64::from(left as u32);
+        if is_settled {
             self.settled.set(Reason::Done);
         }
         if left == 0 {
             self.over.set(Reason::Done);
         }
-        left == 0
+        is_settled
     }
 }

@@ -13,12 +13,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use slab::Slab;
 
 use super::fiber::Fiber;
-use super::key::Key;
+use super::key::{Address, Key};
 use crate::engine::base::{LeanArc, Mutex};
 use crate::engine::task::{Header, Status};
 
 #[derive(Default)]
-pub(crate) struct Roster {
+pub(crate) struct TaskTable {
     owned: AtomicBool,
     lock: Mutex<()>,
     fibers: UnsafeCell<Slots>,
@@ -29,11 +29,11 @@ type Slots = Slab<Option<Rc<Fiber>>>;
 
 // SAFETY: other threads see only the `Status` of fibers that have a task: atomics, and a header. They do
 // so under the lock, which keeps both alive. They never touch an `Rc`'s counts.
-unsafe impl Sync for Roster {}
+unsafe impl Sync for TaskTable {}
 // SAFETY: the owner takes the fibers out, on its own thread, before it lets go.
-unsafe impl Send for Roster {}
+unsafe impl Send for TaskTable {}
 
-impl Roster {
+impl TaskTable {
     /// Calls `f`, under the lock, with the status of each task.
     pub(crate) fn read<R>(&self, f: impl FnOnce(&mut dyn Iterator<Item = &Status>) -> R) -> R {
         let _guard = self.lock.lock();
@@ -47,49 +47,54 @@ fn tasks(slots: &Slots) -> impl Iterator<Item = &Rc<Fiber>> {
     slots.iter().filter_map(|(_, fiber)| fiber.as_ref()).filter(|it| it.status.has_task())
 }
 
-/// The worker's side of its roster. Only the thread that has the worker uses it.
-pub(super) struct RosterOwner(Arc<Roster>, PhantomData<Rc<Fiber>>);
+/// The worker's side of its table. Only the thread that has the worker uses it.
+pub(crate) struct TaskTableOwner {
+    table: Arc<TaskTable>,
+    /// The worker's, which is part of each key.
+    pub(crate) address: Address,
+    not_send: PhantomData<Rc<Fiber>>,
+}
 
-impl RosterOwner {
-    pub(super) fn new(roster: Arc<Roster>) -> Self {
-        assert!(!roster.owned.swap(true, Relaxed), "a roster has one owner");
-        Self(roster, PhantomData)
+impl TaskTableOwner {
+    pub(crate) fn new(table: Arc<TaskTable>, address: Address) -> Self {
+        assert!(!table.owned.swap(true, Relaxed), "a table has one owner");
+        Self { table, address, not_send: PhantomData }
     }
 
-    /// `f` must not use the roster.
+    /// `f` must not use the table.
     #[inline]
     fn read<R>(&self, f: impl FnOnce(&Slots) -> R) -> R {
         // SAFETY: only this thread writes, and not during `f`.
-        f(unsafe { &*self.0.fibers.get() })
+        f(unsafe { &*self.table.fibers.get() })
     }
 
-    /// `f` must not use the roster.
+    /// `f` must not use the table.
     #[inline]
     fn write<R>(&self, f: impl FnOnce(&mut Slots) -> R) -> R {
-        let _guard = self.0.lock.lock();
+        let _guard = self.table.lock.lock();
         // SAFETY: other threads read only under the lock, and this one not during `f`.
-        f(unsafe { &mut *self.0.fibers.get() })
+        f(unsafe { &mut *self.table.fibers.get() })
     }
 
     #[inline]
-    pub(super) fn insert(&self, make: impl FnOnce(usize) -> Fiber) -> Rc<Fiber> {
-        let fiber = Rc::new(make(self.read(Slab::vacant_key)));
+    pub(crate) fn insert(&self, make: impl FnOnce(Key) -> Fiber) -> Rc<Fiber> {
+        let fiber = Rc::new(make(Key::new(self.address, self.read(Slab::vacant_key))));
         self.write(|fibers| fibers.insert(Some(fiber.clone())));
         fiber
     }
 
     #[inline]
-    pub(super) fn remove(&self, slot: usize) -> Option<Rc<Fiber>> {
+    pub(crate) fn remove(&self, slot: usize) -> Option<Rc<Fiber>> {
         self.write(|fibers| fibers.remove(slot))
     }
 
     /// Takes out a task that moves away, and keeps its slot.
-    pub(super) fn reserve(&self, slot: usize) {
+    pub(crate) fn reserve(&self, slot: usize) {
         drop(self.write(|fibers| fibers[slot].take()));
     }
 
     /// Adds a task that has moved here, in the slot that was kept for it if any, and gives its slot.
-    pub(super) fn move_in(&self, task: Rc<Fiber>, reserved: Option<usize>) -> usize {
+    pub(crate) fn move_in(&self, task: Rc<Fiber>, reserved: Option<usize>) -> usize {
         self.write(|fibers| {
             let slot = reserved.unwrap_or_else(|| fibers.insert(None));
             fibers[slot] = Some(task);
@@ -97,41 +102,41 @@ impl RosterOwner {
         })
     }
 
-    /// Takes the header of a task that has ended out of its fiber, which must be of this roster.
+    /// Takes the header of a task that has ended out of its fiber, which must be of this table.
     ///
     /// # Safety
     ///
     /// This thread must hold no borrow of that header from the fiber.
     #[inline]
-    pub(super) unsafe fn vacate(&self, fiber: &Fiber) -> Option<LeanArc<Header>> {
-        let _guard = self.0.lock.lock();
+    pub(crate) unsafe fn vacate(&self, fiber: &Fiber) -> Option<LeanArc<Header>> {
+        let _guard = self.table.lock.lock();
         // SAFETY: other threads borrow it only under the lock.
         unsafe { fiber.status.take_task() }
     }
 
     /// The fiber with this key. Its task may have ended, and then waking it does nothing.
     #[inline]
-    pub(super) fn get(&self, key: Key) -> Option<Rc<Fiber>> {
+    pub(crate) fn get(&self, key: Key) -> Option<Rc<Fiber>> {
         self.read(|fibers| {
             fibers.get(key.slot())?.as_ref().filter(|fiber| fiber.key.get() == key).cloned()
         })
     }
 
     /// The fibers that have a task.
-    pub(super) fn all(&self) -> Vec<Rc<Fiber>> {
+    pub(crate) fn all(&self) -> Vec<Rc<Fiber>> {
         self.read(|fibers| tasks(fibers).cloned().collect())
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.read(Slab::len)
     }
 
-    pub(super) fn shrink(&self) {
+    pub(crate) fn shrink(&self) {
         self.write(Slab::shrink_to_fit);
     }
 }
 
-impl Drop for RosterOwner {
+impl Drop for TaskTableOwner {
     fn drop(&mut self) {
         drop(self.write(std::mem::take));
     }

@@ -9,8 +9,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::key::Key;
 use crate::engine::base::Mutex;
+use crate::engine::worker::Key;
 
 /// A task's present key, or `None` while it is on its way.
 #[derive(Clone, Default)]

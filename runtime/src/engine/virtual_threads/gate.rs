@@ -12,7 +12,7 @@
 //! nobody is using the worker, and then a spare thread can take it.
 //!
 //! A turn's number is never used again. So once a task has lost the gate, it loses every time, and is
-//! *left behind*: until its next wait it is like any other thread, which reaches the worker by mail.
+//! *left behind*: it is `away` for the rest of that turn.
 //! Losing never waits or suspends, so the gate has no place in any order of locks.
 
 use crate::engine::base::atomic::AtomicU64;
