@@ -1,5 +1,6 @@
 //! Real drivers behind r2d2, with its check off, under requests that end half-way. No reply may be another's.
 
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -7,9 +8,11 @@ use diesel::r2d2::ConnectionManager;
 use diesel::sql_types::Integer;
 use diesel::{PgConnection, RunQueryDsl};
 use r2d2::{ManageConnection, Pool};
+use withy::net::{TcpListener, TcpStream};
 use withy::{abandonable, with_timeout};
 use withy_harness::alone;
 use withy_harness::postgres::PostgresServer;
+use withy_http::{Response, Server};
 
 use crate::redis_server::RedisServer;
 use crate::stage::adopting;
@@ -75,9 +78,12 @@ impl Tally {
     }
 
     fn check(&self) {
-        println!("{self:?}");
-        assert_eq!(self.wrong.load(SeqCst), 0);
-        assert!(self.right.load(SeqCst) > REQUESTS / 2 && self.failed.load(SeqCst) > 10);
+        assert_eq!(self.wrong.load(SeqCst), 0, "{self:?}");
+        // Enough must succeed, and enough be interrupted, for that to mean something.
+        assert!(
+            self.right.load(SeqCst) > REQUESTS / 2 && self.failed.load(SeqCst) > 10,
+            "{self:?}"
+        );
     }
 }
 
@@ -101,6 +107,36 @@ fn under_cancels(driver: impl Driver) {
         Result::Ok(tally.note(number, reply))
     };
     withy::try_map(0..REQUESTS, CLIENTS, request).unwrap();
+    tally.check();
+}
+
+/// Of every ten clients, one leaves during its slow query, and the handler of another times out.
+fn behind_http(driver: impl Driver) {
+    let (pool, tally) = (unchecked_pool(driver), Tally::default());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let server = withy::spawn(move || {
+        Server::new(listener).serve(|request, _| {
+            let number: u32 = request.uri().path()[1..].parse()?;
+            let query = || echo(&pool, number, number.is_multiple_of(5));
+            let row =
+                if number % 10 == 5 { with_timeout(patience(number), query) } else { query() };
+            Ok(Response::new(row?.to_string().into()))
+        })
+    });
+    let request = |number: u32| {
+        let mut client = TcpStream::connect(address)?;
+        client.write_all(format!("GET /{number} HTTP/1.0\r\n\r\n").as_bytes())?;
+        if number.is_multiple_of(10) {
+            return Ok(withy::sleep(patience(number))?);
+        }
+        let response = io::read_to_string(client)?;
+        let row = response.rsplit('\n').next().filter(|_| response.contains(" 200 "));
+        Result::Ok(tally.note(number, row.map(|it| it.parse().unwrap()).ok_or("failed".into())))
+    };
+    withy::try_map(0..REQUESTS, CLIENTS, request).unwrap();
+    server.cancel();
+    server.join().unwrap().unwrap();
     tally.check();
 }
 
@@ -145,6 +181,16 @@ fn diesel_gives_no_wrong_reply_under_cancels() {
 #[test]
 fn redis_gives_no_wrong_reply_under_cancels() {
     with_redis(under_cancels);
+}
+
+#[test]
+fn diesel_gives_no_client_anothers_row() {
+    with_diesel(behind_http);
+}
+
+#[test]
+fn redis_gives_no_client_anothers_reply() {
+    with_redis(behind_http);
 }
 
 #[test]
