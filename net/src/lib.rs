@@ -44,7 +44,12 @@ pub mod unix;
 
 #[cfg(feature = "futures-io")]
 mod futures;
+mod stream;
+
 mod server;
+
+#[doc(hidden)]
+pub mod internal;
 
 pub mod framed;
 

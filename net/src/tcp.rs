@@ -57,10 +57,19 @@ impl TcpListener {
 
     /// Waits for a connection, and returns it with the peer's address. A cancelled call takes none.
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        self.accept_with(|| Ok(())).map(|((), client)| client)
+    }
+
+    /// Calls `before` ahead of each try, and gives what that gave for the one that succeeded.
+    pub(crate) fn accept_with<B>(
+        &self,
+        before: impl Fn() -> io::Result<B>,
+    ) -> io::Result<(B, (TcpStream, SocketAddr))> {
         let listener = &self.0.green;
         // The kernel gives a new connection the timeouts of its listener.
         let (read_timeout, write_timeout) = (listener.read_timeout()?, listener.write_timeout()?);
-        let (stream, peer) = listener.recv_with(|_| self.0.try_accept(accept_with_address))?;
+        let (given, (stream, peer)) =
+            listener.recv_with(|_| Ok((before()?, self.0.try_accept(accept_with_address)?)))?;
         // It also passes on `SO_RCVLOWAT`, and above 1 a wait would not see all the input.
         let is_plain =
             !self.0.is_exposed.load(Relaxed) || sys::reports_every_byte(sys::borrow(&stream));
@@ -70,7 +79,7 @@ impl TcpListener {
             stream.set_read_timeout(read_timeout)?;
             stream.set_write_timeout(write_timeout)?;
         }
-        Ok((stream, peer))
+        Ok((given, (stream, peer)))
     }
 
     twin::forward! {
@@ -179,7 +188,9 @@ impl TcpStream {
     /// }
     /// ```
     pub fn hang_up(&self, quiet: Duration) -> io::Result<()> {
-        self.0.hang_up(quiet, |socket| sys::has_unacknowledged_bytes(sys::borrow(socket)))
+        self.0.hang_up(quiet, |socket| {
+            sys::unacknowledged_bytes(sys::borrow(socket)) > sys::END_OF_STREAM
+        })
     }
 
     twin::timeouts!();

@@ -110,8 +110,8 @@ fn clients_that_vanish_at_any_point_leave_no_task_or_descriptor_behind() {
             site.send(get("/")).reply();
             drop(first);
             wait_until("every connection has closed", || open_descriptors() < descriptors - 1);
-            // The root, and the server with its lookout.
-            wait_until("every task has ended", || metrics().tasks_alive <= 3);
+            // The root, and the server with an accepting task on each worker.
+            wait_until("every task has ended", || metrics().tasks_alive <= 4);
         });
     });
 }

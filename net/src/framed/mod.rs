@@ -17,17 +17,21 @@ mod stream;
 mod session;
 
 use std::io;
+use std::marker::PhantomData;
 
 pub use format::Format;
 pub use stream::Framed;
 
-use crate::{Listener, Server};
+use self::session::Frames;
+use crate::{Listener, Server, internal};
 
 /// Answers each frame with what `logic` makes of it, until the caller is cancelled.
 ///
 /// Connections persist, and replies keep the order of their requests. A bad frame, an error or a
 /// panic from `logic`, or a reply that does not fit `format` (an empty one, say) closes that
 /// connection, with the cause in the log. The `trace` level shows each connection's steps.
+///
+/// A connection that has been idle for half a second gives up its task and its buffer until its next request.
 ///
 /// # Cancelling
 ///
@@ -70,12 +74,8 @@ pub fn serve<L: Listener>(
     logic: impl Fn(Vec<u8>) -> io::Result<Vec<u8>> + Sync,
 ) -> io::Result<()> {
     format.check()?;
-    // Each send is a whole reply, so Nagle's algorithm could only delay pipelined ones. Connections
-    // inherit the option from their listener. A Unix listener refuses it, and has no need of it.
-    let _ = rustix::net::sockopt::set_tcp_nodelay(&server.listener, true);
     // The other half is for the last replies to reach the clients.
-    let catch_up = server.drain_timeout / 2;
-    server.serve(|stream, draining| {
-        session::run::<L>(Framed::new(stream, format), draining, catch_up, &logic)
-    })
+    let (catch_up, io_timeout) = (server.drain_timeout / 2, server.io_timeout);
+    let frames = Frames::<L, _> { format, logic, io_timeout, catch_up, listener: PhantomData };
+    internal::serve(server, &frames)
 }

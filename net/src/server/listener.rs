@@ -1,12 +1,13 @@
 //! What a server needs of a listener, and what each failure of `accept` means.
 
-use std::fmt::Debug;
 use std::io::{self, ErrorKind, Read, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::io::Errno;
 
+use super::protocol::Peer;
+use crate::stream::Stream;
 use crate::sys::{self, AsFd};
 use crate::{TcpListener, TcpStream};
 
@@ -27,21 +28,27 @@ impl Seal {
 }
 
 /// Other crates cannot name this trait.
-pub trait Accept<S>: AsFd {
+pub trait Accept<S>: AsFd + Send + Sync {
     /// Readies it for a server, which is its only user from now on.
     fn prepare(&self, _: Seal) -> io::Result<()>;
-    fn next_client(
+    /// Turns Nagle's algorithm off. Connections inherit that from their listener.
+    fn send_at_once(&self, _: Seal);
+    /// Accepts a client, with the place that `take_place` gives. No place is held during a wait.
+    fn next_client<P>(
         &self,
         _: Seal,
         io_timeout: Option<Duration>,
-    ) -> io::Result<(S, impl Debug + Send + 'static + use<Self, S>)>;
-    /// Whether a read would not have to wait.
-    fn has_input(_: Seal, stream: &S) -> bool;
-    fn hang_up(_: Seal, stream: &S, quiet: Duration) -> io::Result<()>;
+        take_place: impl Fn() -> io::Result<P>,
+    ) -> io::Result<(S, Peer, P)>;
+    /// Stops listening, while others may still be in `next_client`.
+    fn stop(&self, _: Seal);
+    /// The number of the stream's descriptor.
+    fn number(_: Seal, stream: &S) -> u64;
+    fn into_stream(_: Seal, stream: S) -> Stream;
 }
 
 macro_rules! listener {
-    ($listener:ty, $stream:ty) => {
+    ($listener:ty, $stream:ty, $kind:ident, $peer:expr) => {
         impl Listener for $listener {
             type Stream = $stream;
         }
@@ -55,33 +62,44 @@ macro_rules! listener {
                 self.set_nonblocking(false)
             }
 
-            fn next_client(
+            fn send_at_once(&self, _: Seal) {
+                // A Unix listener refuses it, and has no need of it.
+                let _ = self.0.std().map(|it| rustix::net::sockopt::set_tcp_nodelay(&*it, true));
+            }
+
+            fn next_client<P>(
                 &self,
                 _: Seal,
                 io_timeout: Option<Duration>,
-            ) -> io::Result<($stream, impl Debug + Send + 'static + use<>)> {
-                let (stream, peer) = self.accept()?;
+                take_place: impl Fn() -> io::Result<P>,
+            ) -> io::Result<($stream, Peer, P)> {
+                let (place, (stream, peer)) = self.accept_with(take_place)?;
                 if io_timeout.is_some() {
                     stream.set_read_timeout(io_timeout)?;
                     stream.set_write_timeout(io_timeout)?;
                 }
-                Ok((stream, peer))
+                Ok((stream, $peer(peer), place))
             }
 
-            fn has_input(_: Seal, stream: &$stream) -> bool {
-                stream.0.has_input()
+            fn stop(&self, _: Seal) {
+                // If this fails, the calls end all the same, and the drop closes the socket.
+                let _ = self.close();
             }
 
-            fn hang_up(_: Seal, stream: &$stream, quiet: Duration) -> io::Result<()> {
-                stream.hang_up(quiet)
+            fn number(_: Seal, stream: &$stream) -> u64 {
+                sys::number(stream.0.green.get_ref())
+            }
+
+            fn into_stream(_: Seal, stream: $stream) -> Stream {
+                Stream::$kind(stream)
             }
         }
     };
 }
 
-listener!(TcpListener, TcpStream);
+listener!(TcpListener, TcpStream, Tcp, Peer::Ip);
 #[cfg(unix)]
-listener!(crate::unix::UnixListener, crate::unix::UnixStream);
+listener!(crate::unix::UnixListener, crate::unix::UnixStream, Unix, |it| Peer::Unix(Box::new(it)));
 
 /// Whether the error belongs to one client, which went away or became unreachable in the backlog.
 pub(super) fn is_passing(error: &io::Error) -> bool {

@@ -1,30 +1,56 @@
 //! A server's life: it accepts until it is cancelled, drains, and then cancels what is left.
 
-mod connection;
-mod listener;
 mod metrics;
+mod outcome;
+mod protocol;
 mod roster;
 
+mod listener;
+mod lobby;
 mod shortage;
 
-use std::cell::Cell;
-use std::convert::Infallible;
+mod clients;
+
+mod acceptor;
+
 use std::io::{self, ErrorKind};
 use std::panic::{self, Location};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use withy_runtime::internal::{spawn_scoped_at, spawn_scoped_local};
 use withy_runtime::task::Builder;
-use withy_runtime::{CancelToken, Cancelled, Scope, scope, shield, with_timeout};
+use withy_runtime::{CancelToken, Cancelled, Handle, scope, shield, with_timeout};
 
+use acceptor::{Acceptor, Role};
+use clients::Clients;
 pub use listener::Listener;
 pub(crate) use listener::Seal;
 pub use metrics::ServerMetrics;
+use protocol::Handler;
+pub use protocol::{IDLE_AFTER, Idle, Peer, Protocol};
 use roster::Roster;
 use shortage::Shortage;
 
+// The runtime does not yet say which worker a task is on, so this relies on its placing of new tasks.
+fn worker_index() -> usize {
+    0
+}
+fn spawn_scoped_on<'scope, T: Send + 'scope>(
+    builder: Builder,
+    worker: usize,
+    scope: &'scope withy_runtime::Scope<'scope, '_>,
+    f: impl FnOnce() -> T + Send + 'scope,
+) -> io::Result<withy_runtime::ScopedJoinHandle<'scope, T>> {
+    if worker == 0 {
+        withy_runtime::internal::spawn_scoped_local(builder, scope, f)
+    } else {
+        builder.spawn_scoped(scope, f)
+    }
+}
+
 /// Runs a handler for each connection, in a task of its own, on all of the runtime's workers.
+///
+/// Every worker accepts, so one that is stuck holds up only its own connections.
 ///
 /// When descriptors or stacks run out, the server logs that once and waits for some to come free.
 /// Clients stay in the listener's backlog meanwhile.
@@ -66,7 +92,7 @@ use shortage::Shortage;
 pub struct Server<L> {
     pub(crate) listener: L,
     max_connections: usize,
-    io_timeout: Option<Duration>,
+    pub(crate) io_timeout: Option<Duration>,
     pub(crate) drain_timeout: Duration,
     metrics: ServerMetrics,
 }
@@ -131,21 +157,26 @@ impl<L: Listener> Server<L> {
     where
         H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
     {
+        self.run(&Handler(handler))
+    }
+
+    #[track_caller]
+    pub(crate) fn run(self, protocol: &impl Protocol<L::Stream>) -> io::Result<()> {
         self.check()?;
         self.listener.prepare(Seal::NEW)?;
         let (origin, stop) = (Location::caller(), CancelToken::new());
         // A failed spawn drops its closure, which must not take the listener with it.
-        let server = Cell::new(Some(self));
+        let server = Mutex::new(Some(self));
         let accept = || {
-            let server = server.take().expect("only one spawn succeeds");
-            shield(|| server.accept_and_drain(&stop, &handler, origin))
+            let server = server.lock().unwrap().take().expect("only one spawn succeeds");
+            shield(|| server.accept_and_drain(&stop, protocol, origin))
         };
         // The caller only waits to be cancelled: in a generator, no other task would hear of that. The
         // task that accepts shares its worker, so a computation on another cannot put off the shutdown.
         scope(|scope| {
-            let mut no_task = Shortage::new("cannot start the server's task");
+            let no_task = Shortage::new("cannot start the server's task");
             let acceptor = loop {
-                match spawn_scoped_local(Builder::new().name("accept".to_owned()), scope, accept) {
+                match spawn_scoped_on(accepting_task(), worker_index(), scope, accept) {
                     Ok(acceptor) => break acceptor,
                     Err(error) if no_task.back_off(&error, &Roster::default()).is_ok() => {}
                     // The caller was cancelled during the pause.
@@ -170,72 +201,45 @@ impl<L: Listener> Server<L> {
         Err(io::Error::new(ErrorKind::InvalidInput, fault))
     }
 
-    fn accept_and_drain<H>(
+    fn accept_and_drain(
         self,
         stop: &CancelToken,
-        handler: &H,
+        protocol: &impl Protocol<L::Stream>,
         origin: &'static Location<'static>,
-    ) -> io::Result<()>
-    where
-        H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
-    {
-        let (roster, metrics) = (Roster::default(), self.metrics());
-        scope(|connections| {
-            let Err(end) =
-                stop.run(|| self.accept_all(connections, &roster, &metrics, handler, origin));
-            drop(self.listener);
+    ) -> io::Result<()> {
+        let (roster, listener) = (Roster::default(), Arc::new(self.listener));
+        let clients = &Clients::new(&roster, &self.metrics, protocol, origin);
+        let acceptor = &Acceptor::new(self.max_connections, self.io_timeout);
+        let workers = Handle::current().map_or(1, |runtime| runtime.metrics().workers);
+        scope(|tasks| {
+            let accept =
+                move |role, listener: &L| stop.run(|| acceptor.run(role, listener, clients, tasks));
+            for worker in (0..workers).filter(|&worker| worker != worker_index()) {
+                let listener = Arc::clone(&listener);
+                let stand_by = move || drop(accept(Role::Standby, &listener));
+                if let Err(error) = spawn_scoped_on(accepting_task(), worker, tasks, stand_by) {
+                    log::warn!("worker {worker} will accept no connections: {error}");
+                }
+            }
+            let Err(end) = accept(Role::Leader, &listener);
+
+            stop.cancel();
+            // A standby whose worker is stuck would keep the port open.
+            if let Err(shared) = Arc::try_unwrap(listener) {
+                shared.stop(Seal::NEW);
+            }
             roster.cancel_tokens();
+            clients.lobby.dismiss(usize::MAX);
             if with_timeout(self.drain_timeout, || roster.wait_for_fewer_than(1)).is_err() {
                 let (left, time) = (roster.len(), self.drain_timeout);
                 log::warn!("cancelling the connections still open after draining {time:?}: {left}");
-                connections.cancel();
+                tasks.cancel();
             }
             if Cancelled::from_io(&end).is_some() { Ok(()) } else { Err(end) }
         })
     }
+}
 
-    fn accept_all<'scope, H>(
-        &self,
-        connections: &'scope Scope<'scope, '_>,
-        roster: &'scope Roster,
-        metrics: &'scope ServerMetrics,
-        handler: &'scope H,
-        origin: &'static Location<'static>,
-    ) -> io::Result<Infallible>
-    where
-        H: Fn(L::Stream, &CancelToken) -> io::Result<()> + Sync,
-    {
-        let mut no_socket = Shortage::new("cannot accept a connection");
-        let mut no_task = Shortage::new("cannot start a connection's task");
-        loop {
-            roster.wait_for_fewer_than(self.max_connections)?;
-            let client = match self.listener.next_client(Seal::NEW, self.io_timeout) {
-                Ok(client) => client,
-                Err(error) if listener::is_passing(&error) => continue,
-                Err(error) if listener::is_final(&error) => return Err(error),
-                Err(error) => {
-                    no_socket.back_off(&error, roster)?;
-                    continue;
-                }
-            };
-            let name = format!("client {:?}", client.1);
-            // A failed spawn drops its closure, which must not take the client with it.
-            let client = Arc::new(Mutex::new(Some((client, metrics.note_accept()))));
-            loop {
-                let (client, entry) = (Arc::clone(&client), roster.enter());
-                let builder = Builder::new().name(name.clone());
-                let spawned = spawn_scoped_at(builder, origin, connections, move || {
-                    let taken = client.lock().unwrap().take();
-                    let ((stream, peer), open) = taken.expect("only one spawn succeeds");
-                    if connection::run(&peer, || handler(stream, entry.token())).is_err() {
-                        open.note_failure();
-                    }
-                });
-                match spawned {
-                    Ok(_detached) => break,
-                    Err(error) => no_task.back_off(&error, roster)?,
-                }
-            }
-        }
-    }
+fn accepting_task() -> Builder {
+    Builder::new().name("accept".to_owned())
 }

@@ -4,11 +4,13 @@
 //! for all would have the workers contend for its lock. The roster's lock is taken only as a
 //! connection opens and closes.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use slab::Slab;
-use withy_runtime::{CancelToken, Cancelled, task};
+use withy_runtime::task::{self, TaskId};
+use withy_runtime::{CancelToken, Cancelled};
 
 #[derive(Default)]
 pub(super) struct Roster(Mutex<State>);
@@ -16,9 +18,10 @@ pub(super) struct Roster(Mutex<State>);
 #[derive(Default)]
 struct State {
     tokens: Slab<CancelToken>,
-    /// The accepting task, while it waits for a connection to end. It counts and files this under
-    /// one hold of the lock, so no ending is missed.
-    waiter: Option<Waker>,
+    /// The tasks that wait for a connection to end. Each counts and files its waker under one hold of the
+    /// lock, so no ending is missed.
+    waiters: BTreeMap<Option<TaskId>, Waker>,
+    is_draining: bool,
 }
 
 /// A connection's place in the roster, given up on drop.
@@ -29,10 +32,15 @@ pub(super) struct Entry<'roster> {
 }
 
 impl Roster {
-    pub(super) fn enter(&self) -> Entry<'_> {
-        let token = CancelToken::new();
-        let key = self.lock().tokens.insert(token.clone());
-        Entry { roster: self, key, token }
+    /// Takes a place, unless there are `most` connections already.
+    pub(super) fn enter(&self, most: usize) -> Option<Entry<'_>> {
+        let (token, mut state) = (CancelToken::new(), self.lock());
+        if state.tokens.len() >= most {
+            return None;
+        } else if state.is_draining {
+            token.cancel();
+        }
+        Some(Entry { roster: self, key: state.tokens.insert(token.clone()), token })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -45,14 +53,18 @@ impl Roster {
             if state.tokens.len() < count {
                 return Ok(());
             }
-            state.waiter = Some(task::waker());
+            let id = task::current().map(|task| task.id());
+            state.waiters.insert(id, task::waker());
             drop(state);
-            task::park()?;
+            task::park().inspect_err(|_| drop(self.lock().waiters.remove(&id)))?;
         }
     }
 
+    /// Cancels each connection's token, and those of later ones.
     pub(super) fn cancel_tokens(&self) {
-        self.lock().tokens.iter().for_each(|(_, token)| token.cancel());
+        let mut state = self.lock();
+        state.is_draining = true;
+        state.tokens.iter().for_each(|(_, token)| token.cancel());
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -70,10 +82,8 @@ impl Drop for Entry<'_> {
     fn drop(&mut self) {
         let mut state = self.roster.lock();
         state.tokens.remove(self.key);
-        let waiter = state.waiter.take();
+        let waiters = std::mem::take(&mut state.waiters);
         drop(state);
-        if let Some(waiter) = waiter {
-            waiter.wake();
-        }
+        waiters.into_values().for_each(Waker::wake);
     }
 }

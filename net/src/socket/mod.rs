@@ -8,7 +8,6 @@ mod accept;
 mod datagram;
 mod stream;
 
-#[cfg(feature = "futures-io")]
 mod futures;
 
 use std::io;

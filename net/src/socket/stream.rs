@@ -74,7 +74,9 @@ impl<T: StdSocket> Socket<T> {
 
     /// Whether a read would not have to wait.
     pub(crate) fn has_input(&self) -> bool {
-        sys::open(self.green.get_ref()).map_or(true, |socket| reports(&*socket, PollFlags::IN))
+        sys::open(self.green.get_ref()).map_or(true, |socket| {
+            reports(&*socket, PollFlags::IN | PollFlags::HUP | PollFlags::ERR)
+        })
     }
 
     /// Ends writing, and discards input until its end, or until there has been none for `quiet` and

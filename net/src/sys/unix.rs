@@ -140,6 +140,10 @@ pub(crate) fn is_timeout(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::WouldBlock
 }
 
+pub(crate) fn timed_out() -> io::Error {
+    Errno::AGAIN.into()
+}
+
 /// Whether a `connect` that gave this goes on in the background.
 pub(crate) fn is_connecting(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EINTR))
@@ -161,22 +165,64 @@ pub(crate) fn reports_every_byte(socket: BorrowedFd<'_>) -> bool {
     option(socket, libc::SO_RCVLOWAT) == Some(1)
 }
 
-/// Whether the peer has yet to acknowledge some of what was sent on a TCP socket that is shut down
-/// for writing.
-pub(crate) fn has_unacknowledged_bytes(socket: BorrowedFd<'_>) -> bool {
-    // Linux counts the end of the stream as a byte.
+/// What the end of the stream counts for in [`unacknowledged_bytes`].
+pub(crate) const END_OF_STREAM: usize = cfg!(target_os = "linux") as usize;
+
+/// How much of what was sent on a TCP socket the peer has yet to acknowledge.
+pub(crate) fn unacknowledged_bytes(socket: BorrowedFd<'_>) -> usize {
     #[cfg(target_os = "linux")]
-    let (request, none) = (libc::TIOCOUTQ, 1);
+    let request = libc::TIOCOUTQ;
     #[cfg(not(any(target_os = "linux", target_vendor = "apple")))]
-    let (request, none) = (libc::FIONWRITE, 0);
+    let request = libc::FIONWRITE;
     #[cfg(not(target_vendor = "apple"))]
-    {
+    let count = {
         let mut count: c_int = 0;
         // SAFETY: the request writes one `int`.
-        unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut count) == 0 && count > none }
-    }
+        (unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut count) } == 0).then_some(count)
+    };
     #[cfg(target_vendor = "apple")]
-    option(socket, libc::SO_NWRITE).is_some_and(|count| count > 0)
+    let count = option(socket, libc::SO_NWRITE);
+    count.map_or(0, |count| count.max(0) as usize)
+}
+
+/// One `sendfile`, on a socket that is otherwise in blocking mode. Gives `None` if it cannot be used.
+#[cfg(target_os = "linux")]
+pub(crate) fn send_file(
+    socket: BorrowedFd<'_>,
+    file: BorrowedFd<'_>,
+    most: usize,
+) -> io::Result<Option<usize>> {
+    // The call takes neither `MSG_NOSIGNAL` nor `MSG_DONTWAIT`.
+    if !is_sigpipe_ignored() {
+        return Ok(None);
+    }
+    rustix::io::ioctl_fionbio(socket, true)?;
+    let sent = rustix::fs::sendfile(socket, file, None, most);
+    rustix::io::ioctl_fionbio(socket, false)?;
+    match sent {
+        Err(Errno::INVAL | Errno::NOSYS) => Ok(None),
+        sent => Ok(Some(sent?)),
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn is_sigpipe_ignored() -> bool {
+    // SAFETY: all zeros are a valid `sigaction`. With no new action, the call only writes the present one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// The descriptor's number. A new descriptor has the lowest that is free.
+pub(crate) fn number(socket: &impl AsFd) -> u64 {
+    socket.as_fd().as_raw_fd() as u64
+}
+
+/// Every [`number`] is below this.
+pub(crate) fn descriptor_limit() -> u64 {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
 fn option(socket: BorrowedFd<'_>, name: c_int) -> Option<c_int> {

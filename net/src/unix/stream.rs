@@ -49,9 +49,18 @@ impl UnixListener {
 
     /// Waits for a connection, and returns it with the peer's address. A cancelled call takes none.
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        let accepted = self.0.recv_until_shutdown(|_| self.0.try_accept(|it| it.accept()))?;
-        let (stream, peer) = accepted.ok_or(Errno::INVAL)?;
-        Ok((UnixStream(Socket::new(stream)?), peer))
+        self.accept_with(|| Ok(())).map(|((), client)| client)
+    }
+
+    /// Calls `before` ahead of each try, and gives what that gave for the one that succeeded.
+    pub(crate) fn accept_with<B>(
+        &self,
+        before: impl Fn() -> io::Result<B>,
+    ) -> io::Result<(B, (UnixStream, SocketAddr))> {
+        let try_accept = |_: &_| Ok((before()?, self.0.try_accept(|it| it.accept())?));
+        let accepted = self.0.recv_until_shutdown(try_accept)?;
+        let (given, (stream, peer)) = accepted.ok_or(Errno::INVAL)?;
+        Ok((given, (UnixStream(Socket::new(stream)?), peer)))
     }
 
     twin::forward! {

@@ -6,5 +6,7 @@ mod fixture;
 mod framed_server;
 mod frames;
 mod handlers;
+mod idle;
 mod limits;
 mod memory;
+mod stuck;

@@ -91,6 +91,10 @@ pub(crate) fn is_timeout(error: &io::Error) -> bool {
     Errno::from_io_error(error) == Some(Errno::TIMEDOUT)
 }
 
+pub(crate) fn timed_out() -> io::Error {
+    Errno::TIMEDOUT.into()
+}
+
 pub(crate) fn is_connecting(error: &io::Error) -> bool {
     Errno::from_io_error(error) == Some(Errno::WOULDBLOCK)
 }
@@ -117,7 +121,18 @@ pub(crate) fn reports_every_byte(_: BorrowedFd<'_>) -> bool {
     true
 }
 
+pub(crate) const END_OF_STREAM: usize = 0;
+
 /// Nothing tells.
-pub(crate) fn has_unacknowledged_bytes(_: BorrowedFd<'_>) -> bool {
-    false
+pub(crate) fn unacknowledged_bytes(_: BorrowedFd<'_>) -> usize {
+    0
+}
+
+/// Handles have no limit to come near.
+pub(crate) fn number(_: &impl AsFd) -> u64 {
+    0
+}
+
+pub(crate) fn descriptor_limit() -> u64 {
+    u64::MAX
 }

@@ -1,4 +1,4 @@
-//! Runs one connection's handler, and logs how it began and ended.
+//! Runs one connection's handler, and logs its error or its panic.
 
 use std::any::Any;
 use std::fmt::{self, Debug, Display, Write};
@@ -9,33 +9,31 @@ use log::Level;
 use withy_runtime::Cancelled;
 
 use crate::sys;
-use crate::trace::step;
 
 /// The handler ended with an error or a panic, which has been logged.
 pub(super) struct Failed;
 
 /// Keeps the handler's error or panic from reaching the server.
-pub(super) fn run(
+pub(super) fn catch<T: Default>(
     peer: &dyn Debug,
-    handler: impl FnOnce() -> io::Result<()>,
-) -> Result<(), Failed> {
-    step!("accept from {peer:?}");
+    handler: impl FnOnce() -> io::Result<T>,
+) -> Result<T, Failed> {
     let fail = |level, cause: &dyn Display| {
         log::log!(level, "closed the connection from {peer:?}: {}", Escaped(cause));
         Err(Failed)
     };
-    let outcome = match catch_unwind(AssertUnwindSafe(handler)) {
-        Ok(Ok(())) => Ok(()),
-        Ok(Err(error)) if Cancelled::from_io(&error).is_some_and(|why| !why.is_timeout()) => Ok(()),
+    match catch_unwind(AssertUnwindSafe(handler)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(error)) if Cancelled::from_io(&error).is_some_and(|why| !why.is_timeout()) => {
+            Ok(T::default())
+        }
         // This is how a socket's timeout fails, and the system's words for it mislead.
         Ok(Err(error)) if sys::is_timeout(&error) => {
             fail(Level::Warn, &"a read or write timed out")
         }
         Ok(Err(error)) => fail(Level::Warn, &error),
         Err(panic) => fail(Level::Error, &format!("its handler panicked: {}", message(&*panic))),
-    };
-    step!("close");
-    outcome
+    }
 }
 
 fn message(panic: &dyn Any) -> &str {
