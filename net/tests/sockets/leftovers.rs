@@ -118,6 +118,7 @@ fn a_second_waiter_finds_what_the_first_left() {
 #[test]
 #[cfg(not(any(windows, withy_portable, polling_test_poll_backend)))]
 fn a_stream_that_one_task_reads_stays_edge_triggered() {
+    withy_harness::skip_if!(withy_harness::on_kernel_threads(), "every wait is level-triggered");
     use std::os::fd::AsRawFd;
 
     /// Whether some epoll of this process watches the descriptor `number` for edges.

@@ -106,6 +106,10 @@ fn five_waiters_are_served_by_five_peers_that_come_together() {
 
 #[test]
 fn waiters_on_one_socket_are_served_in_order() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "threads on one socket are served in any order"
+    );
     fn check<S: Socket>() {
         let (socket, poke) = S::open();
         let socket = Arc::new(socket);

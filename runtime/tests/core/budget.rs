@@ -133,6 +133,10 @@ fn a_task_that_loops_on_yield_now_starves_no_new_task_socket_or_timer() {
 
 #[test]
 fn tiny_rounds_share_a_poll_and_a_ready_socket_waits_for_few_of_them() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "the worker polls while its tasks run"
+    );
     on(Runtime::new().stall_warning(None), || {
         let (reader, send) = reader();
         let before = metrics().polls;
@@ -146,6 +150,10 @@ fn tiny_rounds_share_a_poll_and_a_ready_socket_waits_for_few_of_them() {
 
 #[test]
 fn a_busy_worker_does_not_poll_when_nobody_waits_for_a_socket() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "the worker polls while its tasks run"
+    );
     on_workers(1, || {
         let before = metrics().polls;
         (0..500).for_each(|_| yield_now());
@@ -155,6 +163,10 @@ fn a_busy_worker_does_not_poll_when_nobody_waits_for_a_socket() {
 
 #[test]
 fn slow_rounds_each_get_a_poll_even_after_many_tiny_ones() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "the worker polls while its tasks run"
+    );
     on(Runtime::new().stall_warning(Some(4 * MS)), || {
         let _reader = reader();
         (0..1000).for_each(|_| yield_now());
@@ -171,6 +183,10 @@ fn slow_rounds_each_get_a_poll_even_after_many_tiny_ones() {
 
 #[test]
 fn one_long_round_after_many_tiny_ones_gets_a_poll() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "the worker polls while its tasks run"
+    );
     alone(|| {
         capture_logs(log::LevelFilter::Warn);
         on(Runtime::new().stall_warning(Some(MS)), || {
@@ -191,6 +207,10 @@ fn one_long_round_after_many_tiny_ones_gets_a_poll() {
 
 #[test]
 fn a_spent_budget_makes_the_worker_poll_at_once() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "the worker polls while its tasks run"
+    );
     on_workers(1, || {
         let (near, _far) = socket_pair();
         let _reader = reader();

@@ -44,6 +44,10 @@ fn a_waiter_that_leaves_the_middle_of_a_sockets_queue_is_counted_no_more() {
 
 #[test]
 fn each_resume_is_a_switch_and_each_sleep_of_the_worker_is_a_poll() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "the worker polls while its tasks run"
+    );
     on_workers(1, || {
         (0..3).for_each(|_| drop(spawn(|| ())));
         assert_eq!(counts(&Handle::current().unwrap()), [4, 3, 0, 0, 0]);
@@ -56,6 +60,10 @@ fn each_resume_is_a_switch_and_each_sleep_of_the_worker_is_a_poll() {
 
 #[test]
 fn stack_bytes_are_those_of_the_tasks_that_have_started() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "a task runs on its thread's stack"
+    );
     on(Runtime::new().stack_size(128 << 10), || {
         assert_eq!(metrics().stack_bytes, 8 << 20);
         let tiny = named("tiny").stack_size(1).spawn(yield_now).unwrap();
@@ -89,6 +97,10 @@ fn a_worker_is_busy_while_it_runs_tasks_and_not_while_it_sleeps() {
 
 #[test]
 fn a_long_turn_shows_on_its_worker_with_the_delay_that_it_causes() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "the worker polls while its tasks run"
+    );
     on_workers(2, || {
         assert_eq!(metrics().by_worker.len(), 2);
         let hold = || block_until(|| metrics().by_worker[1].longest_turn >= 120 * MS);

@@ -11,6 +11,7 @@ use withy_harness::{alone, capture_logs, logs, on_workers};
 
 #[test]
 fn new_tasks_start_in_order_once_their_spawner_gives_way() {
+    withy_harness::skip_if!(withy_harness::on_kernel_threads(), "threads start in any order");
     on_workers(1, || {
         let journal = Journal::default();
         spawn(journal.noting("a"));
@@ -60,6 +61,7 @@ fn a_woken_task_goes_to_the_back_of_the_deque() {
 
 #[test]
 fn a_task_that_is_woken_twice_is_resumed_once() {
+    withy_harness::skip_if!(withy_harness::on_kernel_threads(), "a wake goes by mail");
     on_workers(1, || {
         let (sender, wakers) = std::sync::mpsc::channel();
         spawn(move || {

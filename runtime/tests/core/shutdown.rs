@@ -127,6 +127,10 @@ fn a_root_that_is_a_scope_runs_until_no_task_is_left() {
 
 #[test]
 fn run_waits_for_the_pool_whose_jobs_can_still_spawn() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "it takes a task's thread for its worker's"
+    );
     assert_leaves(&[why::SHUTDOWN], |journal| {
         let (handle, last_task) = (Handle::current().unwrap(), spawn(until_cancelled));
         let first_worker = this_thread();
@@ -140,6 +144,10 @@ fn run_waits_for_the_pool_whose_jobs_can_still_spawn() {
 
 #[test]
 fn a_task_on_the_last_worker_can_spawn_after_the_others_are_done() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "it takes a task's thread for its worker's"
+    );
     let task = on_workers(3, || {
         let first_worker = this_thread();
         spawn_elsewhere(|| {

@@ -30,6 +30,10 @@ fn a_task_can_use_most_of_the_stack_that_it_was_given() {
 
 #[test]
 fn tasks_that_run_one_after_another_share_the_warmest_stack() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "a task runs on its thread's stack"
+    );
     on_workers(1, || {
         let tasks: Vec<_> = (0..200).map(|_| spawn(touch_stack)).collect();
         let mut places: Vec<_> = tasks.into_iter().map(|task| task.join().unwrap()).collect();
@@ -62,6 +66,10 @@ fn forty_thousand_tasks_park_at_once_or_the_error_names_the_limit_on_mappings() 
 
 #[test]
 fn a_stack_that_cannot_exist_is_an_error_of_spawn() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "a task runs on its thread's stack"
+    );
     on_each_runtime(|| {
         for size in [1 << 60, usize::MAX] {
             let error = named("db").stack_size(size).spawn(|| ()).unwrap_err();

@@ -147,7 +147,7 @@ impl Fiber {
 }
 
 impl Worker {
-    /// Has another thread run the turn that `task` has begun, if one should. Says whether one does.
+    /// Has another thread run `task`'s turn, if one should. Says whether one does.
     #[inline]
     pub(super) fn send_away(&self, task: &Rc<Fiber>) -> bool {
         let thread = &task.as_virtual().thread;
@@ -159,6 +159,8 @@ impl Worker {
         let (it, threads) = (task.as_virtual(), super::of(&self.shared));
         let loan = Loan(NonNull::from(&**task));
         it.gate_turn.set(None);
+        self.shared.log.trace_turn(&task.status, None);
+        self.publish_counts();
         if let Some(own) = it.thread.own.get() {
             own.run(loan);
         } else if threads.spares.submit(SpareJob::Run(loan)).is_err() {
@@ -191,8 +193,7 @@ impl Worker {
         self.remote.virtual_threads.away.add(1);
     }
 
-    /// The task stays `Away` until its place in the round comes. That is the first, since it may have a
-    /// socket to arm, and other tasks may be held back for it.
+    /// The task stays `Away` until its place in the next round comes.
     pub(super) fn note_return(&self, key: Key, request: Request, was_long: bool) {
         let task = self.tasks.get(key).expect("a task that is away keeps its slot");
         let it = task.as_virtual();
@@ -200,7 +201,7 @@ impl Worker {
         let was_handed_off = it.gate_turn.get().is_some();
         it.thread.habit.note_turn(was_long, it.absence.has_blocked.get(), was_handed_off);
         self.remote.virtual_threads.away.add(-1);
-        self.ready.push_front(task);
+        self.ready.push_back(task);
     }
 
     /// Gives the request of a task that has come back, or a yield if its wait is over already.
@@ -208,8 +209,8 @@ impl Worker {
     pub(super) fn take_back(&self, task: &Fiber) -> Request {
         let absence = &task.as_virtual().absence;
         let request = absence.request.take().expect("the task has come back");
-        // Its wait needs a number that no earlier one has.
-        self.remote.counts.switches.add(1);
+        // A turn that was lent gets its number now, so that no earlier wait has a later one.
+        self.remote.counts.switches.add(task.as_virtual().gate_turn.get().is_none().into());
         drop(absence.work.take());
         let missed = absence.missed.take();
         task.woken.update(|woken| woken || missed == Some(true));

@@ -36,13 +36,10 @@ impl Worker {
         if task.status.state() == State::Away {
             let request = self.take_back(&task);
             return self.finish_turn(task, request);
-        } else if !it.thread.occupy(&task) {
+        } else if !it.thread.occupy(&task) || self.send_away(&task) {
             return Turn::Postponed;
         }
         self.begin_turn(&task);
-        if self.send_away(&task) {
-            return Turn::Postponed;
-        }
 
         // An `Rc`'s count is the worker's, so this thread holds none while it may lose the worker.
         let (turn, fiber, gate) =
