@@ -11,7 +11,6 @@ pub mod time;
 pub mod future;
 
 mod blocking;
-mod generator;
 
 pub mod channel;
 
@@ -40,7 +39,7 @@ pub use engine::spawn::scope::{Scope, ScopedJoinHandle, scope};
 pub use engine::start::{Handle, Runtime, run};
 pub use engine::wait::{CancelToken, Cancelled};
 pub use engine::wait::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
+pub use engine::{Generator, Yielder};
 pub use future::block_on::block_on;
-pub use generator::{Generator, Yielder};
 pub use time::sleeping::sleep;
 pub use try_map::try_map;

@@ -19,13 +19,13 @@
 //! assert_eq!([early.recv(), early.recv()], [Err(RecvError::Lagged(1)), Ok(2)]);
 //! ```
 
-use std::error::Error;
+use std::convert::identity;
 use std::time::Duration;
-use std::{fmt, io};
 
-use super::error::{self, SendError};
-use super::ring::{Next, Reader, Writer};
-use crate::engine::wait::Cancelled;
+use super::error::SendError;
+use super::feed::{Next, Reader, Writer};
+use super::traits::{end_traits, error_traits};
+use crate::Cancelled;
 
 /// Makes a channel that keeps `capacity` messages, and takes memory only for those that are unread.
 ///
@@ -100,8 +100,7 @@ impl<T: Clone> Receiver<T> {
     /// If messages were lost, if none is left and every sender is gone, or if the caller is cancelled
     /// first. After `Lagged`, the next call gives the oldest message that is left.
     pub fn recv(&mut self) -> Result<T, RecvError> {
-        self.0.wait().map_err(RecvError::Cancelled)?;
-        take_ready(&mut self.0)
+        result(self.0.read().map_err(RecvError::Cancelled)?)
     }
 
     /// Takes the next message if it is there. It never lets other tasks run.
@@ -110,7 +109,7 @@ impl<T: Clone> Receiver<T> {
     ///
     /// If there is none, or messages were lost.
     pub fn try_recv(&mut self) -> Result<T, TryRecvError> {
-        match self.0.try_next().ok_or(TryRecvError::Empty)? {
+        match self.0.try_read().ok_or(TryRecvError::Empty)? {
             Next::Message(message) => Ok(message),
             Next::Lagged(missed) => Err(TryRecvError::Lagged(missed)),
             Next::Closed => Err(TryRecvError::Closed),
@@ -118,8 +117,8 @@ impl<T: Clone> Receiver<T> {
     }
 }
 
-pub(super) fn take_ready<T: Clone>(reader: &mut Reader<T>) -> Result<T, RecvError> {
-    match reader.try_next().expect("a reader stays ready until it reads") {
+pub(super) fn result<T>(next: Next<T>) -> Result<T, RecvError> {
+    match next {
         Next::Message(message) => Ok(message),
         Next::Lagged(missed) => Err(RecvError::Lagged(missed)),
         Next::Closed => Err(RecvError::Closed),
@@ -128,7 +127,7 @@ pub(super) fn take_ready<T: Clone>(reader: &mut Reader<T>) -> Result<T, RecvErro
 
 /// Why [`Receiver::recv`] failed.
 ///
-/// As an [`io::Error`] it is `Other`, `UnexpectedEof`, or what its [`Cancelled`] becomes.
+/// As an [`io::Error`](std::io::Error) it is `Other`, `UnexpectedEof`, or what its [`Cancelled`] becomes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RecvError {
     /// The receiver was too slow, and has missed that many messages.
@@ -141,7 +140,7 @@ pub enum RecvError {
 
 /// Why [`Receiver::try_recv`] failed.
 ///
-/// As an [`io::Error`] it is `WouldBlock`, `Other` or `UnexpectedEof`.
+/// As an [`io::Error`](std::io::Error) it is `WouldBlock`, `Other` or `UnexpectedEof`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TryRecvError {
     /// There is no message now, but one may come.
@@ -152,71 +151,18 @@ pub enum TryRecvError {
     Closed,
 }
 
-impl fmt::Display for RecvError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Lagged(missed) => {
-                write!(f, "the receiver is too slow: messages missed: {missed}")
-            }
-            Self::Closed => error::RecvError::Closed.fmt(f),
-            Self::Cancelled(why) => error::RecvError::Cancelled(why.clone()).fmt(f),
-        }
-    }
+error_traits! {
+    RecvError as identity;
+    Lagged(missed) => Other, "the receiver is too slow: messages missed: {missed}";
+    Closed => UnexpectedEof, "cannot receive from the channel: it is empty and every sender is gone";
+    @ Cancelled(why) => why, "cannot receive from the channel";
 }
 
-impl fmt::Display for TryRecvError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Empty => error::TryRecvError::Empty.fmt(f),
-            Self::Lagged(missed) => RecvError::Lagged(missed).fmt(f),
-            Self::Closed => RecvError::Closed.fmt(f),
-        }
-    }
+error_traits! {
+    TryRecvError as identity;
+    Empty => WouldBlock, "cannot receive from the channel without waiting: it is empty";
+    Lagged(missed) => Other, "the receiver is too slow: messages missed: {missed}";
+    Closed => UnexpectedEof, "cannot receive from the channel: it is empty and every sender is gone";
 }
 
-impl Error for RecvError {}
-impl Error for TryRecvError {}
-
-impl From<RecvError> for io::Error {
-    fn from(error: RecvError) -> Self {
-        match error {
-            RecvError::Lagged(_) => Self::other(error),
-            RecvError::Closed => Self::new(io::ErrorKind::UnexpectedEof, error),
-            RecvError::Cancelled(cancelled) => cancelled.into(),
-        }
-    }
-}
-
-impl From<TryRecvError> for io::Error {
-    fn from(error: TryRecvError) -> Self {
-        match error {
-            TryRecvError::Empty => Self::new(io::ErrorKind::WouldBlock, error),
-            TryRecvError::Lagged(_) => Self::other(error),
-            TryRecvError::Closed => Self::new(io::ErrorKind::UnexpectedEof, error),
-        }
-    }
-}
-
-impl<T> Clone for Sender<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> Clone for Receiver<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> fmt::Debug for Sender<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sender").field("receivers", &self.receiver_count()).finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Debug for Receiver<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receiver").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
+end_traits!(Sender shows receivers: Self::receiver_count, Receiver shows len: Self::len);

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::base::Mutex;
+use crate::engine::InnerMutex;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Choice {
@@ -20,7 +20,7 @@ pub(super) enum Claim {
     /// A call outside a `Select`, which can always commit.
     Plain,
     Arm {
-        choice: Arc<Mutex<Choice>>,
+        choice: Arc<InnerMutex<Choice>>,
         index: usize,
     },
 }

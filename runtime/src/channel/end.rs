@@ -17,10 +17,8 @@ use std::{iter, mem};
 use slab::Slab;
 
 use super::choice::{Claim, Pairing};
-use crate::engine::base::Mutex;
-use crate::engine::base::{Ticket, WaitList};
-use crate::engine::spawn;
-use crate::engine::wait::queue;
+use crate::engine::{InnerMutex, Ticket, WaitList, wait_in_list};
+use crate::task;
 
 /// An empty buffer, or table of slots, with room for more than this gives its memory back.
 const MAX_IDLE_CAPACITY: usize = 1024;
@@ -59,12 +57,6 @@ struct Peer {
     slot: usize,
 }
 
-/// A waiting transfer's place in the list, and its slot.
-pub(super) struct Registration {
-    ticket: Ticket,
-    slot: usize,
-}
-
 enum Attempt {
     /// With the waker of the peer, if one was completed too.
     Complete(Option<Waker>),
@@ -89,7 +81,7 @@ impl Side {
         if let Claim::Plain = claim {
             return iter::from_fn(|| self.waiters.pop()).find(|waiter| waiter.claim.commit());
         }
-        // A `Select` has at most one arm in this list, so each search skips at most one waiter.
+        // A `Select` has few arms in this list, so each search skips few waiters.
         loop {
             let (ticket, waiter) =
                 self.waiters.iter().find(|(_, waiter)| !waiter.claim.is_same_select(claim))?;
@@ -110,7 +102,7 @@ impl<T> State<T> {
         }
     }
 
-    /// It is inlined so that the direction is known. With `Fiber::run`, that saves 9% of a round trip.
+    /// Inlined, so that the compiler knows the direction.
     #[inline(always)]
     fn attempt(&mut self, direction: Direction, message: &mut Option<T>, claim: &Claim) -> Attempt {
         match direction {
@@ -167,14 +159,14 @@ impl<T> State<T> {
 
 /// A sender's or a receiver's share of a channel. Dropping the last one on a side closes it.
 pub(crate) struct End<T> {
-    state: Arc<Mutex<State<T>>>,
+    state: Arc<InnerMutex<State<T>>>,
     direction: Direction,
 }
 
 impl<T> End<T> {
     /// The sending and the receiving end of a new channel.
     pub(super) fn pair(capacity: usize) -> (Self, Self) {
-        let state = Arc::new(Mutex::new(State {
+        let state = Arc::new(InnerMutex::new(State {
             buffer: VecDeque::new(),
             capacity,
             slots: Slab::new(),
@@ -194,18 +186,19 @@ impl<T> End<T> {
         message: &mut Option<T>,
         park: impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
-        let Some(registration) = self.start(message, Claim::Plain) else { return Ok(()) };
-        let (mut state, completed) = queue::wait(
+        let Some((ticket, slot)) = self.start(message, Claim::Plain) else { return Ok(()) };
+        let (mut state, completed) = wait_in_list(
             &self.state,
             |state| &mut state.side(self.direction).waiters,
-            registration.ticket,
+            ticket,
             park,
         );
-        *message = state.remove_slot(registration.slot);
+        *message = state.remove_slot(slot);
         completed
     }
 
     /// Completes a transfer if that needs no wait, and says whether it did.
+    #[inline]
     pub(super) fn try_transfer(&self, message: &mut Option<T>) -> bool {
         let attempt = self.state.lock().attempt(self.direction, message, &Claim::Plain);
         let Attempt::Complete(peer) = attempt else { return false };
@@ -213,9 +206,9 @@ impl<T> End<T> {
         true
     }
 
-    /// Completes a transfer now, or else registers it as a waiter.
+    /// Completes a transfer now, or else registers it as a waiter and gives its ticket and its slot.
     #[inline(always)]
-    pub(super) fn start(&self, message: &mut Option<T>, claim: Claim) -> Option<Registration> {
+    pub(super) fn start(&self, message: &mut Option<T>, claim: Claim) -> Option<(Ticket, usize)> {
         let mut state = self.state.lock();
         match state.attempt(self.direction, message, &claim) {
             Attempt::Complete(peer) => {
@@ -225,18 +218,18 @@ impl<T> End<T> {
             }
             Attempt::MustWait => {
                 let slot = state.slots.insert(message.take());
-                let (waker, waiters) = (spawn::waker(), &mut state.side(self.direction).waiters);
+                let (waker, waiters) = (task::waker(), &mut state.side(self.direction).waiters);
                 let ticket = waiters.push_with(|| Waiter { waker, claim, slot });
-                Some(Registration { ticket, slot })
+                Some((ticket, slot))
             }
         }
     }
 
     /// Ends a registration, complete or not, and returns what its slot holds.
-    pub(super) fn unregister(&self, registration: Registration) -> Option<T> {
+    pub(super) fn unregister(&self, (ticket, slot): (Ticket, usize)) -> Option<T> {
         let mut state = self.state.lock();
-        state.side(self.direction).waiters.remove(registration.ticket);
-        state.remove_slot(registration.slot)
+        state.side(self.direction).waiters.remove(ticket);
+        state.remove_slot(slot)
     }
 
     /// Equal for the ends that wait in the same list: those of one channel and direction.

@@ -1,18 +1,14 @@
 //! Why a send or a receive failed.
 
-use std::error::Error;
-use std::{fmt, io};
+use std::convert::identity;
+use std::fmt;
 
-use crate::engine::wait::Cancelled;
-
-const NO_RECEIVER: &str = "cannot send on the channel: every receiver is gone";
-const NO_SENDER: &str = "cannot receive from the channel: it is empty and every sender is gone";
-const FULL: &str = "cannot send on the channel without waiting: it is full";
-const EMPTY: &str = "cannot receive from the channel without waiting: it is empty";
+use super::traits::error_traits;
+use crate::Cancelled;
 
 /// Why [`Sender::send`](super::Sender::send) failed, with the message that was not sent.
 ///
-/// As an [`io::Error`] it is `BrokenPipe`, or what its [`Cancelled`] becomes.
+/// As an [`io::Error`](std::io::Error) it is `BrokenPipe`, or what its [`Cancelled`] becomes.
 #[derive(Clone, PartialEq, Eq)]
 pub enum SendError<T> {
     /// Every receiver is gone.
@@ -23,7 +19,7 @@ pub enum SendError<T> {
 
 /// Why [`Sender::try_send`](super::Sender::try_send) failed, with the message that was not sent.
 ///
-/// As an [`io::Error`] it is `WouldBlock` or `BrokenPipe`.
+/// As an [`io::Error`](std::io::Error) it is `WouldBlock` or `BrokenPipe`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TrySendError<T> {
     /// There is no room, and no receiver is waiting.
@@ -34,7 +30,7 @@ pub enum TrySendError<T> {
 
 /// Why [`Receiver::recv`](super::Receiver::recv) failed.
 ///
-/// As an [`io::Error`] it is `UnexpectedEof`, or what its [`Cancelled`] becomes.
+/// As an [`io::Error`](std::io::Error) it is `UnexpectedEof`, or what its [`Cancelled`] becomes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RecvError {
     /// No message is left, and every sender is gone.
@@ -45,7 +41,7 @@ pub enum RecvError {
 
 /// Why [`Receiver::try_recv`](super::Receiver::try_recv) failed.
 ///
-/// As an [`io::Error`] it is `WouldBlock` or `UnexpectedEof`.
+/// As an [`io::Error`](std::io::Error) it is `WouldBlock` or `UnexpectedEof`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TryRecvError {
     /// There is no message now, but one may come.
@@ -89,81 +85,26 @@ impl<T> fmt::Debug for TrySendError<T> {
     }
 }
 
-impl<T> fmt::Display for SendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Closed(_) => f.write_str(NO_RECEIVER),
-            Self::Cancelled(_, cancelled) => write!(f, "cannot send on the channel: {cancelled}"),
-        }
-    }
+error_traits! {
+    SendError<T> as |_| Closed(());
+    Closed(_) => BrokenPipe, "cannot send on the channel: every receiver is gone";
+    @ Cancelled(_, why) => why, "cannot send on the channel";
 }
 
-impl<T> fmt::Display for TrySendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Full(_) => FULL,
-            Self::Closed(_) => NO_RECEIVER,
-        })
-    }
+error_traits! {
+    TrySendError<T> as |error| if let Full(_) = error { Full(()) } else { Closed(()) };
+    Full(_) => WouldBlock, "cannot send on the channel without waiting: it is full";
+    Closed(_) => BrokenPipe, "cannot send on the channel: every receiver is gone";
 }
 
-impl fmt::Display for RecvError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Closed => f.write_str(NO_SENDER),
-            Self::Cancelled(cancelled) => write!(f, "cannot receive from the channel: {cancelled}"),
-        }
-    }
+error_traits! {
+    RecvError as identity;
+    Closed => UnexpectedEof, "cannot receive from the channel: it is empty and every sender is gone";
+    @ Cancelled(why) => why, "cannot receive from the channel";
 }
 
-impl fmt::Display for TryRecvError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Empty => EMPTY,
-            Self::Closed => NO_SENDER,
-        })
-    }
-}
-
-impl<T> Error for SendError<T> {}
-impl<T> Error for TrySendError<T> {}
-impl Error for RecvError {}
-impl Error for TryRecvError {}
-
-impl<T> From<SendError<T>> for io::Error {
-    fn from(error: SendError<T>) -> Self {
-        match error {
-            SendError::Closed(_) => Self::new(io::ErrorKind::BrokenPipe, SendError::Closed(())),
-            SendError::Cancelled(_, cancelled) => cancelled.into(),
-        }
-    }
-}
-
-impl<T> From<TrySendError<T>> for io::Error {
-    fn from(error: TrySendError<T>) -> Self {
-        match error {
-            TrySendError::Full(_) => Self::new(io::ErrorKind::WouldBlock, TrySendError::Full(())),
-            TrySendError::Closed(_) => {
-                Self::new(io::ErrorKind::BrokenPipe, TrySendError::Closed(()))
-            }
-        }
-    }
-}
-
-impl From<RecvError> for io::Error {
-    fn from(error: RecvError) -> Self {
-        match error {
-            RecvError::Closed => Self::new(io::ErrorKind::UnexpectedEof, error),
-            RecvError::Cancelled(cancelled) => cancelled.into(),
-        }
-    }
-}
-
-impl From<TryRecvError> for io::Error {
-    fn from(error: TryRecvError) -> Self {
-        match error {
-            TryRecvError::Empty => Self::new(io::ErrorKind::WouldBlock, error),
-            TryRecvError::Closed => Self::new(io::ErrorKind::UnexpectedEof, error),
-        }
-    }
+error_traits! {
+    TryRecvError as identity;
+    Empty => WouldBlock, "cannot receive from the channel without waiting: it is empty";
+    Closed => UnexpectedEof, "cannot receive from the channel: it is empty and every sender is gone";
 }

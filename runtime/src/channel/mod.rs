@@ -3,8 +3,8 @@
 //! Messages arrive in the order in which they were sent, each at one receiver, and waiters are
 //! served in the order of their arrival. A cancel or a timeout never loses a message: a call either
 //! takes effect and succeeds, or fails and has done nothing. The ends work in any task of any
-//! runtime, and on plain threads. [`Select`] waits on several at once, and on descriptors and tokens. In a [`broadcast`] or a
-//! [`watch`] channel, each message is for every receiver.
+//! runtime, and on plain threads. [`Select`] waits on several at once, and on descriptors and tokens. In a
+//! [`broadcast`] or a [`watch`] channel, each message is for every receiver.
 //!
 //! A channel closes when all its senders, or all its receivers, are dropped. Receivers still get
 //! what was sent before; with no receiver left, those messages are dropped.
@@ -31,25 +31,28 @@
 
 mod choice;
 mod conditions;
-mod error;
+pub(crate) mod traits;
 
 mod end;
-mod ring;
+mod error;
+
+mod feed;
 
 mod arm;
 pub mod broadcast;
 pub mod watch;
 
-mod select;
+mod inline;
 
-use std::fmt;
+mod select;
 
 pub(crate) use end::End;
 pub use error::{RecvError, SendError, TryRecvError, TrySendError};
 pub use select::Select;
+use traits::{end_traits, receiver_iterators};
 
-use crate::engine::task::Cause;
-use crate::engine::wait::{self, Cancelled};
+use crate::Cancelled;
+use crate::engine::{Cause, park_for, spend_budget};
 
 /// Makes a channel that holds `capacity` messages, and takes memory only for those that it holds.
 ///
@@ -57,7 +60,7 @@ use crate::engine::wait::{self, Cancelled};
 #[must_use]
 pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     let (sending, receiving) = End::pair(capacity);
-    (Sender { end: sending }, Receiver { end: receiving })
+    (Sender(sending), Receiver(receiving))
 }
 
 /// Makes a channel that holds any number of messages.
@@ -67,22 +70,18 @@ pub fn unbounded<T>() -> (Sender<T>, Receiver<T>) {
 }
 
 /// The sending end of a channel. Clone it for more senders.
-pub struct Sender<T> {
-    pub(crate) end: End<T>,
-}
+pub struct Sender<T>(pub(crate) End<T>);
 
 /// The receiving end of a channel. Clone it for more receivers; each message goes to one of them.
-pub struct Receiver<T> {
-    pub(crate) end: End<T>,
-}
+pub struct Receiver<T>(pub(crate) End<T>);
 
 #[inline(always)]
 fn transfer<T>(end: &End<T>, slot: &mut Option<T>) -> Result<(), Cancelled> {
-    wait::spend_budget()?;
+    spend_budget()?;
     end.transfer(
         slot,
         #[inline(always)]
-        || wait::park_for(Cause::Channel),
+        || park_for(Cause::Channel),
     )
 }
 
@@ -94,7 +93,7 @@ impl<T> Sender<T> {
     /// If every receiver is gone, or the caller is cancelled first. The error holds the message.
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         let mut slot = Some(message);
-        let waited = transfer(&self.end, &mut slot);
+        let waited = transfer(&self.0, &mut slot);
         match (slot, waited) {
             (None, _) => Ok(()),
             (Some(message), Ok(())) => Err(SendError::Closed(message)),
@@ -109,7 +108,7 @@ impl<T> Sender<T> {
     /// If it would have to wait, or every receiver is gone. The error holds the message.
     pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
         let mut slot = Some(message);
-        let completed = self.end.try_transfer(&mut slot);
+        let completed = self.0.try_transfer(&mut slot);
         match slot {
             None => Ok(()),
             Some(message) if completed => Err(TrySendError::Closed(message)),
@@ -127,7 +126,7 @@ impl<T> Receiver<T> {
     #[inline(always)]
     pub fn recv(&self) -> Result<T, RecvError> {
         let mut slot = None;
-        transfer(&self.end, &mut slot).map_err(RecvError::Cancelled)?;
+        transfer(&self.0, &mut slot).map_err(RecvError::Cancelled)?;
         slot.ok_or(RecvError::Closed)
     }
 
@@ -138,7 +137,7 @@ impl<T> Receiver<T> {
     /// If there is none. The error says whether one may still come.
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
         let mut slot = None;
-        let completed = self.end.try_transfer(&mut slot);
+        let completed = self.0.try_transfer(&mut slot);
         slot.ok_or(if completed { TryRecvError::Closed } else { TryRecvError::Empty })
     }
 
@@ -149,74 +148,5 @@ impl<T> Receiver<T> {
     }
 }
 
-/// The iterator of [`Receiver::iter`].
-#[derive(Debug)]
-pub struct Iter<'a, T> {
-    receiver: &'a Receiver<T>,
-}
-
-/// As [`Iter`], but it owns the receiver.
-#[derive(Debug)]
-pub struct IntoIter<T> {
-    receiver: Receiver<T>,
-}
-
-impl<T> Iterator for Iter<'_, T> {
-    type Item = T;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<T> {
-        self.receiver.recv().ok()
-    }
-}
-
-impl<T> Iterator for IntoIter<T> {
-    type Item = T;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<T> {
-        self.receiver.recv().ok()
-    }
-}
-
-impl<'a, T> IntoIterator for &'a Receiver<T> {
-    type Item = T;
-    type IntoIter = Iter<'a, T>;
-
-    fn into_iter(self) -> Iter<'a, T> {
-        self.iter()
-    }
-}
-
-impl<T> IntoIterator for Receiver<T> {
-    type Item = T;
-    type IntoIter = IntoIter<T>;
-
-    fn into_iter(self) -> IntoIter<T> {
-        IntoIter { receiver: self }
-    }
-}
-
-impl<T> Clone for Sender<T> {
-    fn clone(&self) -> Self {
-        Self { end: self.end.clone() }
-    }
-}
-
-impl<T> Clone for Receiver<T> {
-    fn clone(&self) -> Self {
-        Self { end: self.end.clone() }
-    }
-}
-
-impl<T> fmt::Debug for Sender<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sender").field("waiting", &self.end.waiting()).finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Debug for Receiver<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receiver").field("waiting", &self.end.waiting()).finish_non_exhaustive()
-    }
-}
+receiver_iterators!();
+end_traits!(Sender shows waiting: |it: &Self| it.0.waiting(), Receiver shows waiting: |it: &Self| it.0.waiting());

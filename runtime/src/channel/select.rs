@@ -1,24 +1,29 @@
 //! Waiting on several channels, descriptors and tokens at once.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
 
-use super::arm::{Arm, Subscription, Transfer, Until};
+use smallvec::SmallVec;
+
+use super::arm::{Arm, Place, Subscription, Transfer, Until};
 use super::choice::{Choice, Claim};
 use super::conditions::{Condition, Conditions, Outcome};
+use super::feed::Reader;
+use super::inline::InlineArm;
 use super::{Receiver, RecvError, SendError, Sender, broadcast, watch};
-use crate::engine::base::{Mutex, thread_local};
-use crate::engine::sys::{self, AsFd, Direction, Sock};
-use crate::engine::wait::{self, CancelToken, Cancelled, checkpoint, with_deadline};
-use crate::time;
+use crate::engine::descriptor::{self, AsFd, Direction, Sock};
+use crate::engine::{InnerMutex, per_thread, spend_budget};
+use crate::{CancelToken, Cancelled, checkpoint, time, with_deadline};
 
-thread_local! {
-    /// Shuffles the arms. The seed is fixed so that a test in virtual time repeats itself.
-    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no `const` form")]
-    static ORDER: RefCell<fastrand::Rng> = RefCell::new(fastrand::Rng::with_seed(0));
+/// With more arms than this, those that wait in the same list are sought out.
+const FEW: usize = 16;
+
+per_thread! {
+    /// What shuffles the arms. It starts at a fixed value, so that a test in virtual time repeats itself.
+    static SEED: Cell<u64> = Cell::new(0);
 }
 
 /// Waits on several sends, receives, descriptors and tokens, of which exactly one takes effect.
@@ -50,30 +55,32 @@ thread_local! {
 /// ```
 #[must_use = "a Select does nothing until `wait` is called"]
 pub struct Select<'a, T> {
-    arms: Vec<Box<dyn Arm<T> + 'a>>,
+    arms: Vec<InlineArm<'a, T>>,
     deadline: Option<(Instant, Box<dyn FnOnce() -> T + 'a>)>,
 }
 
 impl<'a, T> Select<'a, T> {
     /// Starts with no arms.
+    #[inline]
     pub fn new() -> Self {
-        Self { arms: Vec::new(), deadline: None }
+        Self { arms: Vec::with_capacity(FEW), deadline: None }
+    }
+
+    #[inline]
+    fn with(mut self, arm: impl Arm<T> + 'a) -> Self {
+        self.arms.push(InlineArm::new(arm));
+        self
     }
 
     /// Adds an arm that receives a message. The only error that `then` can get is `Closed`.
+    #[inline]
     pub fn recv<M>(
-        mut self,
+        self,
         receiver: &'a Receiver<M>,
         then: impl FnOnce(Result<M, RecvError>) -> T + 'a,
     ) -> Self {
-        let then = |message: Option<M>| then(message.ok_or(RecvError::Closed));
-        self.arms.push(Box::new(Transfer {
-            end: &receiver.end,
-            message: None,
-            registration: None,
-            then,
-        }));
-        self
+        let then = Some(|message: Option<M>| then(message.ok_or(RecvError::Closed)));
+        self.with(Transfer { end: &receiver.0, message: None, then })
     }
 
     /// Adds an arm that sends the message in `slot`, which is taken only if this arm wins. The only
@@ -82,45 +89,39 @@ impl<'a, T> Select<'a, T> {
     /// With an empty slot the arm is left out, which suits a loop that only sometimes has something
     /// to send.
     pub fn send<M>(
-        mut self,
+        self,
         sender: &'a Sender<M>,
         slot: &'a mut Option<M>,
         then: impl FnOnce(Result<(), SendError<M>>) -> T + 'a,
     ) -> Self {
+        let then =
+            Some(|unsent: Option<M>| then(unsent.map(SendError::Closed).map_or(Ok(()), Err)));
         if slot.is_some() {
-            let then =
-                |message: Option<M>| then(message.map(SendError::Closed).map_or(Ok(()), Err));
-            self.arms.push(Box::new(Transfer {
-                end: &sender.end,
-                message: slot,
-                registration: None,
-                then,
-            }));
+            self.with(Transfer { end: &sender.0, message: slot, then })
+        } else {
+            self
         }
-        self
     }
 
     /// Adds an arm that receives from a broadcast channel. `then` can get `Lagged` and `Closed`.
     pub fn recv_broadcast<M: Clone>(
-        mut self,
+        self,
         receiver: &'a mut broadcast::Receiver<M>,
         then: impl FnOnce(Result<M, broadcast::RecvError>) -> T + 'a,
     ) -> Self {
-        let then = |reader: &mut _| then(broadcast::take_ready(reader));
-        self.arms.push(Box::new(Subscription { reader: &mut receiver.0, ticket: None, then }));
-        self
+        let then = Some(|reader: &mut _| then(broadcast::result(Reader::read_ready(reader))));
+        self.with(Subscription { reader: &mut receiver.0, then })
     }
 
     /// Adds an arm that wins when a watch channel has a value that `receiver` has not seen. The only
     /// error that `then` can get is `Closed`.
     pub fn changed<M: Clone>(
-        mut self,
+        self,
         receiver: &'a mut watch::Receiver<M>,
         then: impl FnOnce(Result<M, RecvError>) -> T + 'a,
     ) -> Self {
-        let then = |reader: &mut _| then(watch::take_ready(reader));
-        self.arms.push(Box::new(Subscription { reader: &mut receiver.0, ticket: None, then }));
-        self
+        let then = Some(|reader: &mut _| then(watch::result(Reader::read_ready(reader))));
+        self.with(Subscription { reader: &mut receiver.0, then })
     }
 
     /// Adds an arm that wins when a read, a receive or an accept on `source` would not block. So one
@@ -151,7 +152,7 @@ impl<'a, T> Select<'a, T> {
         source: &'a impl AsFd,
         then: impl FnOnce(io::Result<()>) -> T + 'a,
     ) -> Self {
-        self.until(Condition::Ready(Sock::of(sys::borrow(source)), Direction::Recv), then)
+        self.until(Condition::Ready(Sock::of(descriptor::borrow(source)), Direction::Recv), then)
     }
 
     /// As [`readable`](Self::readable), for room to write or the end of a connect.
@@ -160,7 +161,7 @@ impl<'a, T> Select<'a, T> {
         source: &'a impl AsFd,
         then: impl FnOnce(io::Result<()>) -> T + 'a,
     ) -> Self {
-        self.until(Condition::Ready(Sock::of(sys::borrow(source)), Direction::Send), then)
+        self.until(Condition::Ready(Sock::of(descriptor::borrow(source)), Direction::Send), then)
     }
 
     /// Adds an arm that wins once `token` is cancelled, even if the caller runs inside that token.
@@ -168,9 +169,8 @@ impl<'a, T> Select<'a, T> {
         self.until(Condition::Cancelled(token.clone()), |_| then())
     }
 
-    fn until(mut self, condition: Condition, then: impl FnOnce(io::Result<()>) -> T + 'a) -> Self {
-        self.arms.push(Box::new(Until { condition: Some(condition), then }));
-        self
+    fn until(self, condition: Condition, then: impl FnOnce(io::Result<()>) -> T + 'a) -> Self {
+        self.with(Until { condition: Some(condition), then: Some(then) })
     }
 
     /// Adds an arm that wins if no other is ready by `deadline`. Of several, the earliest counts.
@@ -189,15 +189,39 @@ impl<'a, T> Select<'a, T> {
     /// # Errors
     ///
     /// If the caller is cancelled first. No arm has then taken effect.
+    #[inline]
     pub fn wait(mut self) -> Result<T, Cancelled> {
-        wait::spend_budget()?;
-        // In the destructor of a thread-local `ORDER` may be gone, and any order will do.
-        let _ = ORDER.try_with(|order| order.borrow_mut().shuffle(&mut self.arms));
-        let outcome = self.decide();
-        self.arms.iter_mut().for_each(|arm| arm.unregister());
+        spend_budget()?;
+        match self.shuffle_until_ready() {
+            Some(index) => Ok(self.arms[index].get().finish(Ok(()))),
+            None => self.wait_for_any(),
+        }
+    }
 
-        match (outcome, self.deadline) {
-            (Ok((index, waited)), _) => Ok(self.arms.swap_remove(index).finish(waited)),
+    /// Tries the arms in a random order, and gives the first that takes effect. Descriptors are asked
+    /// together, so from the first of those on it only shuffles.
+    fn shuffle_until_ready(&mut self) -> Option<usize> {
+        let (mut rng, mut is_trying) = (fastrand::Rng::with_seed(SEED.get()), true);
+        let ready = (0..self.arms.len()).find_map(|index| {
+            let picked = rng.usize(index..self.arms.len());
+            match is_trying.then(|| self.arms[picked].get().try_now()).flatten() {
+                Some(true) => return Some(picked),
+                tried => is_trying = tried.is_some(),
+            }
+            self.arms.swap(index, picked);
+            None
+        });
+        SEED.set(rng.get_seed());
+        ready
+    }
+
+    fn wait_for_any(&mut self) -> Result<T, Cancelled> {
+        let mut waiting = SmallVec::new();
+        let outcome = self.decide(&mut waiting);
+        waiting.into_iter().for_each(|(index, place)| self.arms[index].get().unregister(place));
+
+        match (outcome, self.deadline.take()) {
+            (Ok((index, waited)), _) => Ok(self.arms[index].get().finish(waited)),
             // The caller's own regions come before the deadline arm.
             (Err(_), Some((deadline, then))) if time::now() >= deadline => {
                 checkpoint().map(|()| then())
@@ -206,35 +230,45 @@ impl<'a, T> Select<'a, T> {
         }
     }
 
-    /// Gives the first arm that is ready now, or else waits for one. It leaves the arms registered.
-    fn decide(&mut self) -> Result<Outcome, Cancelled> {
-        let mut conditions = Conditions::default();
-        for (index, arm) in self.arms.iter_mut().enumerate() {
-            arm.take_condition().into_iter().for_each(|it| conditions.add(index, it));
+    /// Gives the first arm that is ready now, or else waits for one. The arms that it leaves among the
+    /// waiters of their channels are in `waiting`.
+    fn decide(
+        &mut self,
+        waiting: &mut SmallVec<[(usize, Place); 4]>,
+    ) -> Result<Outcome, Cancelled> {
+        let (mut conditions, mut on_channels) =
+            (Conditions::default(), SmallVec::<[_; FEW]>::new());
+        // A further arm in the same wait list could never win before the first, and each arm in the other
+        // direction would have to skip it, which is quadratic. So among many, it is left out.
+        let (mut lists, are_few) = (BTreeSet::new(), self.arms.len() <= FEW);
+        for (index, arm) in self.arms.iter_mut().map(InlineArm::get).enumerate() {
+            if let Some(condition) = arm.take_condition() {
+                conditions.add(index, condition);
+            } else if are_few || arm.list_id().is_none_or(|list| lists.insert(list)) {
+                on_channels.push(index);
+            }
         }
         let met = conditions.first_met();
-        let before_met = met.as_ref().map_or(self.arms.len(), |(index, _)| *index);
+        let is_before_met = |index: &usize| met.as_ref().is_none_or(|(met, _)| index < met);
 
-        let choice = Arc::new(Mutex::new(Choice::Open));
-        // A further arm in the same wait list could never win before the first, and each arm in the
-        // other direction would have to skip it, which is quadratic. So it is left out.
-        let mut lists = BTreeSet::new();
-        let ready = self.arms[..before_met].iter_mut().enumerate().position(|(index, arm)| {
-            arm.list_id().is_none_or(|list| lists.insert(list))
-                && arm.start(Claim::Arm { choice: Arc::clone(&choice), index })
-        });
+        let choice = Arc::new(InnerMutex::new(Choice::Open));
+        for index in on_channels.into_iter().take_while(is_before_met) {
+            match self.arms[index].get().start(Claim::Arm { choice: Arc::clone(&choice), index }) {
+                Some(place) => waiting.push((index, place)),
+                None => return Ok((index, Ok(()))),
+            }
+        }
         let wait = || wait_for_winner(&choice, conditions, met);
-        match (ready, &self.deadline) {
-            (Some(index), _) => Ok((index, Ok(()))),
-            (None, Some((deadline, _))) => with_deadline(*deadline, wait),
-            (None, None) => wait(),
+        match &self.deadline {
+            Some((deadline, _)) => with_deadline(*deadline, wait),
+            None => wait(),
         }
     }
 }
 
 /// An arm that a peer has committed has taken effect, so it comes before a condition that is `met`.
 fn wait_for_winner(
-    choice: &Mutex<Choice>,
+    choice: &InnerMutex<Choice>,
     mut conditions: Conditions,
     mut met: Option<Outcome>,
 ) -> Result<Outcome, Cancelled> {

@@ -15,12 +15,12 @@
 //! assert!(!level.has_changed());
 //! ```
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::error::RecvError;
-use super::ring::{Next, Reader, Writer};
-use crate::engine::wait;
+use super::feed::{Next, Reader, Writer};
+use super::traits::end_traits;
+use crate::engine::spend_budget_regardless;
 
 /// Makes a channel that holds `initial`, which does not count as a change.
 #[must_use]
@@ -42,7 +42,7 @@ impl<T> Sender<T> {
     /// It never waits for a receiver, but now and then lets other tasks run.
     pub fn send(&self, value: T) {
         self.0.push(value);
-        wait::spend_budget_regardless();
+        spend_budget_regardless();
     }
 
     /// The present value.
@@ -87,45 +87,17 @@ impl<T> Receiver<T> {
     where
         T: Clone,
     {
-        self.0.wait().map_err(RecvError::Cancelled)?;
-        take_ready(&mut self.0)
+        result(self.0.read().map_err(RecvError::Cancelled)?)
     }
 }
 
 fn value<T: Clone>(latest: Option<Arc<T>>) -> T {
-    Arc::unwrap_or_clone(latest.expect("the ring retains its latest message"))
+    Arc::unwrap_or_clone(latest.expect("the feed retains its latest message"))
 }
 
-pub(super) fn take_ready<T: Clone>(reader: &mut Reader<T>) -> Result<T, RecvError> {
-    loop {
-        match reader.try_next().expect("a reader stays ready until it reads a message") {
-            Next::Message(value) => return Ok(value),
-            Next::Lagged(_) => {}
-            Next::Closed => return Err(RecvError::Closed),
-        }
-    }
+/// A watch channel's receiver never lags.
+pub(super) fn result<T>(next: Next<T>) -> Result<T, RecvError> {
+    if let Next::Message(value) = next { Ok(value) } else { Err(RecvError::Closed) }
 }
 
-impl<T> Clone for Sender<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> Clone for Receiver<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> fmt::Debug for Sender<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sender").field("receivers", &self.receiver_count()).finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Debug for Receiver<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receiver").field("has_changed", &self.has_changed()).finish_non_exhaustive()
-    }
-}
+end_traits!(Sender shows receivers: Self::receiver_count, Receiver shows has_changed: Self::has_changed);

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 use std::{fmt, thread};
 
 use super::retry::retry;
+use super::sys::{CachedFile, FileKind};
 use crate::blocking::{file_call, finish_file_call, spawn_blocking_in};
-use crate::engine::sys::{CachedFile, FileKind};
-use crate::engine::wait::{shield, spend_budget};
-use crate::engine::worker::current;
+use crate::engine::{current_runtime, spend_budget};
+use crate::shield;
 use crate::sync::Mutex;
 
 /// An open file: [`std::fs::File`], but its calls suspend only the task. See [the module](super) for
@@ -180,7 +180,7 @@ impl Drop for File {
         if thread::panicking() {
             // A task that waits in mid-unwind shows its panic to its neighbours. Nobody can tell that a
             // deleted file is closed late.
-            if let Some(runtime) = current::shared().filter(|_| is_deleted) {
+            if let Some(runtime) = current_runtime().filter(|_| is_deleted) {
                 let _ = spawn_blocking_in(&runtime, || drop(file));
             }
         } else if is_deleted || !self.closes_at_once {

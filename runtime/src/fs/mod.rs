@@ -29,6 +29,7 @@
 
 mod dir;
 mod retry;
+mod sys;
 
 mod file;
 

@@ -4,7 +4,7 @@
 
 use std::io;
 
-use crate::engine::base::Backoff;
+use crate::engine::Backoff;
 use crate::time::sleeping::sleep;
 
 /// Calls `attempt` until it gives something, with growing pauses in between.

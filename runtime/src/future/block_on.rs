@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 
 use super::reactor::Reactor;
-use crate::engine::wait::{self, Cancelled};
+use crate::Cancelled;
+use crate::engine::spend_budget;
 
 /// Polls a future until it is ready, and lets other tasks run in between.
 ///
@@ -31,7 +32,7 @@ use crate::engine::wait::{self, Cancelled};
 /// ```
 pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
     let mut future = pin!(future.into_future());
-    wait::spend_budget()?;
+    spend_budget()?;
     Reactor::enter(|reactor| {
         let mut context = Context::from_waker(&reactor.waker);
         let mut waited = Ok(());
@@ -40,7 +41,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
                 return Ok(output);
             }
             waited?;
-            waited = wait::spend_budget().and_then(|()| reactor.wait());
+            waited = spend_budget().and_then(|()| reactor.wait());
             if waited.is_err() {
                 // One more poll after a cancel collects what the future was handed meanwhile.
                 reactor.fire_all();

@@ -11,28 +11,25 @@ use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, mem};
 
 use smallvec::SmallVec;
 
 use super::signal::{News, Signal};
-use crate::engine::base::earlier;
-use crate::engine::driver::Registration;
-use crate::engine::sys::{self, Direction};
-use crate::engine::task::{Ambient, Cause};
-use crate::engine::wait::{self, Cancelled};
-use crate::time;
+use crate::engine::descriptor::{Direction, Registration, Watch};
+use crate::engine::{Ambient, Cause, admit_or_refuse, earlier, park};
+use crate::{Cancelled, time};
 
-/// A future that is woken this often in a row has its entries looked at all the same. Otherwise one that
-/// is always busy would never hear of them.
-const LOOK_EVERY: u8 = 32;
+/// A future that is woken this often in a row has its descriptors polled all the same. Otherwise a
+/// future that is always busy would never learn that one is ready.
+const POLL_EVERY: u8 = 32;
 
 pub(crate) struct Reactor {
     pub(super) signal: Arc<Signal>,
     /// The signal, as the future's waker.
     pub(super) waker: Waker,
-    /// An entry has fired whose waker is that one.
+    /// Whether an entry has fired that was filed with `waker`.
     has_fired_own: Cell<bool>,
     /// See `internal::let_polls_batch`.
     pub(crate) may_batch: Cell<bool>,
@@ -44,15 +41,9 @@ pub(crate) struct Reactor {
     failure: Cell<Option<io::Error>>,
 }
 
-struct Entry {
-    /// A weak one: the future may drop its socket, or give it away, while this is filed.
-    registration: Registration,
-    direction: Direction,
-    /// See `Driver::arm`.
-    edge_ok: bool,
-    /// `None` for the reactor's own, which is the usual case, and needs no atomic operation.
-    waker: Option<Waker>,
-}
+/// Its registration is a weak one, since the future may drop its socket or give it away. Its waker is
+/// `None` for the reactor's own, which is the usual case, and then needs no atomic operation.
+type Entry = Watch<Option<Waker>>;
 
 /// Makes the outer reactor current again.
 struct Leave<'a> {
@@ -74,9 +65,15 @@ impl Reactor {
     pub(super) fn enter<T>(f: impl FnOnce(&Self) -> T) -> T {
         let signal = Arc::<Signal>::default();
         let waker = Waker::from(signal.clone());
-        let (has_fired_own, may_batch, descriptors, wakes, failure) = Default::default();
-        let reactor =
-            &Self { signal, waker, has_fired_own, may_batch, descriptors, wakes, failure };
+        let reactor = &Self {
+            signal,
+            waker,
+            has_fired_own: Cell::new(false),
+            may_batch: Cell::new(false),
+            descriptors: RefCell::default(),
+            wakes: Cell::new(0),
+            failure: Cell::new(None),
+        };
         let outer = Ambient::with(|it| it.reactor.replace(Some(NonNull::from(reactor).cast())));
         let _leave = Leave { reactor, outer };
         f(reactor)
@@ -105,7 +102,7 @@ impl Reactor {
     pub(crate) fn renew(&self, it: &Registration, direction: Direction, waker: &Waker) -> bool {
         let Ok(index) = self.find(it, direction) else { return false };
         let waker = self.unless_own(waker);
-        let _old = mem::replace(&mut self.descriptors.borrow_mut()[index].waker, waker);
+        let _old = mem::replace(&mut self.descriptors.borrow_mut()[index].data, waker);
         true
     }
 
@@ -127,7 +124,7 @@ impl Reactor {
             registration: it.downgrade(),
             direction,
             edge_ok,
-            waker: self.unless_own(waker),
+            data: self.unless_own(waker),
         };
         match self.find(it, direction) {
             Ok(index) => self.descriptors.borrow_mut()[index] = entry,
@@ -138,20 +135,20 @@ impl Reactor {
 
     /// Waits until the future has been woken, by an entry that fired or by anything else.
     ///
-    /// A wait does not say what ended it, so the entries are looked at if no wake did. If a wake hides
-    /// that one is ready, that one ends the next wait at once.
+    /// A wait does not say what ended it, so the entries are checked unless a wake has. A descriptor
+    /// that became ready along with a wake ends the next wait at once.
     pub(super) fn wait(&self) -> Result<(), Cancelled> {
         self.failure.set(None);
         loop {
             let mut outcome = Ok(Ok(()));
             let News { is_woken, earliest_timer } = self.signal.wait(|timer| {
-                outcome = wait::admit_or_refuse().map(|limit| self.suspend(earlier(limit, timer)));
+                outcome = admit_or_refuse().map(|limit| self.suspend(earlier(limit, timer)));
             });
             if let Err(error) = outcome? {
                 self.failure.set(Some(error));
                 self.fire_descriptors();
             }
-            if is_woken && self.wakes.get() < LOOK_EVERY {
+            if is_woken && self.wakes.get() < POLL_EVERY {
                 self.wakes.update(|count| count + 1);
             } else {
                 self.wakes.set(0);
@@ -172,16 +169,10 @@ impl Reactor {
     fn suspend(&self, deadline: Option<Instant>) -> io::Result<()> {
         match &self.descriptors.borrow()[..] {
             [] => {
-                wait::park(Cause::Future.into(), deadline, true);
+                park(Cause::Future.into(), deadline, true);
                 Ok(())
             }
-            [only] => {
-                wait::wait_for_one(&only.registration, only.direction, only.edge_ok, deadline)
-            }
-            all => {
-                let any: Vec<_> = all.iter().map(|it| (&it.registration, it.direction)).collect();
-                wait::wait_for_any(&any, deadline)
-            }
+            all => Watch::wait(all, deadline),
         }
     }
 
@@ -191,11 +182,10 @@ impl Reactor {
             return self.fire_descriptors();
         }
         let all = self.descriptors.take();
-        let socks: Vec<_> = all.iter().map(|it| (it.registration.sock, it.direction)).collect();
-        let mut are_ready = sys::poll_each(socks, Some(Duration::ZERO)).into_iter().flatten();
-        let is_ready =
-            |entry: &Entry| are_ready.next().unwrap_or(true) || entry.registration.is_closed();
-        let (fired, kept): (SmallVec<_>, _) = all.into_iter().partition(is_ready);
+        // After an error, every future tries for itself.
+        let mut are_ready = Vec::from_iter(Watch::poll(&all).into_iter().flatten()).into_iter();
+        let (fired, kept): (SmallVec<_>, _) =
+            all.into_iter().partition(|_| are_ready.next().unwrap_or(true));
         self.descriptors.replace(kept);
         fired.into_iter().for_each(|entry| self.fire(entry));
     }
@@ -209,7 +199,7 @@ impl Reactor {
 
     #[inline]
     fn fire(&self, entry: Entry) {
-        match entry.waker {
+        match entry.data {
             Some(waker) => waker.wake(),
             None => self.has_fired_own.set(true),
         }

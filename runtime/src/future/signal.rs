@@ -1,7 +1,7 @@
 //! The part of a `block_on` that other threads reach: its waker, and the deadlines of its `Sleep`s.
 //!
 //! The caller leaves its own waker under the same hold of the lock in which it finds that the future has
-//! not been woken. So a wake either comes before that look, or finds the caller's waker.
+//! not been woken. So a wake either comes before that check, or finds the caller's waker.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -9,32 +9,31 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
-use crate::engine::base::Mutex;
-use crate::engine::wait;
+use crate::engine::{InnerMutex, nudger};
 
 /// A deadline, and a number that tells equal ones apart.
 pub(super) type TimerKey = (Instant, u64);
 
 /// A future's wakers are a user's code, so none is cloned, woken or dropped while the lock is held.
 #[derive(Default)]
-pub(super) struct Signal(Mutex<State>);
+pub(super) struct Signal(InnerMutex<State>);
 
 #[derive(Default)]
 struct State {
     /// The future is due a poll. The task's own wake would not do: a green wait that the future makes
     /// while it is polled could use it up.
     woken: bool,
-    /// There only during a wait. The caller fires entries itself after that, and a thread would keep such
-    /// a nudge, end its next wait at once, fire them again, and so spin.
+    /// What ends the caller's wait, and `None` outside one. After a wait the caller fires entries, which wake
+    /// this signal. If that nudged a plain thread, its next wait would end at once, and it would spin.
     caller: Option<Waker>,
-    /// The earliest deadline in `timers`, which spares each wait a look into the tree.
+    /// The earliest deadline in `timers`, which spares each wait a search of the tree.
     earliest: Option<Instant>,
     timers: BTreeMap<TimerKey, Waker>,
 }
 
 /// What a wait has found at its end.
 pub(super) struct News {
-    /// The future has been woken. This is the only word of that wake.
+    /// The future has been woken. The signal forgets the wake as it reports it here.
     pub(super) is_woken: bool,
     pub(super) earliest_timer: Option<Instant>,
 }
@@ -60,7 +59,7 @@ impl Signal {
     #[inline]
     pub(super) fn wait(&self, suspend: impl FnOnce(Option<Instant>)) -> News {
         // Made anew for each wait: a future that emits from a generator may go on in another task.
-        let caller = wait::nudger();
+        let caller = nudger();
         let mut state = self.0.lock();
         if !state.woken {
             state.caller = Some(caller);

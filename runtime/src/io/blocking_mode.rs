@@ -7,10 +7,11 @@
 
 use std::io;
 
+use super::sys::{self, Stream};
 use super::wait::{Wait, wait};
 use crate::blocking::file_call;
-use crate::engine::sys::{self, BorrowedFd, Direction, Stream};
-use crate::engine::wait::spend_budget;
+use crate::engine::descriptor::{BorrowedFd, Direction};
+use crate::engine::spend_budget;
 
 pub(crate) fn read(stream: &impl Stream, buf: &mut [u8]) -> io::Result<usize> {
     let stream = sys::borrow_stream(stream);

@@ -1,18 +1,17 @@
-//! A descriptor whose calls wait as a task, and the one retry loop behind every socket call.
+//! A descriptor whose calls wait as a task, and the retry loop behind its blocking calls.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 use std::time::Duration;
 
-use super::call::Call;
+use super::patience::Patience;
 use super::settings::Settings;
 use super::short_reads::ShortReads;
-use crate::engine::driver::Registration;
-use crate::engine::sys::{self, AsFd, BorrowedFd, Direction, Sock};
-use crate::engine::wait;
-use crate::engine::worker::current;
+use crate::engine::descriptor::{self, AsFd, BorrowedFd, Direction, Registration, Sock};
+use crate::engine::spend_budget;
 
 /// Makes a descriptor green: a call that would block lets other tasks run instead.
 ///
@@ -56,7 +55,7 @@ impl<T: AsFd> Green<T> {
     /// descriptor that others use, such as a terminal, end with [`into_inner`](Self::into_inner), or
     /// use [`wait`](super::wait) instead.
     pub fn new(inner: T) -> io::Result<Self> {
-        sys::set_nonblocking(sys::borrow(&inner), true)?;
+        descriptor::set_nonblocking(descriptor::borrow(&inner), true)?;
         Ok(Self::adopt(inner))
     }
 
@@ -65,9 +64,13 @@ impl<T: AsFd> Green<T> {
     /// The operations must then not block: the descriptor is non-blocking already, or each passes
     /// `MSG_DONTWAIT`.
     pub fn adopt(inner: T) -> Self {
-        let (settings, short_reads, closed) = Default::default();
-        let registration = Registration::for_owner(Sock::of(sys::borrow(&inner)));
-        Self { registration, inner, settings, short_reads, closed }
+        Self {
+            registration: Registration::for_owner(Sock::of(descriptor::borrow(&inner))),
+            inner,
+            settings: OnceLock::new(),
+            short_reads: ShortReads::default(),
+            closed: AtomicBool::new(false),
+        }
     }
 
     /// Says that this is a plain TCP socket with no duplicate, and that each `op` given to
@@ -104,7 +107,7 @@ impl<T: AsFd> Green<T> {
     /// The same as [`recv_with`](Self::recv_with), for room to send and the write timeout.
     #[inline(always)]
     pub fn send_with<R>(&self, op: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        current::note_used(self.registration.sock);
+        descriptor::note_used(self.registration.sock);
         self.retry(Direction::Send, false, op)
     }
 
@@ -118,25 +121,13 @@ impl<T: AsFd> Green<T> {
         len: usize,
         mut op: impl FnMut(&T) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let sock = self.registration.sock;
-        let note_empty = || self.short_reads.is_trusted().then(|| current::note_empty(sock));
-        let wait_first = len > 0 && self.short_reads.is_drained(sock);
-        let result = self.retry(
+        let wait_first = self.short_reads.begin_read(self.registration.sock, len);
+        self.retry(
             Direction::Recv,
             wait_first,
             #[inline(always)]
-            |inner| {
-                op(inner).inspect_err(|error| {
-                    _ = (error.kind() == ErrorKind::WouldBlock).then(note_empty)
-                })
-            },
-        );
-        let is_short = matches!(result, Ok(read) if 0 < read && read < len);
-        if is_short {
-            note_empty();
-        }
-        self.short_reads.note_read(is_short);
-        result
+            |inner| self.short_reads.note_read(self.registration.sock, len, op(inner)),
+        )
     }
 
     #[inline(always)]
@@ -146,31 +137,39 @@ impl<T: AsFd> Green<T> {
         wait_first: bool,
         mut op: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
-        wait::spend_budget()?;
-        let mut call = Call::new(&self.registration, &self.settings, direction);
+        spend_budget()?;
+        let mut patience = Patience::new(&self.registration, &self.settings, direction);
         if wait_first && !self.is_closed() {
-            call.wait_before_trying(self.short_reads.is_trusted())?;
+            patience.wait_before_trying(self.short_reads.is_trusted())?;
         }
         loop {
-            self.check_open()?;
-            match op(&self.inner) {
-                Ok(value) => return Ok(value),
-                Err(error) => self.recover(error, &mut call)?,
+            if let Poll::Ready(result) = self.attempt(&mut op) {
+                return result;
+            }
+            match Sock::of(descriptor::borrow(&self.inner)) {
+                sock if sock == self.registration.sock => {
+                    patience.wait(self.short_reads.is_trusted())?
+                }
+                other => patience.wait_for_other(other)?,
             }
         }
     }
 
-    /// Makes ready for another try after `error`, or fails.
-    fn recover(&self, error: io::Error, call: &mut Call<'_>) -> io::Result<()> {
-        match error.kind() {
-            // After a `close`, here or on another `Green`, the error is about the placeholder.
-            _ if self.registration.is_closed() => Err(closed()),
-            ErrorKind::WouldBlock => match Sock::of(sys::borrow(&self.inner)) {
-                sock if sock == self.registration.sock => call.wait(self.short_reads.is_trusted()),
-                other => call.wait_for_other(other),
-            },
-            ErrorKind::Interrupted => Ok(()),
-            _ => Err(error),
+    /// Calls `op`, and again if a signal interrupts it. It is `Pending` if `op` would block.
+    #[inline(always)]
+    pub(super) fn attempt<R>(
+        &self,
+        op: &mut impl FnMut(&T) -> io::Result<R>,
+    ) -> Poll<io::Result<R>> {
+        loop {
+            self.check_open()?;
+            match op(&self.inner) {
+                // After a `close`, here or on another `Green`, the error is about the placeholder.
+                Err(_) if self.registration.is_closed() => return Poll::Ready(Err(closed())),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Poll::Pending,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                result => return Poll::Ready(result),
+            }
         }
     }
 
@@ -187,7 +186,7 @@ impl<T: AsFd> Green<T> {
     pub fn into_inner(self) -> io::Result<T> {
         let nonblocking = self.nonblocking()?;
         let inner = self.into_inner_as_is()?;
-        sys::set_nonblocking(sys::borrow(&inner), nonblocking)?;
+        descriptor::set_nonblocking(descriptor::borrow(&inner), nonblocking)?;
         Ok(inner)
     }
 
@@ -213,7 +212,7 @@ impl<T: AsFd> Green<T> {
     /// the socket has a duplicate, and its port stays bound until the drop.
     pub fn close(&self) -> io::Result<()> {
         self.closed.store(true, Relaxed);
-        self.registration.revoke(sys::borrow(&self.inner))
+        self.registration.revoke(descriptor::borrow(&self.inner))
     }
 
     /// Whether [`close`](Self::close) has been called.
@@ -225,13 +224,14 @@ impl<T: AsFd> Green<T> {
     #[inline]
     pub(super) fn check_open(&self) -> io::Result<()> {
         // After a `close` on another `Green`, a call that would still succeed must not be made.
-        let is_closed = self.is_closed() || (!sys::CLOSE_REPLACES && self.registration.is_closed());
+        let is_closed =
+            self.is_closed() || (!descriptor::CLOSE_REPLACES && self.registration.is_closed());
         if is_closed { Err(closed()) } else { Ok(()) }
     }
 
     fn lend(&self) -> BorrowedFd<'_> {
         self.short_reads.note_lent();
-        sys::borrow(&self.inner)
+        descriptor::borrow(&self.inner)
     }
 
     /// Limits how long one receiving call waits. It fails with `InvalidInput` for zero.
@@ -291,7 +291,7 @@ pub fn closed() -> io::Error {
     io::Error::new(ErrorKind::NotConnected, "the socket or descriptor is closed")
 }
 
-sys::impl_as_descriptor!(<T> Green<T>, lend);
+descriptor::impl_as_descriptor!(<T> Green<T>, lend);
 
 impl<T: AsFd + fmt::Debug> fmt::Debug for Green<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,10 +2,11 @@
 
 mod settings;
 mod short_reads;
+mod sys;
 mod wait;
 
 pub(crate) mod blocking_mode;
-mod call;
+mod patience;
 mod read_ahead;
 
 pub(crate) mod green;

@@ -8,9 +8,10 @@ use std::sync::PoisonError;
 use std::thread;
 
 use crate::channel::{self, Receiver, Sender};
+use crate::engine::shared_static;
 use crate::sync::Mutex;
 
-crate::engine::base::shared_static! {
+shared_static! {
     static READER: Mutex<Option<Reader>> = Mutex::new(None);
 }
 

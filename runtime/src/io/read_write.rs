@@ -6,7 +6,7 @@
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 
 use super::green::Green;
-use crate::engine::sys::AsFd;
+use crate::engine::descriptor::AsFd;
 
 /// `&Self` is `Read`.
 pub trait ReadByRef {

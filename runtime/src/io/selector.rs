@@ -9,10 +9,11 @@ use std::{fmt, io, mem};
 
 use polling::PollMode;
 
-use crate::engine::base::Mutex;
-use crate::engine::driver::{Registration, Subscription};
-use crate::engine::sys::{self, AsFd, Direction, OwnEvents, OwnPoller, Sock};
-use crate::engine::wait::{self, Cancelled, checkpoint, is_cancelled, with_timeout};
+use crate::engine::descriptor::{
+    self, AsFd, Direction, OwnEvents, OwnPoller, Registration, Sock, Subscription,
+};
+use crate::engine::{InnerMutex, admit_or_refuse, nudger};
+use crate::{Cancelled, checkpoint, is_cancelled, with_timeout};
 
 /// Owns a set of sources, each with data of the caller's, and reports those that are ready.
 ///
@@ -21,7 +22,7 @@ use crate::engine::wait::{self, Cancelled, checkpoint, is_cancelled, with_timeou
 /// hint, so make the sources non-blocking. One that is closed in place, with
 /// [`Green::close`](super::Green::close) or a socket's `close`, is ready from then on.
 ///
-/// On Windows the sources are sockets, and each `select` looks at all of them.
+/// On Windows the sources are sockets, and each `select` polls all of them.
 ///
 /// ```
 /// # #[cfg(unix)] {
@@ -48,7 +49,7 @@ pub struct Selector<S, D> {
     entries: HashMap<Key, Entry<S, D>>,
     /// The entries that are always ready: those that the poller refused, and closed ones.
     always_ready: BTreeSet<Key>,
-    closes: Arc<Mutex<Closes>>,
+    closes: Arc<InnerMutex<Closes>>,
     next_key: usize,
 }
 
@@ -61,11 +62,11 @@ struct Entry<S, D> {
     interest: Interest,
 }
 
-/// The sources that may have been closed since the last look, and whoever waits in `select`.
+/// The sources that may have been closed since the last `ready`, and whoever waits in `select`.
 type Closes = (Vec<Key>, Option<Waker>);
 
 /// Woken when the source with this key is closed.
-struct OnClose(Key, Arc<Mutex<Closes>>);
+struct OnClose(Key, Arc<InnerMutex<Closes>>);
 
 impl Wake for OnClose {
     fn wake(self: Arc<Self>) {
@@ -133,7 +134,7 @@ impl<S: AsFd, D> Selector<S, D> {
         self.leave_parent()?;
         let key = Key(self.next_key);
         self.next_key += 1;
-        let registration = Registration::for_owner(Sock::of(sys::borrow(&source)));
+        let registration = Registration::for_owner(Sock::of(descriptor::borrow(&source)));
         let _subscription =
             registration.subscribe(Arc::new(OnClose(key, self.closes.clone())).into());
         self.entries.insert(key, Entry { _subscription, registration, source, data, interest });
@@ -155,7 +156,7 @@ impl<S: AsFd, D> Selector<S, D> {
     /// Removes a source, and gives it back with its data. A key that names none gives `NotFound`.
     pub fn unregister(&mut self, key: Key) -> io::Result<(S, D)> {
         let Entry { source, data, .. } = self.entries.remove(&key).ok_or_else(unknown_key)?;
-        let is_polled = !self.always_ready.remove(&key) || !sys::CLOSE_REPLACES;
+        let is_polled = !self.always_ready.remove(&key) || !descriptor::CLOSE_REPLACES;
         if is_polled && !self.poller.is_inherited() {
             // This fails for a source that was closed in place. `ready` deals with what that leaves.
             let _ = self.poller.delete(&source);
@@ -169,7 +170,7 @@ impl<S: AsFd, D> Selector<S, D> {
     }
 
     /// Waits until some sources are ready, and returns an event for each. Once `timeout` has passed
-    /// it returns none; a timeout of zero only looks. When very many are ready, they take turns.
+    /// it returns none; a timeout of zero only polls. When very many are ready, they take turns.
     ///
     /// In a task it suspends only that task. It fails if the caller is cancelled, ready or not, and
     /// the next call reports what was ready.
@@ -227,17 +228,17 @@ impl<S: AsFd, D> Selector<S, D> {
 
     /// Waits until there may be an event.
     fn wait(&self) -> io::Result<()> {
-        let deadline = wait::admit_or_refuse()?;
+        let deadline = admit_or_refuse()?;
         let mut closes = self.closes.lock();
         if !closes.0.is_empty() {
             return Ok(());
         }
-        closes.1 = Some(wait::nudger());
+        closes.1 = Some(nudger());
         drop(closes);
-        // The poller's own descriptor stands for the set. poll(2) has none, and Linux refuses it once
-        // one source is in 500 sets that are waited for so.
-        if let Some(set) = sys::poller_sock(&self.poller).map(Registration::new)
-            && wait::wait_for_one(&set, Direction::Recv, false, deadline).is_ok()
+        // The poller's own descriptor stands for the set. Failing that, each source is waited for: the
+        // poll(2) backend has no descriptor, and Linux lets a source be in only 500 nested epoll sets.
+        if let Some(set) = descriptor::poller_sock(&self.poller).map(Registration::new)
+            && descriptor::wait_for_one(&set, Direction::Recv, false, deadline).is_ok()
         {
             return Ok(());
         }
@@ -247,7 +248,7 @@ impl<S: AsFd, D> Selector<S, D> {
                 interest.write.then_some((registration, Direction::Send)),
             ]
         });
-        wait::wait_for_any(&each.flatten().collect::<Vec<_>>(), deadline)
+        descriptor::wait_for_any(&each.flatten().collect::<Vec<_>>(), deadline)
     }
 
     #[allow(unsafe_code)]

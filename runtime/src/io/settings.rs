@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::engine::sys::Direction;
+use crate::engine::descriptor::Direction;
 
 #[derive(Default)]
 pub(super) struct Settings {

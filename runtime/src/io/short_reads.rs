@@ -1,12 +1,13 @@
 //! What a short read says about a stream.
 //!
 //! Usually it has emptied the stream, so the next read may as well wait first. That is wrong under
-//! `SO_RCVLOWAT`, with which a wait outlasts bytes that a read would take, and where a wait
-//! outlasts the socket's own shutdown.
+//! `SO_RCVLOWAT`, where a wait goes on although a read would get bytes. It is also wrong on Windows,
+//! where a wait goes on after the socket's own shutdown.
 
+use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use crate::engine::sys::{self, Sock};
+use crate::engine::descriptor::{self, Sock};
 
 /// Nobody has asked the socket for its low-water mark yet.
 const UNCHECKED: u8 = 0;
@@ -27,7 +28,8 @@ impl ShortReads {
         self.meaning.store(TRUSTED, Relaxed);
     }
 
-    /// A task that is waiting needs no telling: it found the stream empty while that could be trusted.
+    /// Notes that others have the descriptor. A task that is already waiting may go on doing so, since the
+    /// stream was really empty when it began.
     #[inline]
     pub(super) fn note_lent(&self) {
         self.meaning.store(UNRELIABLE, Relaxed);
@@ -38,23 +40,40 @@ impl ShortReads {
         self.meaning.load(Relaxed) == TRUSTED
     }
 
+    /// Says whether a read of `len` bytes from `sock` should wait before it tries. After that wait, the
+    /// stream no longer counts as empty.
     #[inline]
-    pub(super) fn note_read(&self, is_short: bool) {
-        self.last_was_short.store(is_short, Relaxed);
+    pub(super) fn begin_read(&self, sock: Sock, len: usize) -> bool {
+        let last_was_short = self.last_was_short.load(Relaxed);
+        self.last_was_short.store(false, Relaxed);
+        descriptor::POLLS_SEE_SHUTDOWN
+            && len > 0
+            && last_was_short
+            && (self.is_trusted() || self.check(sock))
     }
 
-    /// Whether the next read of `sock` should wait before it tries.
+    /// Notes the result of one try to read `len` bytes, and gives it back.
     #[inline]
-    pub(super) fn is_drained(&self, sock: Sock) -> bool {
-        sys::POLLS_SEE_SHUTDOWN
-            && self.last_was_short.load(Relaxed)
-            && (self.is_trusted() || self.check(sock))
+    pub(super) fn note_read(
+        &self,
+        sock: Sock,
+        len: usize,
+        result: io::Result<usize>,
+    ) -> io::Result<usize> {
+        let is_short = matches!(result, Ok(read) if 0 < read && read < len);
+        let would_block =
+            || result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        if self.is_trusted() && (is_short || would_block()) {
+            descriptor::note_empty(sock);
+        }
+        self.last_was_short.store(is_short, Relaxed);
+        result
     }
 
     fn check(&self, sock: Sock) -> bool {
         if self.meaning.load(Relaxed) == UNCHECKED {
             self.meaning.fetch_max(
-                if sys::has_low_water_mark(sock) { UNRELIABLE } else { CHECKED },
+                if descriptor::has_low_water_mark(sock) { UNRELIABLE } else { CHECKED },
                 Relaxed,
             );
         }

@@ -5,11 +5,12 @@ use std::fmt;
 use std::io::{self, BufRead, BufReader, Chain, IsTerminal, Lines, Read};
 use std::sync::PoisonError;
 
+use super::sys;
 use super::{blocking_mode, read_ahead};
-use crate::engine::sys;
+use crate::engine::shared_static;
 use crate::sync::{Mutex, MutexGuard};
 
-crate::engine::base::shared_static! {
+shared_static! {
     /// The buffer is made at the first use.
     static INPUT: Mutex<Option<Input>> = Mutex::new(None);
 }

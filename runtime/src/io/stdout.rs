@@ -12,12 +12,11 @@ use std::thread;
 
 use super::blocking_mode;
 use super::stdin::handle_traits;
-use crate::engine::spawn::LocalKey;
-use crate::engine::sys;
-use crate::engine::task::TaskId;
-use crate::engine::wait::Cancelled;
-use crate::engine::worker::current;
+use super::sys;
+use crate::Cancelled;
+use crate::engine::shared_static;
 use crate::sync::{Mutex, MutexGuard};
+use crate::task::{self, LocalKey, TaskId};
 
 /// A stream's guard, which all the locks of its holder share.
 struct Guard {
@@ -42,7 +41,7 @@ impl Holder {
         &self,
         lock: impl FnOnce() -> Result<LockResult<MutexGuard<'static, ()>>, E>,
     ) -> Result<Rc<Guard>, E> {
-        let task = current::task_id();
+        let task = task::current().map(|task| task.id());
         let on_thread = self.on_thread.try_with(|held| held.borrow().upgrade()).ok().flatten();
         let own = on_thread.filter(|guard| guard.task.is_none() || guard.task == task);
         if let Some(guard) = own.or_else(|| self.in_coroutine.with_borrow(Weak::upgrade)) {
@@ -62,7 +61,7 @@ impl Holder {
 
 macro_rules! output {
     ($(#[$doc:meta])* $get:ident, $handle:ident, $lock:ident, $MUTEX:ident, $HELD:ident) => {
-        crate::engine::base::shared_static! {
+        shared_static! {
             static $MUTEX: Mutex<()> = Mutex::new(());
         }
         static $HELD: Holder = {

@@ -1,11 +1,9 @@
 //! Explicit waits, on descriptors that someone else owns.
 
 use std::io;
-use std::time::Duration;
 
-use crate::engine::driver::Registration;
-use crate::engine::sys::{self, BorrowedFd, Direction, Sock};
-use crate::engine::wait as waits;
+use crate::engine::descriptor::{BorrowedFd, Direction, Sock, Watch};
+use crate::engine::{admit_or_refuse, spend_budget};
 
 /// Something to [`wait`] for.
 #[derive(Clone, Copy, Debug)]
@@ -16,20 +14,11 @@ pub enum Wait<'fd> {
     Send(BorrowedFd<'fd>),
 }
 
-impl Wait<'_> {
-    pub(crate) fn parts(self) -> (Sock, Direction) {
-        match self {
-            Self::Recv(sock) => (Sock::of(sock), Direction::Recv),
-            Self::Send(sock) => (Sock::of(sock), Direction::Send),
-        }
-    }
-}
-
 /// Waits until a descriptor is ready: any descriptor, such as stdin or a socket of std's.
 ///
-/// A hang-up, an error or a [`close`](super::Green::close) counts as ready, and a regular file always is. Someone else may use up the
-/// readiness before the caller acts on it, so a descriptor that is shared should be non-blocking.
-/// It fails if the caller is cancelled first.
+/// A hang-up, an error or a [`close`](super::Green::close) counts as ready, and a regular file always
+/// is. Someone else may use up the readiness before the caller acts on it, so a descriptor that is shared
+/// should be non-blocking. It fails if the caller is cancelled first.
 ///
 /// On Windows only sockets can be waited for.
 ///
@@ -60,20 +49,16 @@ pub fn wait_any(any: &[Wait<'_>]) -> io::Result<usize> {
         let message = "`wait_any` needs at least one descriptor to wait for";
         return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
     }
-    waits::spend_budget()?;
-    // Only poll(2) decides, so that an early wake never passes for readiness: a blocking call may follow.
-    let first_ready = || sys::poll(any.iter().map(|what| what.parts()), Some(Duration::ZERO));
-    if let Some(index) = first_ready()? {
-        return Ok(index);
-    }
-    let registrations: Vec<_> = any.iter().map(|what| Registration::new(what.parts().0)).collect();
-    let all: Vec<_> =
-        registrations.iter().zip(any).map(|(it, what)| (it, what.parts().1)).collect();
+    spend_budget()?;
+    let watch = |(index, what): (usize, &Wait<'_>)| match *what {
+        Wait::Recv(descriptor) => Watch::new(Sock::of(descriptor), Direction::Recv, index),
+        Wait::Send(descriptor) => Watch::new(Sock::of(descriptor), Direction::Send, index),
+    };
+    let all: Vec<_> = any.iter().enumerate().map(watch).collect();
     loop {
-        waits::wait_for_any(&all, waits::admit_or_refuse()?)?;
-        let closed = registrations.iter().position(Registration::is_closed);
-        if let Some(index) = first_ready()?.into_iter().chain(closed).min() {
-            return Ok(index);
+        if let Some(ready) = Watch::first_ready(&all)? {
+            return Ok(ready.data);
         }
+        Watch::wait(&all, admit_or_refuse()?)?;
     }
 }

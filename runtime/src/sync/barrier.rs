@@ -3,10 +3,11 @@
 use std::task::Waker;
 use std::{fmt, iter};
 
-use crate::engine::base::{Mutex, WaitList, const_unless_loom};
-use crate::engine::spawn;
-use crate::engine::task::Cause;
-use crate::engine::wait::{self, queue};
+use crate::engine::{
+    Cause, InnerMutex, WaitList, const_unless_loom, park_until, spend_budget_regardless,
+    wait_in_list,
+};
+use crate::task;
 
 /// Holds tasks back until enough have arrived: [`std::sync::Barrier`], but waiting suspends only
 /// the task. It can be used again and again.
@@ -24,7 +25,7 @@ use crate::engine::wait::{self, queue};
 /// ```
 pub struct Barrier {
     size: usize,
-    waiters: Mutex<WaitList<Waker>>,
+    waiters: InnerMutex<WaitList<Waker>>,
 }
 
 /// What [`Barrier::wait`] returns.
@@ -46,13 +47,13 @@ impl Barrier {
         /// Makes a barrier that lets callers go in groups of `n`.
         #[must_use]
         pub fn new(n: usize) -> Self {
-            Self { size: n, waiters: Mutex::new(WaitList::new()) }
+            Self { size: n, waiters: InnerMutex::new(WaitList::new()) }
         }
     }
 
     /// Waits until the group is complete, even if the caller is cancelled.
     pub fn wait(&self) -> BarrierWaitResult {
-        wait::spend_budget_regardless();
+        spend_budget_regardless();
         let mut waiters = self.waiters.lock();
         let is_leader = waiters.len() + 1 >= self.size;
         if is_leader {
@@ -60,11 +61,11 @@ impl Barrier {
             drop(waiters);
             group.into_iter().for_each(Waker::wake);
         } else {
-            let ticket = waiters.push(spawn::waker());
+            let ticket = waiters.push(task::waker());
             drop(waiters);
             // With no deadline, it cannot time out.
-            let park = || queue::park_until(Cause::Lock, None);
-            let _ = queue::wait(&self.waiters, |waiters| waiters, ticket, park);
+            let park = || park_until(Cause::Lock, None);
+            let _ = wait_in_list(&self.waiters, |waiters| waiters, ticket, park);
         }
         BarrierWaitResult { is_leader }
     }

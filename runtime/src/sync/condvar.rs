@@ -6,12 +6,10 @@ use std::time::{Duration, Instant};
 use std::{fmt, iter};
 
 use super::mutex::{Mutex, MutexGuard};
-use crate::engine::base::WaitList;
-use crate::engine::base::{Mutex as Lock, const_unless_loom};
-use crate::engine::spawn;
-use crate::engine::task::Cause;
-use crate::engine::wait::{self, Cancelled, queue};
-use crate::time;
+use crate::engine::{
+    Cause, InnerMutex, WaitList, const_unless_loom, park_for, park_until, wait_in_list,
+};
+use crate::{Cancelled, task, time};
 
 /// A condition variable: [`std::sync::Condvar`], but waiting suspends only the task.
 ///
@@ -37,7 +35,7 @@ use crate::time;
 /// });
 /// ```
 pub struct Condvar {
-    waiters: Lock<WaitList<Waker>>,
+    waiters: InnerMutex<WaitList<Waker>>,
 }
 
 /// Whether a timed wait on a [`Condvar`] ran out of time.
@@ -57,7 +55,7 @@ impl Condvar {
         /// Makes a condition variable with no waiters.
         #[must_use]
         pub fn new() -> Self {
-            Self { waiters: Lock::new(WaitList::new()) }
+            Self { waiters: InnerMutex::new(WaitList::new()) }
         }
     }
 
@@ -91,7 +89,7 @@ impl Condvar {
         &self,
         guard: MutexGuard<'a, T>,
     ) -> Result<LockResult<MutexGuard<'a, T>>, Cancelled> {
-        let (mutex, notified) = self.unlock_and_wait(guard, || wait::park_for(Cause::Lock));
+        let (mutex, notified) = self.unlock_and_wait(guard, || park_for(Cause::Lock));
         notified?;
         mutex.lock_cancellable().inspect_err(|_| self.notify_one())
     }
@@ -177,8 +175,7 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         deadline: Option<Instant>,
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
-        let (mutex, notified) =
-            self.unlock_and_wait(guard, || queue::park_until(Cause::Lock, deadline));
+        let (mutex, notified) = self.unlock_and_wait(guard, || park_until(Cause::Lock, deadline));
         map_result(mutex.lock(), |guard| (guard, WaitTimeoutResult(notified.is_err())))
     }
 
@@ -188,10 +185,10 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         park: impl FnMut() -> Result<(), E>,
     ) -> (&'a Mutex<T>, Result<(), E>) {
-        let waker = spawn::waker();
+        let waker = task::waker();
         let ticket = self.waiters.lock().push(waker);
         let mutex = MutexGuard::unlock(guard);
-        (mutex, queue::wait(&self.waiters, |waiters| waiters, ticket, park).1)
+        (mutex, wait_in_list(&self.waiters, |waiters| waiters, ticket, park).1)
     }
 }
 

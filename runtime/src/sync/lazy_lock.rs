@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::once_lock::OnceLock;
-use crate::engine::base::{Mutex, const_unless_loom};
+use crate::engine::{InnerMutex, const_unless_loom};
 
 /// A value that is made at its first use: [`std::sync::LazyLock`], but the initialiser may wait, and
 /// those who wait for it suspend only their tasks. They wait even if they are cancelled.
@@ -23,14 +23,14 @@ use crate::engine::base::{Mutex, const_unless_loom};
 pub struct LazyLock<T, F = fn() -> T> {
     value: OnceLock<T>,
     /// Taken by the first user. With no value and nobody running it, that means poisoned.
-    init: Mutex<Option<F>>,
+    init: InnerMutex<Option<F>>,
 }
 
 impl<T, F: FnOnce() -> T> LazyLock<T, F> {
     const_unless_loom! {
         /// Makes a value that `f` will initialise.
         pub fn new(f: F) -> Self {
-            Self { value: OnceLock::new(), init: Mutex::new(Some(f)) }
+            Self { value: OnceLock::new(), init: InnerMutex::new(Some(f)) }
         }
     }
 

@@ -15,9 +15,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 
 use super::raw_lock::{Access, RawLock};
-use crate::engine::base::const_unless_loom;
-use crate::engine::task::HeldLock;
-use crate::engine::wait::{self, Cancelled};
+use crate::Cancelled;
+use crate::engine::deadlock::HeldLock;
+use crate::engine::{const_unless_loom, unwinding};
 
 pub(super) struct LockCell<T: ?Sized> {
     raw: RawLock,
@@ -131,7 +131,7 @@ impl<'a, T: ?Sized> Exclusive<'a, T> {
     /// The caller has just taken the raw lock in this way.
     fn new(cell: &'a LockCell<T>) -> Self {
         let held = HeldLock::note(cell.raw.address());
-        Self { cell, held, was_unwinding: wait::unwinding(), not_send: PhantomData }
+        Self { cell, held, was_unwinding: unwinding(), not_send: PhantomData }
     }
 
     pub(super) fn downgrade(self) -> Shared<'a, T> {
@@ -161,7 +161,7 @@ impl<T: ?Sized> DerefMut for Exclusive<'_, T> {
 impl<T: ?Sized> Drop for Exclusive<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if !self.was_unwinding && wait::unwinding() {
+        if !self.was_unwinding && unwinding() {
             self.cell.poisoned.store(true, Relaxed);
         }
         self.held.release(self.cell.raw.address());

@@ -19,7 +19,6 @@
 //! after its guard has moved to a generator or a local task.
 
 mod barrier;
-mod deadlock;
 pub mod mpsc;
 mod semaphore;
 

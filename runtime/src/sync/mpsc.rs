@@ -26,14 +26,13 @@
 //! withy::spawn(move || drop(receiver.recv()));
 //! ```
 
-use std::fmt;
 #[doc(no_inline)]
 pub use std::sync::mpsc::{RecvError, RecvTimeoutError, SendError, TryRecvError, TrySendError};
 use std::time::{Duration, Instant};
 
+use crate::channel::traits::{end_traits, receiver_iterators};
 use crate::channel::{self, End};
-use crate::engine::task::Cause;
-use crate::engine::wait::{self, queue};
+use crate::engine::{Cause, TimedOut, park_until, spend_budget_regardless};
 use crate::time;
 
 /// Makes a channel that holds any number of messages.
@@ -63,9 +62,9 @@ fn transfer<T>(
     end: &End<T>,
     slot: &mut Option<T>,
     deadline: Option<Instant>,
-) -> Result<(), queue::TimedOut> {
-    wait::spend_budget_regardless();
-    end.transfer(slot, || queue::park_until(Cause::Channel, deadline))
+) -> Result<(), TimedOut> {
+    spend_budget_regardless();
+    end.transfer(slot, || park_until(Cause::Channel, deadline))
 }
 
 impl<T> Sender<T> {
@@ -88,7 +87,7 @@ impl<T> SyncSender<T> {
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         let mut slot = Some(message);
         // With no deadline, it cannot time out.
-        let _ = transfer(&self.0.end, &mut slot, None);
+        let _ = transfer(&self.0.0, &mut slot, None);
         slot.map_or(Ok(()), |message| Err(SendError(message)))
     }
 
@@ -148,35 +147,15 @@ impl<T> Receiver<T> {
 
     fn recv_until(&self, deadline: Option<Instant>) -> Result<T, RecvTimeoutError> {
         let mut slot = None;
-        transfer(&self.0.end, &mut slot, deadline).map_err(|_| RecvTimeoutError::Timeout)?;
+        transfer(&self.0.0, &mut slot, deadline).map_err(|_| RecvTimeoutError::Timeout)?;
         slot.ok_or(RecvTimeoutError::Disconnected)
     }
-}
-
-/// The iterator of [`Receiver::iter`].
-#[derive(Debug)]
-pub struct Iter<'a, T> {
-    receiver: &'a Receiver<T>,
 }
 
 /// The iterator of [`Receiver::try_iter`].
 #[derive(Debug)]
 pub struct TryIter<'a, T> {
     receiver: &'a Receiver<T>,
-}
-
-/// As [`Iter`], but it owns the receiver.
-#[derive(Debug)]
-pub struct IntoIter<T> {
-    receiver: Receiver<T>,
-}
-
-impl<T> Iterator for Iter<'_, T> {
-    type Item = T;
-
-    fn next(&mut self) -> Option<T> {
-        self.receiver.recv().ok()
-    }
 }
 
 impl<T> Iterator for TryIter<'_, T> {
@@ -187,58 +166,6 @@ impl<T> Iterator for TryIter<'_, T> {
     }
 }
 
-impl<T> Iterator for IntoIter<T> {
-    type Item = T;
-
-    fn next(&mut self) -> Option<T> {
-        self.receiver.recv().ok()
-    }
-}
-
-impl<'a, T> IntoIterator for &'a Receiver<T> {
-    type Item = T;
-    type IntoIter = Iter<'a, T>;
-
-    fn into_iter(self) -> Iter<'a, T> {
-        self.iter()
-    }
-}
-
-impl<T> IntoIterator for Receiver<T> {
-    type Item = T;
-    type IntoIter = IntoIter<T>;
-
-    fn into_iter(self) -> IntoIter<T> {
-        IntoIter { receiver: self }
-    }
-}
-
-impl<T> Clone for Sender<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> Clone for SyncSender<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> fmt::Debug for Sender<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sender").finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Debug for SyncSender<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SyncSender").finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Debug for Receiver<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receiver").finish_non_exhaustive()
-    }
-}
+receiver_iterators!();
+end_traits!(Sender, SyncSender);
+end_traits!(@debug Receiver);

@@ -5,8 +5,8 @@ use std::sync::PoisonError;
 
 use super::condvar::Condvar;
 use super::mutex::{Mutex, MutexGuard};
-use crate::engine::base::atomic::{AtomicBool, Ordering};
-use crate::engine::base::const_unless_loom;
+use crate::engine::atomic::{AtomicBool, Ordering};
+use crate::engine::const_unless_loom;
 
 /// Runs an initialiser once: [`std::sync::Once`], but the initialiser may wait, and those who wait
 /// for it suspend only their tasks. They wait even if they are cancelled.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::once::Once;
-use crate::engine::base::const_unless_loom;
+use crate::engine::const_unless_loom;
 
 /// A cell that is written once: [`std::sync::OnceLock`], but the initialiser may wait, and those
 /// who wait for it suspend only their tasks. They wait even if they are cancelled.

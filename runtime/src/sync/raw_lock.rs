@@ -23,15 +23,14 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::deadlock::{self, Node};
-use crate::engine::base::atomic::AtomicUsize;
-use crate::engine::base::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::engine::base::{Mutex, MutexGuard, Spin, const_unless_loom};
-use crate::engine::spawn;
-use crate::engine::task::Cause;
-use crate::engine::wait::{self, Cancelled, queue};
-use crate::engine::worker::current;
-use crate::time;
+use crate::engine::atomic::AtomicUsize;
+use crate::engine::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::engine::deadlock::{self, Node};
+use crate::engine::{
+    Cause, InnerGuard, InnerMutex, Spin, const_unless_loom, may_spin, park_for, park_until,
+    spend_budget, spend_budget_regardless,
+};
+use crate::{Cancelled, task, time};
 
 /// Every newcomer must queue, and the last holder to unlock must wake the next waiter.
 const QUEUED: usize = 1;
@@ -66,7 +65,7 @@ impl Access {
 
 pub(super) struct RawLock {
     state: AtomicUsize,
-    queue: Mutex<Queue>,
+    queue: InnerMutex<Queue>,
 }
 
 struct Queue {
@@ -91,7 +90,7 @@ impl RawLock {
     const_unless_loom! {
         pub(super) fn new() -> Self {
             let queue = Queue { asleep: BTreeMap::new(), arrivals: 0, woken: 0, keeping: 0 };
-            Self { state: AtomicUsize::new(0), queue: Mutex::new(queue) }
+            Self { state: AtomicUsize::new(0), queue: InnerMutex::new(queue) }
         }
     }
 
@@ -118,20 +117,20 @@ impl RawLock {
     #[inline]
     pub(super) fn lock(&self, access: Access) {
         // A loop that polls a flag under this lock must let the task that sets the flag run.
-        wait::spend_budget_regardless();
+        spend_budget_regardless();
         if !self.try_lock(access) {
             // With no deadline, the wait ends only once the caller has the lock.
-            let _ = self.lock_contended(access, || queue::park_until(Cause::Lock, None));
+            let _ = self.lock_contended(access, || park_until(Cause::Lock, None));
         }
     }
 
     #[inline]
     pub(super) fn lock_cancellable(&self, access: Access) -> Result<(), Cancelled> {
-        wait::spend_budget()?;
+        spend_budget()?;
         if self.try_lock(access) {
             return Ok(());
         }
-        self.lock_contended(access, || wait::park_for(Cause::Lock))
+        self.lock_contended(access, || park_for(Cause::Lock))
     }
 
     #[cold]
@@ -148,7 +147,7 @@ impl RawLock {
         queue.arrivals += 1;
         let place = queue.arrivals;
         loop {
-            queue.asleep.insert(place, Waiter { access, waker: spawn::waker(), due, node: None });
+            queue.asleep.insert(place, Waiter { access, waker: task::waker(), due, node: None });
             self.sleep(queue, place, &mut park)?;
             let is_taken = self.try_lock_despite(access, FLAGS) || self.spin_for(access, FLAGS);
             queue = self.queue.lock();
@@ -164,7 +163,7 @@ impl RawLock {
     /// Parks until the waiter at `place` is woken. If `park` fails first, the waiter leaves the queue.
     fn sleep<E>(
         &self,
-        mut queue: MutexGuard<'_, Queue>,
+        mut queue: InnerGuard<'_, Queue>,
         place: u64,
         park: &mut impl FnMut() -> Result<(), E>,
     ) -> Result<(), E> {
@@ -178,7 +177,7 @@ impl RawLock {
         if let Some(cycle) = cycle {
             cycle.report();
             // A logger that waits may have used up the wake that ends this wait.
-            spawn::waker().wake();
+            task::waker().wake();
         }
         loop {
             let parked = park();
@@ -206,7 +205,7 @@ impl RawLock {
             is_taken.set(self.try_lock_despite(access, despite));
             is_taken.get() || is_barred()
         };
-        if current::may_spin() && !is_barred() {
+        if may_spin() && !is_barred() {
             SPIN.with(|spin| spin.for_at_most(LONGEST_SPIN, is_settled));
         }
         is_taken.get()
@@ -233,7 +232,7 @@ impl RawLock {
         self.wake_next(self.queue.lock());
     }
 
-    fn wake_next(&self, mut queue: MutexGuard<'_, Queue>) {
+    fn wake_next(&self, mut queue: InnerGuard<'_, Queue>) {
         let wakers = self.advance(&mut queue);
         drop(queue);
         wakers.into_iter().for_each(Waker::wake);

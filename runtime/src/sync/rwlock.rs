@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::{LockResult, TryLockResult};
 
 use super::lock_cell::{Exclusive, LockCell, Shared, guard_traits};
-use crate::engine::base::const_unless_loom;
-use crate::engine::wait::Cancelled;
+use crate::Cancelled;
+use crate::engine::const_unless_loom;
 
 /// A lock for many readers or one writer: [`std::sync::RwLock`], but waiting suspends only the task.
 ///

@@ -4,12 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::engine::base::WaitList;
-use crate::engine::base::{Mutex, const_unless_loom};
-use crate::engine::spawn;
-use crate::engine::task::Cause;
-use crate::engine::wait::queue;
-use crate::engine::wait::{self, Cancelled};
+use crate::engine::{
+    Cause, InnerMutex, WaitList, const_unless_loom, park_for, spend_budget, wait_in_list,
+};
+use crate::{Cancelled, task};
 
 /// A number of permits, which limits how many tasks do something at once.
 ///
@@ -32,7 +30,7 @@ use crate::engine::wait::{self, Cancelled};
 /// # Ok::<(), withy::Cancelled>(())
 /// ```
 pub struct Semaphore {
-    state: Mutex<State>,
+    state: InnerMutex<State>,
 }
 
 /// No permit is free while someone waits: a returned one goes straight to the first waiter.
@@ -76,7 +74,7 @@ impl Semaphore {
         /// Makes a semaphore with that many permits.
         #[must_use]
         pub fn new(permits: usize) -> Self {
-            Self { state: Mutex::new(State { free: permits, waiters: WaitList::new() }) }
+            Self { state: InnerMutex::new(State { free: permits, waiters: WaitList::new() }) }
         }
     }
 
@@ -101,15 +99,14 @@ impl Semaphore {
     }
 
     fn take(&self) -> Result<(), Cancelled> {
-        wait::spend_budget()?;
+        spend_budget()?;
         let mut state = self.state.lock();
         if state.take_free() {
             return Ok(());
         }
-        let ticket = state.waiters.push(spawn::waker());
+        let ticket = state.waiters.push(task::waker());
         drop(state);
-        queue::wait(&self.state, |state| &mut state.waiters, ticket, || wait::park_for(Cause::Lock))
-            .1
+        wait_in_list(&self.state, |state| &mut state.waiters, ticket, || park_for(Cause::Lock)).1
     }
 
     fn release(&self) {

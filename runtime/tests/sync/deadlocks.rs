@@ -123,7 +123,7 @@ fn a_lock_that_was_released_by_a_generator_or_a_local_task_is_no_longer_its_take
             wait_behind_a_neighbour();
 
             let guard = LOCK.lock();
-            Generator::new(|out| out.emit(drop(guard))).for_each(drop);
+            Generator::new(|out| out.emit(guard.is_ok()).inspect(|()| drop(guard))).for_each(drop);
             wait_behind_a_neighbour();
 
             Generator::new(|out| out.emit(LOCK.lock()).map(|()| wait_behind_a_neighbour()))

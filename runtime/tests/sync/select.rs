@@ -1,5 +1,7 @@
 //! `Select`: exactly one arm takes effect.
 
+use std::rc::Rc;
+
 use withy::channel::{self, RecvError, Select, SendError, TryRecvError, TrySendError};
 use withy::sync::Mutex;
 use withy::time::now;
@@ -184,4 +186,29 @@ fn many_arms_on_one_channel_wait_as_one_so_that_none_has_to_skip_the_others() {
         let left = selector.join().unwrap().into_iter().flatten();
         assert!(left.eq((0..1000).filter(|n| *n != sent)));
     });
+}
+
+#[test]
+fn each_arm_is_dropped_once_whatever_its_size_and_alignment() {
+    #[repr(align(64))]
+    struct Aligned(Rc<()>);
+
+    let (alive, (sender, receiver)) = (Rc::new(()), channel::unbounded());
+    for round in 0..20 {
+        let (small, large, aligned) =
+            (alive.clone(), [(); 9].map(|()| alive.clone()), Aligned(alive.clone()));
+        let select = Select::new()
+            .recv(&receiver, move |got| (got, Rc::strong_count(&small)))
+            .recv(&receiver, move |got| (got, large.len()))
+            .recv(&receiver, move |got| {
+                (got, (&raw const aligned).addr() % 64 + Rc::strong_count(&aligned.0))
+            });
+        if round % 2 == 0 {
+            sender.send(round.to_string()).unwrap();
+            assert!(matches!(select.wait(), Ok((Ok(got), 9 | 12)) if got == round.to_string()));
+        } else {
+            drop(select);
+        }
+        assert_eq!(Rc::strong_count(&alive), 1);
+    }
 }

@@ -21,7 +21,8 @@ pub(crate) struct Slot {
     pub(crate) size: usize,
     #[allow(dead_code, reason = "only Windows has something to note")]
     pub(super) growth: Growth,
-    /// Its slab and its index there, above the bit `WARM`. Narrower fields make each move stall.
+    /// The slab's id, the index in that slab, and the bit `WARM`. As three narrow fields, which are stored
+    /// one by one and loaded together, they would stall the CPU at each move of a `Slot`.
     place: usize,
 }
 

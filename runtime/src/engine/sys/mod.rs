@@ -1,4 +1,4 @@
-//! The operating system. Every system call is in this folder, and each platform supplies the names
+//! The operating system. Every system call of the engine's is here, and each platform supplies the names
 //! that are listed here. `unix` says what each means. On Windows a descriptor is a socket.
 #![allow(unsafe_code)]
 #![cfg_attr(all(test, withy_loom), allow(dead_code, unused_imports))]
@@ -9,12 +9,9 @@ compile_error!("withy needs 64-bit Linux, macOS or FreeBSD, or Windows on x86-64
 mod cpu;
 #[cfg(not(target_os = "linux"))]
 mod futex;
-#[cfg(any(not(target_os = "linux"), withy_portable))]
-mod no_page_cache;
 mod readiness;
 mod teardown;
 
-mod file_kind;
 mod transfer;
 
 #[cfg(not(target_os = "linux"))]
@@ -48,7 +45,6 @@ mod threads {
 }
 
 pub(crate) use self::cpu::{FloatModes, prefetch, stack_pointer};
-pub(crate) use self::file_kind::{FileKind, Opened};
 #[cfg(all(test, withy_loom))]
 pub(crate) use self::model::*;
 #[cfg(not(target_os = "linux"))]
@@ -59,18 +55,10 @@ pub(crate) use self::os::descriptor::{
     is_always_ready, poll_each, poller_sock, set_nonblocking, timed_out, would_block,
 };
 pub(crate) use self::os::fault::{SignalStack, abort_with, handle_faults};
-pub(crate) use self::os::file::{
-    CAN_POLL_STREAMS, Stream, borrow_stream, impl_as_stream, is_bad_descriptor, is_stream,
-    open_file, read_file, read_stream, stream_to_wait_for, write_stream,
-};
 pub(crate) use self::os::memory::{
     Growth, MIN_STACK_SIZE, Mapping, growth_methods, guard_size, page_size, release, trim_heap,
 };
 pub(crate) use self::os::own_poller::{OwnEvents, OwnPoller};
-pub(crate) use self::os::page_cache::{
-    CachedFile, examine_mount, fifo_has_met_writer, metadata_cached, open_cached, try_read_stream,
-    try_write_stream,
-};
 pub use self::os::process::pidfd;
 pub(crate) use self::os::process::{
     coarse_clock, count_forks, exit_now, forks, is_counted_process, on_fork,

@@ -1,4 +1,4 @@
-//! One receive or send, as a ring takes it.
+//! One receive or send, as io_uring takes it.
 
 use std::cell::Cell;
 use std::io;

@@ -11,7 +11,7 @@ pub(crate) use self::ambient::{Ambient, Local, Slice};
 pub use self::ambient::{Grace, Mode, in_mode, unpatched};
 pub use self::header::TaskId;
 pub(crate) use self::header::{Body, Header, Role, Runnable};
-pub(crate) use self::held::HeldLock;
+pub(crate) use self::held::HeldLocks;
 pub(crate) use self::regions::{Links, Regions, Shield, View};
 pub(crate) use self::status::{Activity, Cause, State, Status, Waiting};
 pub(crate) use self::switch::Coroutine;

@@ -108,7 +108,7 @@ fn the_lock_of_stdout_lets_in_its_holders_generators_and_whoever_it_has_moved_to
         with_stdout(std::fs::File::create(dir.path("out")).unwrap(), || {
             on_workers(1, move || {
                 let mut held = stdout().lock();
-                Generator::new(move |out| out.emit(put("1"))).for_each(drop);
+                Generator::new(move |out| out.emit(()).map(|()| put("1"))).for_each(drop);
                 withy::spawn_local(move || write!(held, "2").map(|()| put("3")))
                     .join()
                     .unwrap()

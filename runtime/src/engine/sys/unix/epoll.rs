@@ -19,11 +19,11 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 use super::descriptor::Notifier;
 use crate::engine::sys::readiness::{Event, Interest, Sock, Timeout};
 
-/// The keys from here up are no socket's. `polling` has the last.
+/// No socket has one of these keys. `polling` keeps `u64::MAX` for itself.
 const TIMER: u64 = u64::MAX - 2;
 const NOTIFIER: u64 = u64::MAX - 1;
 
-/// What a read may stop short of, apart from the hang-ups and errors that are always reported.
+/// A peer's shutdown and urgent data, at which a read may stop although the socket is still ready.
 const STOPS: EventFlags = EventFlags::RDHUP.union(EventFlags::PRI);
 
 /// A set of sockets, which any thread may change.

@@ -13,10 +13,5 @@ pub(super) mod tcp;
 pub(super) mod epoll;
 pub(super) mod memory;
 pub(super) mod own_poller;
-#[cfg(all(target_os = "linux", not(withy_portable)))]
-pub(super) mod page_cache;
-#[cfg(any(not(target_os = "linux"), withy_portable))]
-pub(super) use super::no_page_cache as page_cache;
 
 pub(super) mod fault;
-pub(super) mod file;

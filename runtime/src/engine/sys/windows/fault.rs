@@ -1,7 +1,9 @@
 //! Catching the exception of a stack overflow.
 
+use std::fs::File;
 use std::io::{self, Cursor, Write};
-use std::os::windows::io::AsHandle;
+use std::mem::ManuallyDrop;
+use std::os::windows::io::{AsRawHandle, FromRawHandle};
 use std::sync::OnceLock;
 use std::{fmt, process};
 
@@ -11,7 +13,6 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 };
 use windows_sys::Win32::System::Threading::GetCurrentThreadStackLimits;
 
-use super::file::with_file;
 use super::memory::Mapping;
 
 static FIRST: OnceLock<fn(usize)> = OnceLock::new();
@@ -40,7 +41,10 @@ pub(crate) fn abort_with(line: fmt::Arguments<'_>) -> ! {
     let mut buffer = Cursor::new([0; 512]);
     let _ = writeln!(buffer, "{line}");
     let text = &buffer.get_ref()[..buffer.position() as usize];
-    let _ = with_file(io::stderr().as_handle(), |mut stderr| stderr.write_all(text));
+    // SAFETY: the handle is std's, and is never closed through this.
+    let mut stderr =
+        ManuallyDrop::new(unsafe { File::from_raw_handle(io::stderr().as_raw_handle()) });
+    let _ = stderr.write_all(text);
     process::abort()
 }
 

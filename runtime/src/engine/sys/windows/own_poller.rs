@@ -52,7 +52,7 @@ impl OwnPoller {
         Ok(())
     }
 
-    /// Only looks, whatever the timeout.
+    /// Only polls, whatever the timeout.
     pub(crate) fn wait(&self, events: &mut OwnEvents, _: Option<Duration>) -> io::Result<()> {
         let asked = self.0.iter().flat_map(|(&sock, request)| {
             let recv = request.readable.then_some((sock, Direction::Recv));

@@ -6,7 +6,7 @@
 //! if its mount is known to be of a local type. [`examine`] finds that out, which may block.
 
 use std::fs::{File, Metadata};
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
@@ -156,18 +156,6 @@ pub(crate) fn metadata_cached(path: &Path, follow: bool) -> Option<io::Result<Me
         Ok(name) => local_mount(&cached_attributes(&name)?).map(|_| File::from(name).metadata()),
         Err(error) => if_missing(error),
     }
-}
-
-/// Reads from a pipe or a socket if it has input, whatever its mode.
-pub(crate) fn try_read_stream(stream: impl AsFd, buf: &mut [u8]) -> Option<usize> {
-    let bufs = &mut [IoSliceMut::new(buf)];
-    // The ordinary call confirms an end of file: see `learn_mount`.
-    rustix::io::preadv2(stream, bufs, AT_POSITION, ReadWriteFlags::NOWAIT).ok().filter(|n| *n > 0)
-}
-
-/// Writes to a pipe or a socket if it has room, whatever its mode.
-pub(crate) fn try_write_stream(stream: impl AsFd, buf: &[u8]) -> Option<usize> {
-    rustix::io::pwritev2(stream, &[IoSlice::new(buf)], AT_POSITION, ReadWriteFlags::NOWAIT).ok()
 }
 
 pub(super) const CAN_PROBE_FIFOS: bool = true;

@@ -1,33 +1,16 @@
-//! Opening, reading and writing files. These calls may block, and nothing here can be polled.
+//! Reading and writing a stream on Windows. These calls may block, and nothing here can be polled.
 
-use std::fs::{File, FileType, OpenOptions};
+use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::mem::ManuallyDrop;
-use std::os::windows::fs::FileExt;
 pub(crate) use std::os::windows::io::AsHandle as Stream;
 use std::os::windows::io::{AsRawHandle, BorrowedHandle, BorrowedSocket, FromRawHandle};
-use std::path::Path;
 
 use windows_sys::Win32::Foundation::ERROR_INVALID_HANDLE;
 
-use crate::engine::sys::file_kind::{FileKind, Opened};
-use crate::engine::sys::readiness::Direction;
+use crate::engine::descriptor::Direction;
 
 pub(crate) const CAN_POLL_STREAMS: bool = false;
-
-impl FileKind {
-    pub(crate) fn of(_: &File) -> io::Result<Self> {
-        Ok(Self::Storage)
-    }
-}
-
-pub(crate) fn is_stream(_: FileType) -> bool {
-    false
-}
-
-pub(crate) fn open_file(options: &OpenOptions, _flags: i32, path: &Path) -> io::Result<Opened> {
-    options.open(path).map(Opened::File)
-}
 
 pub(crate) fn borrow_stream(stream: &impl Stream) -> BorrowedHandle<'_> {
     stream.as_handle()
@@ -61,14 +44,7 @@ pub(crate) fn is_bad_descriptor(error: &io::Error) -> bool {
     error.raw_os_error() == Some(ERROR_INVALID_HANDLE as i32)
 }
 
-pub(crate) fn read_file(mut file: &File, buf: &mut [u8], offset: Option<u64>) -> io::Result<usize> {
-    match offset {
-        Some(offset) => file.seek_read(buf, offset),
-        None => file.read(buf),
-    }
-}
-
-pub(super) fn with_file<T>(stream: BorrowedHandle<'_>, call: impl FnOnce(&File) -> T) -> T {
+fn with_file<T>(stream: BorrowedHandle<'_>, call: impl FnOnce(&File) -> T) -> T {
     // SAFETY: the handle is open for this call, and is never closed through this.
     call(&ManuallyDrop::new(unsafe { File::from_raw_handle(stream.as_raw_handle()) }))
 }

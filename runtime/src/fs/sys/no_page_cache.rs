@@ -34,14 +34,6 @@ pub(crate) fn metadata_cached(_: &Path, _: bool) -> Option<io::Result<Metadata>>
     None
 }
 
-pub(crate) fn try_read_stream(_: impl Sized, _: &mut [u8]) -> Option<usize> {
-    None
-}
-
-pub(crate) fn try_write_stream(_: impl Sized, _: &[u8]) -> Option<usize> {
-    None
-}
-
 /// So a FIFO is opened by the ordinary call, which waits for the other end.
 #[cfg(unix)]
 pub(super) const CAN_PROBE_FIFOS: bool = false;

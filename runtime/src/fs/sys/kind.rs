@@ -3,7 +3,7 @@
 
 use std::fs::File;
 
-use super::CachedFile;
+use super::page_cache::CachedFile;
 
 /// How the calls on an open file behave.
 #[derive(Clone, Copy)]

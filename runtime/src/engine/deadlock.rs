@@ -4,19 +4,20 @@
 //! long as it is asleep in its lock's queue, and the one that closes a cycle finds it. A lock that is free, or
 //! a waiter that holds nothing, costs nothing here.
 //!
-//! A waiter waits for all the holders of its lock. That is so even for a reader among readers, since it
-//! has queued behind a writer. The graph's lock is taken under a queue's, and never the other way round.
+//! A waiter waits for all the holders of its lock. That holds even for a reader while readers have the
+//! lock, since it is then behind a writer.
+//! The graph's lock is taken under a queue's, and never the other way round.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::{self, Thread};
-use std::{fmt, iter};
+use std::{fmt, iter, ptr};
 
 use log::Level;
 use slab::Slab;
 use smallvec::SmallVec;
 
 use crate::engine::base::{LeanArc, Mutex, shared_static};
-use crate::engine::task::{Header, HeldLock};
+use crate::engine::task::{Ambient, Header, HeldLocks};
 use crate::engine::worker::current;
 
 /// After this many reports, a program that times out of cycles again and again gets ever fewer.
@@ -54,14 +55,53 @@ enum Who {
     Thread(Thread),
 }
 
+/// A lock's entry in the list of the coroutine that took it.
+#[derive(Clone, Copy)]
+pub(crate) struct HeldLock {
+    /// The address of that list.
+    list: usize,
+}
+
+impl HeldLock {
+    /// Notes that the caller has taken the lock at this address.
+    #[inline]
+    pub(crate) fn note(lock: usize) -> Self {
+        Ambient::with(|Ambient { held_locks, .. }| {
+            held_locks.replace(0, lock);
+            Self { list: ptr::from_ref(held_locks).addr() }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn release(self, lock: usize) {
+        Ambient::with(|Ambient { held_locks, .. }| {
+            if ptr::from_ref(held_locks).addr() == self.list {
+                held_locks.replace(lock, 0);
+            } else {
+                HeldLocks::void_all();
+            }
+        });
+    }
+
+    /// The locks that the caller holds, with those of whoever is running its generator.
+    #[allow(unsafe_code)]
+    fn all() -> SmallVec<[usize; 4]> {
+        Ambient::with(|own| {
+            // SAFETY: nothing here runs a user's code.
+            let outwards = iter::successors(Some(own), |it| unsafe { it.resumer() });
+            outwards.flat_map(|ambient| ambient.held_locks.iter()).collect()
+        })
+    }
+}
+
 /// A waiter's place in the graph. It must be dropped as the waiter leaves its lock's queue.
-pub(super) struct Node(usize);
+pub(crate) struct Node(usize);
 
 /// Waiters, each of which wants a lock that the next holds, and the last one that the first holds.
-pub(super) struct Cycle(Vec<Waiter>);
+pub(crate) struct Cycle(Vec<Waiter>);
 
 /// Notes that the caller is about to wait for the lock at `wants`. Gives the cycle to report, if any.
-pub(super) fn note_wait(wants: usize) -> (Option<Node>, Option<Cycle>) {
+pub(crate) fn note_wait(wants: usize) -> (Option<Node>, Option<Cycle>) {
     let holds = HeldLock::all();
     if holds.is_empty() {
         return (None, None);
@@ -141,7 +181,7 @@ impl Drop for Node {
 
 impl Cycle {
     /// A task leaves the logger to the runtime's thread, since it may want a lock of the cycle.
-    pub(super) fn report(&self) {
+    pub(crate) fn report(&self) {
         match current::shared() {
             Some(runtime) => runtime.log.log(Level::Warn, format_args!("{self}")),
             None => log::warn!("{self}"),
