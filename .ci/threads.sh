@@ -33,7 +33,7 @@ on_newest_glibc() {
 }
 
 check_threads() {
-  need_debian postgresql redis-server libjemalloc2 patchelf
+  need_debian postgresql redis-server libjemalloc2 patchelf libpq-dev libsqlite3-dev
   cargo build --workspace --example fib_std
   on_oldest_glibc
   on_newest_glibc

@@ -27,10 +27,31 @@ impl Real {
 
     #[cold]
     pub(crate) fn resolve(&self) -> *mut c_void {
-        let found = self.look_up(libc::RTLD_NEXT);
+        let found = self.present_version().unwrap_or_else(|| self.look_up(libc::RTLD_NEXT));
         let address = if found.is_null() { not_in_this_glibc as *mut c_void } else { found };
         self.address.store(address, Relaxed);
         address
+    }
+
+    /// Before glibc 2.36, `RTLD_NEXT` finds the oldest version of a function. These functions have one
+    /// that takes other arguments.
+    fn present_version(&self) -> Option<*mut c_void> {
+        let version = match self.name.to_bytes() {
+            b"pthread_cond_wait" | b"pthread_cond_timedwait" => c"GLIBC_2.3.2",
+            b"sched_setaffinity" | b"pthread_setaffinity_np" | b"pthread_getaffinity_np" => {
+                c"GLIBC_2.3.4"
+            }
+            b"posix_spawn" | b"posix_spawnp" => c"GLIBC_2.15",
+            _ => return None,
+        };
+        // SAFETY: all are C strings. A failure leaves no message for the program's `dlerror`.
+        unsafe {
+            let numbers = CStr::from_ptr(libc::gnu_get_libc_version()).to_str().ok()?.split('.');
+            numbers.map_while(|number| number.parse::<u32>().ok()).lt([2, 36]).then_some(())?;
+            let address = libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), version.as_ptr());
+            libc::dlerror();
+            Some(address).filter(|address| !address.is_null())
+        }
     }
 
     /// Whether a shared library that asks for this name is given libc's function.

@@ -40,6 +40,10 @@ compile_error!(
 );
 
 #[allow(unsafe_code)]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), expect(dead_code))]
+mod loader;
+
+#[allow(unsafe_code)]
 mod descriptor;
 mod mode;
 

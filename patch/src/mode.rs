@@ -4,6 +4,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) use withy_runtime::internal::unpatched;
+
+use crate::loader;
 use withy_runtime::internal::{self, Mode};
 
 /// The patch has been asked for in this process.
@@ -28,6 +30,7 @@ pub(crate) fn is_patched() -> bool {
             Some(Mode::Usual) => ALL.load(Relaxed) || internal::is_virtual(),
             Some(Mode::Unpatched) | None => false,
         }
+        && !loader::is_held()
 }
 
 pub(crate) fn patch_all() {

@@ -4,14 +4,58 @@
 //! while someone holds the lock of a mailbox. Waking a virtual thread from there would use those again.
 //! So the wake is only promised in the table, and a courier keeps the promise.
 //!
-//! Each pool of blocks has one, so there is a courier for as long as any virtual thread can be waiting.
+//! It also runs *errands*: calls that a pinned thread must not make on its own kernel thread.
+//!
+//! The pool of blocks has one, so there is a courier for as long as there is any virtual thread.
 
+use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{io, thread};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::{io, ptr, thread};
 
 use super::ghost;
-use super::process::Process;
+use super::process::{Process, futex};
+use crate::mode;
+
+/// A call for the courier to make. It lies on the stack of a thread that waits for `is_done`.
+struct Errand<'a> {
+    call: &'a dyn Fn() -> c_int,
+    result: AtomicI32,
+    is_done: AtomicU32,
+}
+
+/// Has the courier make `call`, and blocks the kernel thread meanwhile.
+///
+/// # Safety
+///
+/// `call` may be made on another thread, and some virtual thread lasts until this returns.
+pub(super) unsafe fn run_errand(process: &Process, call: &dyn Fn() -> c_int) -> c_int {
+    let errand = Errand { call, result: 0.into(), is_done: 0.into() };
+    let address = ptr::from_ref(&errand).cast_mut().cast();
+    mode::unpatched(|| {
+        while process.errand.compare_exchange(ptr::null_mut(), address, SeqCst, SeqCst).is_err() {
+            thread::yield_now();
+        }
+        process.call_couriers();
+        while errand.is_done.load(SeqCst) == 0 {
+            futex(errand.is_done.as_ptr(), libc::FUTEX_WAIT, 0);
+        }
+    });
+    errand.result.load(SeqCst)
+}
+
+fn take_errand(process: &Process) {
+    let errand = process.errand.swap(ptr::null_mut(), SeqCst).cast::<Errand<'_>>();
+    if !errand.is_null() {
+        // SAFETY: it lasts until `is_done` is set. A wake at the address that it had does no harm.
+        unsafe {
+            (*errand).result.store(((*errand).call)(), SeqCst);
+            let word = (*errand).is_done.as_ptr();
+            (*errand).is_done.store(1, SeqCst);
+            futex(word, libc::FUTEX_WAKE, 1);
+        }
+    }
+}
 
 /// Dropping it ends the thread.
 pub(super) struct Courier {
@@ -31,6 +75,7 @@ impl Courier {
                     return;
                 }
                 process.futexes.keep_promises();
+                take_errand(process);
                 process.wait_for_call(calls);
             }
         })?;

@@ -1,34 +1,37 @@
 //! The destructors of a block's thread-locals.
 //!
-//! glibc runs them when a thread ends, which a block that is used again never does. So the hooks tell
-//! this file of each one, and it runs them in glibc's order: first those of Rust's and C++'s
-//! thread-locals, newest first, and then those of pthread keys, in rounds.
+//! glibc runs them when a thread ends, which a block that is used again never does. So this file runs
+//! them, in glibc's order: first those of Rust's and C++'s thread-locals, newest first, and then those
+//! of pthread keys, in rounds. A hook tells it of each one of the first kind.
 //!
-//! The state is itself a thread-local, so only whoever has the block touches it.
+//! The list is itself a thread-local, so only whoever has the block touches it.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use std::{mem, ptr};
+use std::sync::OnceLock;
+use std::{io, mem, ptr};
 
 use libc::pthread_key_t;
+use withy_runtime::internal;
 
-use super::cpu;
+use super::keys::{Destructor, Keys};
+use super::{cpu, glibc};
 
-pub(super) type Destructor = unsafe extern "C" fn(*mut c_void);
-
-/// glibc's `PTHREAD_KEYS_MAX` and `PTHREAD_DESTRUCTOR_ITERATIONS`.
-const KEYS: usize = 1024;
+/// glibc's `PTHREAD_DESTRUCTOR_ITERATIONS`.
 const ROUNDS: usize = 4;
 
-/// Each key's destructor, or null. Libraries make their keys early, so it is always kept up.
-static OF_KEY: [AtomicPtr<()>; KEYS] = [const { AtomicPtr::new(ptr::null_mut()) }; KEYS];
+static SETUP: OnceLock<Setup> = OnceLock::new();
+
+struct Setup {
+    keys: Keys,
+    /// Runs the destructors that were registered with glibc itself, as by a deeply bound library.
+    run_glibcs: unsafe extern "C" fn(),
+    /// A key whose destructor runs a real thread's list.
+    at_end: pthread_key_t,
+}
 
 struct Pending {
-    /// The block is a ghost. Otherwise all this is glibc's business.
     is_ghost: Cell<bool>,
-    /// No key from this one up has a value.
-    keys_end: Cell<pthread_key_t>,
     newest: Cell<*mut Registered>,
 }
 
@@ -43,7 +46,7 @@ struct Registered {
 
 thread_local! {
     static PENDING: Pending = const {
-        Pending { is_ghost: Cell::new(false), keys_end: Cell::new(0), newest: Cell::new(ptr::null_mut()) }
+        Pending { is_ghost: Cell::new(false), newest: Cell::new(ptr::null_mut()) }
     };
 }
 
@@ -51,6 +54,28 @@ unsafe extern "C" {
     /// The linker puts these at the start and the end of the executable.
     static __ehdr_start: u8;
     static _end: u8;
+}
+
+/// Finds what the rest of this file needs of glibc.
+pub(super) fn set_up() -> io::Result<()> {
+    extern "C" fn run_list(_: *mut c_void) {
+        run_registered();
+    }
+    if SETUP.get().is_none() {
+        let (keys, mut at_end) = (Keys::find()?, 0);
+        let function = glibc::symbol::<c_void>(c"__call_tls_dtors")?;
+        // SAFETY: this is that function's signature, and the key is written to a local.
+        let run_glibcs = unsafe {
+            glibc::check(libc::pthread_key_create(&mut at_end, Some(run_list)))?;
+            mem::transmute::<*mut c_void, unsafe extern "C" fn()>(function)
+        };
+        SETUP.get_or_init(|| Setup { keys, run_glibcs, at_end });
+    }
+    Ok(())
+}
+
+fn setup() -> &'static Setup {
+    SETUP.get().expect("the self-test comes before the first block")
 }
 
 /// Whether the caller is on a ghost.
@@ -76,27 +101,14 @@ pub(super) unsafe fn set_ghost(block: usize, is_ghost: bool) {
 /// As for [`set_ghost`].
 pub(super) unsafe fn are_pending(block: usize) -> bool {
     // SAFETY: the caller's promise.
-    let pending = unsafe { &*cpu::local_in(block, &PENDING) };
-    pending.keys_end.get() > 0 || !pending.newest.get().is_null()
-}
-
-pub(super) fn note_key(key: pthread_key_t, destructor: Option<Destructor>) {
-    if let Some(entry) = OF_KEY.get(key as usize) {
-        entry.store(destructor.map_or(ptr::null_mut(), |function| function as *mut ()), Relaxed);
+    unsafe {
+        !(*cpu::local_in(block, &PENDING)).newest.get().is_null()
+            || setup().keys.in_use(block).next().is_some()
     }
 }
 
-/// The caller is giving `key` a value.
-#[inline]
-pub(super) fn note_value(key: pthread_key_t, value: *const c_void) {
-    PENDING.with(|pending| {
-        if pending.is_ghost.get() && !value.is_null() && (key as usize) < KEYS {
-            pending.keys_end.set(pending.keys_end.get().max(key + 1));
-        }
-    });
-}
-
-/// `__cxa_thread_atexit_impl`, for a caller on a ghost. `module` is an address in the caller's module.
+/// `__cxa_thread_atexit_impl`, without the loader's lock if the destructor is the executable's.
+/// `module` is an address in the caller's module.
 pub(super) unsafe fn register(
     destructor: Destructor,
     object: *mut c_void,
@@ -111,6 +123,9 @@ pub(super) unsafe fn register(
         let library = keep_loaded(module);
         let older = PENDING.with(|pending| pending.newest.replace(node));
         node.write(Registered { destructor, object, library, older });
+        if !is_on_ghost() {
+            libc::pthread_setspecific(setup().at_end, ptr::dangling());
+        }
     }
     0
 }
@@ -129,12 +144,16 @@ fn keep_loaded(module: *mut c_void) -> *mut c_void {
 
 /// Runs all of the caller's destructors.
 pub(super) fn run_all() {
+    let Setup { keys, run_glibcs, .. } = *setup();
     run_registered();
-    for _ in 0..ROUNDS {
-        clear_keys(true);
+    // SAFETY: the caller is ending, and these are the calls that it was to make then.
+    unsafe {
+        run_glibcs();
+        if (0..ROUNDS).all(|_| keys.clear(|destructor, value| destroy(destructor, value))) {
+            // As in glibc, values that are still being set again are abandoned.
+            keys.clear(|_, _| ());
+        }
     }
-    // As in glibc, values that are still being set again are abandoned.
-    clear_keys(false);
 }
 
 /// Runs the destructors of the caller's thread-locals, but not those of its keys.
@@ -145,7 +164,7 @@ pub(super) fn run_registered() {
             let Registered { destructor, object, library, older } = node.read();
             PENDING.with(|pending| pending.newest.set(older));
             libc::free(node.as_ptr().cast());
-            destructor(object);
+            destroy(destructor, object);
             if !library.is_null() {
                 libc::dlclose(library);
             }
@@ -153,19 +172,9 @@ pub(super) fn run_registered() {
     }
 }
 
-fn clear_keys(destroy: bool) {
-    for key in 0..PENDING.with(|pending| pending.keys_end.take()) {
-        // SAFETY: glibc gives null for a key that is not in use, and `note_key` stored the pointer.
-        unsafe {
-            let value = libc::pthread_getspecific(key);
-            if value.is_null() {
-                continue;
-            }
-            libc::pthread_setspecific(key, ptr::null());
-            let destructor = OF_KEY[key as usize].load(Relaxed);
-            if destroy && !destructor.is_null() {
-                mem::transmute::<*mut (), Destructor>(destructor)(value);
-            }
-        }
-    }
+/// A generator that an earlier destructor left suspended may borrow the value, so the runtime is told first.
+unsafe fn destroy(destructor: Destructor, value: *mut c_void) {
+    internal::note_exit();
+    // SAFETY: the caller has both from one registration.
+    unsafe { destructor(value) };
 }

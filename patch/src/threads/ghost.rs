@@ -20,16 +20,18 @@
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::{io, ptr};
+use std::{io, ptr, slice};
+
+use libc::pid_t;
 
 use super::glibc::{self, Layout};
 use super::images::Images;
+use super::leaving::Leaving;
 use super::process::Process;
 use super::slots::{Slot, Slots};
 use super::{cpu, destructors};
+use crate::loader;
 
-/// The kernel's ids end at 2²², and those that a mutex can hold at 2³⁰.
-const FIRST_ID: u32 = 1 << 23;
 /// `RSEQ_CPU_ID_REGISTRATION_FAILED`, which makes `sched_getcpu` ask the kernel.
 const NO_PROCESSOR: i32 = -2;
 
@@ -37,6 +39,8 @@ const NO_PROCESSOR: i32 = -2;
 pub(super) struct Ghost {
     thread_pointer: usize,
     saved_stack_pointer: usize,
+    /// What lies on its stack, if the stack's page has been given back.
+    frames: Box<[u8]>,
     slot: Slot,
     images: Images,
 }
@@ -54,32 +58,52 @@ pub(super) fn make(process: &Process, count: usize) -> io::Result<Vec<Ghost>> {
     let images: Vec<_> = (0..count).map(|_| Images::new()).collect();
     let mut ghosts = Vec::with_capacity(count);
     process.slots.with(|slots| {
-        let started = starts.iter().zip(images).try_for_each(|(start, images)| {
+        slots.leaving.forget_gone();
+        let mut started = Ok(());
+        for (start, images) in starts.iter().zip(images) {
             // SAFETY: `start` outlives the kernel thread, which `settle` waits for.
-            unsafe { Ghost::start(slots, start, images) }.map(|ghost| ghosts.push(ghost))
-        });
+            started = unsafe { Ghost::start(slots, start, images) }.map(|ghost| ghosts.push(ghost));
+            if started.is_err() {
+                break;
+            }
+        }
         for (ghost, start) in ghosts.iter_mut().zip(&starts) {
-            ghost.settle(start, process.layout);
+            ghost.settle(start, process.layout, &mut slots.leaving);
         }
         if ghosts.is_empty() { started } else { Ok(()) }
     })?;
+    if let Some(size) = process.static_tls_size {
+        ghosts.iter_mut().for_each(|ghost| ghost.give_back_stack(size));
+    }
     Ok(ghosts)
 }
 
-/// Frees ghosts whose destructors have run, and says how many. One for which the kernel has no thread
-/// to spare is leaked.
-pub(super) fn free(process: &Process, mut ghosts: Vec<Ghost>) -> usize {
+/// Frees ghosts whose destructors have run. It gives back those for which the kernel has no thread.
+#[must_use]
+pub(super) fn free(process: &Process, mut ghosts: Vec<Ghost>) -> Vec<Ghost> {
     process.slots.with(|slots| {
-        ghosts.retain_mut(|ghost| ghost.revive(process.layout));
-        // SAFETY: each is a joinable thread again.
-        ghosts.retain(|ghost| unsafe {
-            libc::pthread_join(glibc::pthread_of(ghost.thread_pointer), ptr::null_mut()) == 0
-        });
-        let freed = ghosts.len();
-        // SAFETY: glibc has let go of a thread that is joined.
-        ghosts.into_iter().for_each(|ghost| unsafe { slots.give_back(ghost.slot) });
-        freed
-    })
+        slots.leaving.forget_gone();
+        while !ghosts.is_empty() {
+            let revive = |ghost: &&Ghost| ghost.revive(process.layout, &mut slots.leaving);
+            let revived = ghosts.iter().take_while(revive).count();
+            for ghost in ghosts.drain(..revived) {
+                // SAFETY: it is a joinable thread again, and glibc lets go of one that is joined.
+                unsafe {
+                    libc::pthread_join(glibc::pthread_of(ghost.thread_pointer), ptr::null_mut());
+                    slots.give_back(ghost.slot);
+                }
+            }
+            if !ghosts.is_empty() && !slots.leaving.wait() {
+                break;
+            }
+        }
+    });
+    ghosts
+}
+
+/// Whether `routine` is what a ghost's thread starts in.
+pub(super) fn is_start_routine(routine: usize) -> bool {
+    routine == become_ghost as *const () as usize
 }
 
 extern "C" fn become_ghost(start: *mut c_void) -> *mut c_void {
@@ -99,7 +123,7 @@ impl Ghost {
     }
 
     pub(super) fn id(&self) -> u32 {
-        FIRST_ID + self.slot.number
+        self.slot.id
     }
 
     /// How many bytes of stack the ending thread will have.
@@ -160,18 +184,25 @@ impl Ghost {
         unsafe {
             libc::pthread_attr_init(attributes);
             libc::pthread_attr_setstack(attributes, stack, slot.len);
-            let code = libc::pthread_create(&mut thread, attributes, become_ghost, start);
+            let mut create = || libc::pthread_create(&mut thread, attributes, become_ghost, start);
+            let code = slots.leaving.retry_if_refused(create(), create);
             libc::pthread_attr_destroy(attributes);
             if let Err(error) = glibc::check(code) {
                 slots.give_back(slot);
                 return Err(error);
             }
         }
-        Ok(Self { thread_pointer: glibc::block_of(thread), saved_stack_pointer: 0, slot, images })
+        Ok(Self {
+            thread_pointer: glibc::block_of(thread),
+            saved_stack_pointer: 0,
+            frames: Box::default(),
+            slot,
+            images,
+        })
     }
 
     /// Waits for the kernel thread to end, and takes its traces out of the block.
-    fn settle(&mut self, start: &Start, layout: Layout) {
+    fn settle(&mut self, start: &Start, layout: Layout, leaving: &mut Leaving) {
         while start.is_alive.load(SeqCst) != 0 {
             let (word, forever) = (start.is_alive.as_ptr(), ptr::null::<libc::timespec>());
             // SAFETY: the word outlives the call. The kernel's wake is not of the private kind.
@@ -180,15 +211,38 @@ impl Ghost {
         self.saved_stack_pointer = start.saved_stack_pointer.load(SeqCst);
         // SAFETY: these are fields of the block, which the kernel no longer writes.
         unsafe {
-            self.field::<u32>(layout.id).write(self.id());
-            if let Some(offset) = layout.processor {
-                self.field::<i32>(offset).write(NO_PROCESSOR);
+            leaving.add(self.field::<pid_t>(layout.id).replace(self.id() as pid_t));
+            if let Some(rseq) = layout.rseq {
+                self.field::<i32>(rseq.processor()).write(NO_PROCESSOR);
             }
         }
     }
 
-    /// Gives it a kernel thread, with the flags that `pthread_create` uses.
-    fn revive(&mut self, layout: Layout) -> bool {
+    /// Moves the few hundred bytes of its stack to the heap, and gives their page back. That page also has
+    /// the far end of glibc's reserve of thread-locals, so it stays if any of that is in use, or if a
+    /// `dlopen` may be writing there.
+    fn give_back_stack(&mut self, static_tls_size: usize) {
+        let top = self.slot.start + self.slot.len - static_tls_size;
+        // SAFETY: this has no precondition.
+        let end = top.next_multiple_of(unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize);
+        // SAFETY: both ranges lie in the slot. Only the loader writes to it, and only above `top`.
+        let bytes = |from: usize, to: usize| unsafe {
+            slice::from_raw_parts(ptr::with_exposed_provenance::<u8>(from), to - from)
+        };
+        let frames = bytes(self.saved_stack_pointer, top).into();
+        let start = ptr::with_exposed_provenance_mut(self.slot.start);
+        let is_given_back = loader::try_with_lock(|| {
+            bytes(top, end).iter().all(|&byte| byte == 0)
+                // SAFETY: the range will read as zeros, and `revive` puts back the part that did not.
+                && unsafe { libc::madvise(start, end - start.addr(), libc::MADV_DONTNEED) } == 0
+        });
+        if is_given_back == Some(true) {
+            self.frames = frames;
+        }
+    }
+
+    /// Gives it a kernel thread, with the flags that `pthread_create` uses. Says whether there was one.
+    fn revive(&self, layout: Layout, leaving: &mut Leaving) -> bool {
         use libc::{CLONE_CHILD_CLEARTID, CLONE_PARENT_SETTID, CLONE_SETTLS, CLONE_SYSVSEM};
         use libc::{CLONE_FILES, CLONE_FS, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};
         let shared = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SYSVSEM | CLONE_SIGHAND;
@@ -198,11 +252,21 @@ impl Ghost {
         // SAFETY: the stack is as `vanish` left it, and `clone` uses only what lies below the saved
         // registers. The new thread is the only one on the block.
         unsafe {
+            saved.cast::<u8>().copy_from(self.frames.as_ptr(), self.frames.len());
             destructors::set_ghost(self.thread_pointer, false);
             type Routine = extern "C" fn(*mut c_void) -> c_int;
             let routine = mem::transmute::<*const (), Routine>(cpu::reappear as *const ());
             let below = saved.byte_sub(64);
-            libc::clone(routine, below, shared | own, saved, id, self.thread_pointer, exit_word) > 0
+            let thread = libc::clone(
+                routine,
+                below,
+                shared | own,
+                saved,
+                id,
+                self.thread_pointer,
+                exit_word,
+            );
+            (thread > 0).then(|| leaving.add(thread)).is_some()
         }
     }
 

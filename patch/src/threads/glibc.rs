@@ -1,8 +1,8 @@
 //! What virtual threads need to know about glibc's thread control block. glibc describes most of it for
 //! debuggers, and `self_test` puts the rest to the test.
 
-use std::ffi::{CStr, c_int};
-use std::{io, ptr};
+use std::ffi::{CStr, c_int, c_void};
+use std::{io, mem, ptr};
 
 use super::cpu::thread_pointer;
 
@@ -13,38 +13,31 @@ pub(super) struct Layout {
     pub(super) id: isize,
     /// The word that the kernel clears when the thread ends, and that `pthread_join` waits on.
     pub(super) exit_word: isize,
-    /// The number of the processor, which the kernel keeps up to date if glibc uses rseq.
-    pub(super) processor: Option<isize>,
+    /// `None` if glibc does not use rseq.
+    pub(super) rseq: Option<Rseq>,
 }
 
-/// How glibc describes a field of a struct to a debugger.
+/// The area in which the kernel keeps the number of a thread's processor.
 #[derive(Clone, Copy)]
-#[repr(C)]
-struct Field {
-    bits: u32,
-    count: u32,
-    offset: u32,
+pub(super) struct Rseq {
+    pub(super) offset: isize,
+    pub(super) len: usize,
 }
 
 impl Layout {
     /// The caller must be a real thread.
     pub(super) fn find() -> io::Result<Self> {
-        // SAFETY: these are the types that libthread_db reads.
-        let (size, id) = unsafe {
-            (
-                *symbol::<u32>(c"_thread_db_sizeof_pthread")?,
-                *symbol::<Field>(c"_thread_db_pthread_tid")?,
-            )
-        };
-        let start = control_block_offset();
+        // SAFETY: this is the type that libthread_db reads.
+        let size = unsafe { *symbol::<u32>(c"_thread_db_sizeof_pthread")? };
         let exit_word = exit_word_address().map_err(|error| {
             unsupported(format!("the kernel refuses prctl(PR_GET_TID_ADDRESS): {error}"))
         })?;
         let exit_word = exit_word.wrapping_sub(thread_pointer()) as isize;
-        if !(start..start + size as isize).contains(&exit_word) {
+        if !(0..size as isize).contains(&(exit_word - control_block_offset())) {
             return Err(unsupported("glibc does not wait for a thread on its control block"));
         }
-        Ok(Self { id: start + id.offset as isize, exit_word, processor: processor_offset() })
+        let id = offset_of(c"_thread_db_pthread_tid", size_of::<libc::pid_t>())?;
+        Ok(Self { id, exit_word, rseq: Rseq::find() })
     }
 
     /// The block that the calling kernel thread was started with, whichever it is on now. It uses no
@@ -52,6 +45,44 @@ impl Layout {
     pub(super) fn kernel_threads_block(self) -> Option<usize> {
         exit_word_address().ok().map(|address| address.wrapping_add_signed(-self.exit_word))
     }
+}
+
+impl Rseq {
+    fn find() -> Option<Self> {
+        /// The kernel takes no shorter area, however few of its fields are in use.
+        const LEAST_LEN: usize = 32;
+        let (size, offset) = (symbol::<u32>(c"__rseq_size"), symbol::<isize>(c"__rseq_offset"));
+        // SAFETY: where glibc has these two constants, it documents them with these types.
+        let (size, offset) = unsafe { (*size.ok()? as usize, *offset.ok()?) };
+        (size > 0).then_some(Self { offset, len: size.max(LEAST_LEN) })
+    }
+
+    /// The offset of `cpu_id`, which is the area's second word.
+    pub(super) fn processor(self) -> isize {
+        self.offset + 4
+    }
+}
+
+/// Where a field of the control block lies, from the thread pointer. `description` names the record that
+/// glibc keeps of it for debuggers. It fails unless the field has `size` bytes.
+pub(super) fn offset_of(description: &CStr, size: usize) -> io::Result<isize> {
+    // SAFETY: this is the type that libthread_db reads.
+    let [bits, count, offset] = unsafe { *symbol::<[u32; 3]>(description)? };
+    match (bits * count) as usize == 8 * size {
+        true => Ok(control_block_offset() + offset as isize),
+        false => Err(unsupported(format!("with this glibc, {description:?} has an unknown size"))),
+    }
+}
+
+/// How many bytes at the top of a thread's memory hold its control block and its thread-locals, with the
+/// reserve for those of libraries that are loaded later.
+pub(super) fn static_tls_size() -> Option<usize> {
+    type Function = unsafe extern "C" fn(size: &mut usize, alignment: &mut usize);
+    let function = symbol::<c_void>(c"_dl_get_tls_static_info").ok()?;
+    let mut size = 0;
+    // SAFETY: it has had this signature since glibc 2.3.
+    unsafe { mem::transmute::<*mut c_void, Function>(function)(&mut size, &mut 0) };
+    Some(size)
 }
 
 /// A `pthread_t` is the address of the control block. That is the thread pointer on x86-64, and lies a
@@ -116,12 +147,4 @@ fn exit_word_address() -> io::Result<usize> {
     // SAFETY: the call writes one pointer.
     crate::descriptor::check(unsafe { libc::prctl(libc::PR_GET_TID_ADDRESS, &raw mut address) })?;
     Ok(address)
-}
-
-/// `cpu_id` is the second word of `struct rseq`, whose place glibc publishes.
-fn processor_offset() -> Option<isize> {
-    let (size, offset) = (symbol::<u32>(c"__rseq_size"), symbol::<isize>(c"__rseq_offset"));
-    // SAFETY: where glibc has these two constants, it documents them with these types.
-    let (size, offset) = unsafe { (*size.ok()?, *offset.ok()?) };
-    (size > 0).then_some(offset + 4)
 }

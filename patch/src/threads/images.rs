@@ -6,11 +6,12 @@
 //! for modules that were loaded before the block was made, since a later one may use the block without
 //! the loader knowing. So a block is reset only within the [`Generation`] that it was made in.
 
-use std::ffi::{c_int, c_void};
 use std::ops::ControlFlow;
 use std::{ptr, slice};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
+
+use crate::loader::each_module;
 
 /// How many modules have been loaded and unloaded so far.
 #[derive(Clone, Copy, PartialEq)]
@@ -112,17 +113,4 @@ fn segment(module: &dl_phdr_info) -> Option<&Elf64_Phdr> {
     // SAFETY: the loader gives the module's program headers, and their number.
     let headers = unsafe { slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()) };
     headers.iter().find(|header| header.p_type == libc::PT_TLS)
-}
-
-fn each_module<F: FnMut(&dl_phdr_info) -> ControlFlow<()>>(mut visit: F) {
-    unsafe extern "C" fn call<F: FnMut(&dl_phdr_info) -> ControlFlow<()>>(
-        module: *mut dl_phdr_info,
-        _size: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: these are the loader's record, and the closure below.
-        unsafe { (*visit.cast::<F>())(&*module) }.is_break().into()
-    }
-    // SAFETY: the closure outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }

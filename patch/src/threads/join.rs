@@ -3,8 +3,7 @@
 //! The right to join keeps the thread's block in use, so that its `pthread_t` names no other thread.
 //! The lock and the condition variable are std's, which serve real and virtual joiners alike.
 
-use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::ffi::c_int;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -20,7 +19,6 @@ pub(super) struct Joinable {
 struct State {
     /// The thread itself, from its creation until it is joined or detached.
     handle: Option<Handle>,
-    result: usize,
     has_finished: bool,
     is_awaited: bool,
 }
@@ -35,10 +33,6 @@ impl Joinable {
 
     pub(super) fn has_handle(&self) -> bool {
         self.lock().handle.is_some()
-    }
-
-    pub(super) fn set_result(&self, result: *mut c_void) {
-        self.lock().result = result.expose_provenance();
     }
 
     /// The thread has returned, and its destructors have run.
@@ -56,8 +50,8 @@ impl Joinable {
         self.lock().handle.take().ok_or(libc::EINVAL)
     }
 
-    /// Waits for the thread's result, for at most `limit`.
-    pub(super) fn join(&self, limit: Option<Duration>) -> Result<(*mut c_void, Handle), c_int> {
+    /// Waits for the thread to finish, for at most `limit`.
+    pub(super) fn join(&self, limit: Option<Duration>) -> Result<Handle, c_int> {
         let mut state = self.lock();
         if state.handle.is_none() || state.is_awaited {
             return Err(libc::EINVAL);
@@ -76,8 +70,7 @@ impl Joinable {
         if !state.has_finished {
             return Err(libc::ETIMEDOUT);
         }
-        let handle = state.handle.take().ok_or(libc::EINVAL)?;
-        Ok((ptr::with_exposed_provenance_mut(state.result), handle))
+        state.handle.take().ok_or(libc::EINVAL)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

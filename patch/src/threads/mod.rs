@@ -1,35 +1,42 @@
 //! Virtual threads: tasks that libraries take for threads.
 //!
-//! To a library, a thread is a *block*: glibc's thread control block, with every module's
-//! thread-locals below it. The *thread pointer*, which is the base of the FS segment, says which block
-//! is in use. The runtime sets it around each turn of a task. This folder supplies the blocks, and
-//! hooks the calls that would block the worker, or mistake it for the virtual thread.
+//! To a library, a thread is a *block*: glibc's thread control block, with every module's thread-locals
+//! beside it. The processor's *thread pointer* says which block is in use, and the runtime sets it around
+//! each turn of a task. This folder supplies the blocks, and hooks the calls that would block the worker,
+//! or mistake it for the virtual thread.
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `cpu`, `glibc`, `lock`, `slots` | The thread pointer, what is known of glibc, a lock, memory. |
-//! | `table`, `process` | Who waits on which futex, and the state that the whole process shares. |
-//! | `destructors`, `images` | Ending a block's thread-locals, and making them fresh. |
-//! | `ghost`, `pool` | Making and freeing blocks, and keeping some ready. |
+//! | `cpu`, `glibc`, `std_thread` | The thread pointer, and what is known of glibc's threads and of std's. |
+//! | `lock`, `table`, `process` | A lock, who waits on which futex, and what the whole process shares. |
+//! | `keys`, `destructors`, `images` | Ending a block's thread-locals, and making them fresh. |
+//! | `slots`, `leaving`, `ghost`, `pool` | Making and freeing blocks, and keeping some ready. |
 //! | `courier` | Delivering the futex wakes that are made inside the runtime. |
 //! | `join`, `thread`, `adopt` | A block in use, with `pthread_join` and `pthread_create`. |
-//! | `futex`, `epoll`, `credentials`, `hooks` | The other calls, and the table of all the hooks. |
+//! | `pin`, `signals`, `c_locks` | The calls that need a kernel thread: for good, or for one wait. |
+//! | `futex`, `epoll`, `credentials`, `fork`, `real_thread` | The other calls. |
+//! | `hooks` | The tables of all the hooks. |
 //! | `self_test` | Checks the assumptions about glibc, before any of this is turned on. |
 
 mod cpu;
 mod epoll;
 mod images;
 mod join;
+mod leaving;
 mod lock;
-mod slots;
+mod std_thread;
 
-mod destructors;
 mod glibc;
+mod slots;
 mod table;
 
+mod keys;
 mod process;
 
+mod destructors;
+
 mod credentials;
+mod fork;
 mod futex;
 mod ghost;
 
@@ -39,7 +46,12 @@ mod pool;
 
 mod thread;
 
+mod pin;
+
 mod adopt;
+mod c_locks;
+mod real_thread;
+mod signals;
 
 mod hooks;
 
@@ -52,7 +64,7 @@ use withy_runtime::{Runtime, internal};
 
 use self::pool::Pool;
 use self::process::Process;
-use self::thread::VirtualThread;
+use self::thread::{Origin, VirtualThread};
 use crate::mode;
 
 /// `arm` turns on the rest of the patch.
@@ -67,10 +79,11 @@ pub(crate) unsafe fn run<T: Send>(
     arm: fn() -> Result<(), String>,
     root: impl FnOnce() -> T + Send,
 ) -> io::Result<T> {
-    let pool = mode::unpatched(|| Pool::start(prepare_process(arm)?)).map_err(|error| {
+    let pool = mode::unpatched(|| Pool::get(prepare_process(arm)?)).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot run virtual threads: {error}"))
     })?;
-    let new_block = move || Ok(VirtualThread::new(Arc::clone(&pool), adopts_threads)? as _);
+    let new_block =
+        move || Ok(VirtualThread::new(Arc::clone(&pool), Origin::Spawned { adopts_threads })? as _);
     // SAFETY: the caller's promise.
     unsafe { internal::run_on_blocks(runtime, Box::new(new_block), root) }
 }
@@ -88,13 +101,14 @@ fn prepare_process(arm: fn() -> Result<(), String>) -> io::Result<&'static Proce
     arm().map_err(glibc::unsupported)?;
     let process = self_test::run()?;
     credentials::wrap_signal_handler()?;
-    process.publish()
+    fork::add_handlers()?;
+    Ok(process.publish())
 }
 
 /// If the caller is a virtual thread, this runs the destructors that `exit` would run for a thread,
 /// and gives true.
 pub(crate) fn before_exit() -> bool {
-    let is_virtual = Process::get().is_some() && internal::is_virtual();
+    let is_virtual = process::is_virtual();
     if is_virtual {
         internal::note_exit();
     }

@@ -1,13 +1,13 @@
-//! The blocks that one runtime has ready.
+//! The blocks that are ready for use. All the runtimes of a process share them.
 //!
 //! Making or freeing a block costs as much as a thread, and waits for the kernel. So a real thread, the
 //! *keeper*, does both. It keeps a few blocks ahead of need, and frees those that have lain unused for a
 //! second. It ends when the last `Pool` handle has gone, which every block in use holds.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, ptr, thread};
 
 use withy_runtime::{channel, internal};
 
@@ -23,6 +23,7 @@ const KEPT: usize = 4 * BATCH;
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Pool {
+    process: &'static Process,
     shared: Arc<Shared>,
     _courier: Courier,
 }
@@ -59,9 +60,21 @@ enum Keeper {
 }
 
 impl Pool {
-    pub(super) fn start(process: &'static Process) -> io::Result<Arc<Self>> {
+    /// The process's pool, which this starts if nobody is using one.
+    pub(super) fn get(process: &'static Process) -> io::Result<Arc<Self>> {
+        static LATEST: Mutex<Weak<Pool>> = Mutex::new(Weak::new());
+        let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+        // After a fork, it may be the parent's.
+        if let Some(pool) = latest.upgrade().filter(|pool| ptr::eq(pool.process, process)) {
+            return Ok(pool);
+        }
+        Self::start(process).inspect(|pool| *latest = Arc::downgrade(pool))
+    }
+
+    fn start(process: &'static Process) -> io::Result<Arc<Self>> {
         let shared = Arc::new(Shared { state: Mutex::default(), work: Condvar::new() });
-        let pool = Arc::new(Self { shared: shared.clone(), _courier: Courier::start(process)? });
+        let pool =
+            Arc::new(Self { process, shared: shared.clone(), _courier: Courier::start(process)? });
         thread::Builder::new()
             .name("withy-blocks".to_owned())
             .spawn(move || shared.keep(process))?;
@@ -147,7 +160,7 @@ impl State {
 
     /// Gives up the blocks that nobody has needed since the last call.
     fn drop_idle(&mut self) {
-        let idle = self.fewest_ready.saturating_sub(KEPT);
+        let idle = self.fewest_ready.min(self.ready.len()).saturating_sub(KEPT);
         self.to_free.extend(self.ready.drain(..idle));
         self.fewest_ready = self.ready.len();
     }
@@ -162,14 +175,15 @@ impl Shared {
     fn keep(&self, process: &Process) {
         ghost::block_signals();
         let mut next_look = Instant::now() + IDLE_TIME;
-        // After the system has refused a block, only an order or a new call makes the keeper try again.
+        // Once the system has refused a thread, the keeper tries again only for an order, or after a rest.
         let mut was_refused = false;
         loop {
             let mut state = self.lock();
             if state.is_closed {
                 let State { ready, to_free, .. } = &mut *state;
                 to_free.extend(ready.drain(..));
-            } else if Instant::now() >= next_look {
+            }
+            if Instant::now() >= next_look {
                 state.drop_idle();
                 next_look = Instant::now() + IDLE_TIME;
             }
@@ -191,18 +205,26 @@ impl Shared {
                 let stale = state.batch_to_free();
                 drop(state);
                 was_refused = !self.make_batch(process);
-                ghost::free(process, stale);
-            } else if !state.to_free.is_empty() {
+                self.free_batch(process, stale);
+            } else if !state.to_free.is_empty() && !was_refused {
                 let batch = state.batch_to_free();
                 drop(state);
-                ghost::free(process, batch);
-            } else if state.is_closed {
+                was_refused = !self.free_batch(process, batch);
+            } else if state.is_closed && state.to_free.is_empty() {
                 return;
             } else {
                 self.rest(state, next_look);
                 was_refused = false;
             }
         }
+    }
+
+    /// Gives false if the system has refused a thread, and some are left for later.
+    fn free_batch(&self, process: &Process, batch: Vec<Ghost>) -> bool {
+        let left = ghost::free(process, batch);
+        let are_all_free = left.is_empty();
+        self.lock().to_free.extend(left);
+        are_all_free
     }
 
     /// Makes more blocks ready, or else fails the oldest order and gives false.
@@ -219,7 +241,7 @@ impl Shared {
         if let Some(order) = order {
             let message = format!(
                 "cannot make the thread-locals of a virtual thread, which takes memory and, for a \
-                 moment, a kernel thread: {error}"
+                 moment, a kernel thread (see `ulimit -u`): {error}"
             );
             let _always_awaited = order.send(Err(io::Error::new(error.kind(), message)));
         }
@@ -227,7 +249,7 @@ impl Shared {
     }
 
     fn rest(&self, mut state: MutexGuard<'_, State>, next_look: Instant) {
-        let mut state = if state.ready.len() > KEPT {
+        let mut state = if state.ready.len() > KEPT || !state.to_free.is_empty() {
             state.keeper = Keeper::Waiting;
             let time = next_look.saturating_duration_since(Instant::now());
             self.work.wait_timeout(state, time).unwrap_or_else(PoisonError::into_inner).0

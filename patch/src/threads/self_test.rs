@@ -4,23 +4,31 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::{io, ptr, thread};
+use std::{io, ptr};
 
 use super::ghost::{self, Ghost};
 use super::glibc::{self, Layout, unsupported};
 use super::process::Process;
+use super::std_thread::StdThread;
 use super::{cpu, destructors};
-use crate::interpose;
+use crate::{interpose, loader};
 
 pub(super) fn run() -> io::Result<Process> {
-    interpose::check(super::hooks::HIDDEN).map_err(unsupported)?;
+    super::hooks::tables().into_iter().try_for_each(interpose::check).map_err(unsupported)?;
     glibc::check_version()?;
     if !cpu::can_set_thread_pointer() {
         return Err(unsupported("they need the FSGSBASE instructions, and Linux 5.9 or later"));
     }
-    let process = Process::new(Layout::find()?);
-    let trial = thread::Builder::new().spawn(move || try_a_block(&process).map(|()| process))?;
-    trial.join().expect("the self-test does not panic")
+    StdThread::watch(|std_thread| {
+        ghost::block_signals();
+        let process = Process::new(Layout::find()?, std_thread);
+        // SAFETY: both are as glibc gives them.
+        let has_locks =
+            unsafe { loader::find_locks(glibc::symbol(c"_rtld_global")?, process.layout.id) };
+        ensure(has_locks, "the loader's locks cannot be found")?;
+        destructors::set_up()?;
+        try_a_block(&process).map(|()| process)
+    })?
 }
 
 fn ensure(holds: bool, assumption: &str) -> io::Result<()> {
@@ -28,7 +36,6 @@ fn ensure(holds: bool, assumption: &str) -> io::Result<()> {
 }
 
 fn try_a_block(process: &Process) -> io::Result<()> {
-    ghost::block_signals();
     let mut ghost = ghost::make(process, 1)?.remove(0);
     ensure(ghost.stack_left() >= libc::PTHREAD_STACK_MIN, "a block is larger than expected")?;
     // The second round finds what the first one left. Another thread's `dlopen` may rule it out.
@@ -46,7 +53,7 @@ fn try_a_block(process: &Process) -> io::Result<()> {
             })?;
         }
     }
-    ensure(ghost::free(process, vec![ghost]) == 1, "a block cannot be given back")
+    ensure(ghost::free(process, vec![ghost]).is_empty(), "a block cannot be given back")
 }
 
 fn check_identity(ghost: &Ghost) -> io::Result<()> {
@@ -86,5 +93,5 @@ fn check_thread_locals() -> io::Result<()> {
         destructors::run_all();
         libc::pthread_key_delete(key);
     }
-    ensure(DESTROYED.swap(0, SeqCst) == 2, "the destructors of thread-locals bypass the hooks")
+    ensure(DESTROYED.swap(0, SeqCst) == 2, "the destructors of thread-locals cannot be run")
 }

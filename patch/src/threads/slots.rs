@@ -1,7 +1,12 @@
 //! The memory of blocks. It comes in slabs, since a mapping for each would run into
 //! `vm.max_map_count`. A free slot keeps its addresses and gives back its pages.
 
-use std::{io, ptr};
+use std::{io, process, ptr};
+
+use super::leaving::Leaving;
+
+/// The kernel's ids end at 2²², and those that fit the id of a thread's clock at 2²⁸.
+pub(super) const FIRST_ID: u32 = 1 << 23;
 
 /// A multiple of the size of a page, which on AArch64 depends on the kernel.
 const PAGE: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4096 };
@@ -14,20 +19,24 @@ const ROOM: usize = (48 << 10) + libc::PTHREAD_STACK_MIN;
 pub(super) struct Slot {
     pub(super) start: usize,
     pub(super) len: usize,
-    /// No other slot has this number.
-    pub(super) number: u32,
+    /// What its block has for a thread's id. No other slot has it, nor any kernel thread.
+    pub(super) id: u32,
 }
 
 pub(super) struct Slots {
     len: usize,
-    made: u32,
+    next_id: u32,
     free: Vec<Slot>,
+    pub(super) leaving: Leaving,
 }
 
 impl Slots {
     /// Slots for blocks that have this many bytes of thread-locals.
     pub(super) fn new(thread_locals: usize) -> Self {
-        Self { len: (thread_locals + ROOM).next_multiple_of(PAGE), made: 0, free: Vec::new() }
+        let len = (thread_locals + ROOM).next_multiple_of(PAGE);
+        // A lock in shared memory may hold an id, so each process takes a range far from its neighbours'.
+        let next_id = FIRST_ID + (process::id().wrapping_mul(0x9e37_79b9) >> 5);
+        Self { len, next_id, free: Vec::new(), leaving: Leaving::new() }
     }
 
     pub(super) fn take(&mut self) -> io::Result<Slot> {
@@ -63,8 +72,8 @@ impl Slots {
         // SAFETY: this is only advice. A huge page would make the untouched parts resident.
         unsafe { libc::madvise(slab, total, libc::MADV_NOHUGEPAGE) };
         for start in (slab.expose_provenance()..).step_by(len).take(SLOTS_IN_A_SLAB) {
-            self.free.push(Slot { start, len, number: self.made });
-            self.made += 1;
+            self.free.push(Slot { start, len, id: self.next_id });
+            self.next_id += 1;
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ use withy_runtime::internal::{self, TlsBlock};
 
 use super::ghost::Ghost;
 use super::join::Joinable;
+use super::lock::Lock;
 use super::pool::Pool;
 use super::process::Process;
 use super::{cpu, destructors, glibc};
@@ -34,13 +35,25 @@ pub(super) struct VirtualThread {
     ghost: Mutex<Option<Ghost>>,
     stack: OnceLock<Range<usize>>,
     name: Mutex<Name>,
+    /// Its own, from when it is pinned until it ends.
+    kernel_thread: Lock<Option<pthread_t>>,
+    pub(super) adopts_threads: bool,
+    pub(super) is_adopted: bool,
     pub(super) joinable: Joinable,
     pub(super) pool: Arc<Pool>,
-    pub(super) adopts_threads: bool,
+}
+
+/// What has started a virtual thread.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    /// withy's API.
+    Spawned { adopts_threads: bool },
+    /// std's.
+    Adopted,
 }
 
 impl VirtualThread {
-    pub(super) fn new(pool: Arc<Pool>, adopts_threads: bool) -> io::Result<Arc<Self>> {
+    pub(super) fn new(pool: Arc<Pool>, origin: Origin) -> io::Result<Arc<Self>> {
         let ghost = pool.take()?;
         let thread = Arc::new(Self {
             thread_pointer: ghost.thread_pointer(),
@@ -49,7 +62,9 @@ impl VirtualThread {
             name: Mutex::new(*b"withy-virtual\0\0\0"),
             joinable: Joinable::default(),
             pool,
-            adopts_threads,
+            kernel_thread: Lock::new(None),
+            adopts_threads: origin != Origin::Spawned { adopts_threads: false },
+            is_adopted: origin == Origin::Adopted,
         });
         thread.set_owner(Arc::as_ptr(&thread));
         Ok(thread)
@@ -78,6 +93,15 @@ impl VirtualThread {
         self.thread_pointer == cpu::thread_pointer()
     }
 
+    pub(super) fn set_kernel_thread(&self, thread: Option<pthread_t>) {
+        self.kernel_thread.with(|own| *own = thread);
+    }
+
+    /// Calls `f` with its own kernel thread, if it has one, and keeps that alive meanwhile.
+    pub(super) fn with_kernel_thread<T>(&self, f: impl FnOnce(pthread_t) -> T) -> Option<T> {
+        self.kernel_thread.with(|own| own.map(f))
+    }
+
     pub(super) unsafe fn pthread_getattr_np(&self, attributes: *mut pthread_attr_t) -> c_int {
         let stack = self.is_current().then(internal::stack_bounds).flatten();
         let stack = stack.unwrap_or_else(|| self.stack.wait().clone());
@@ -99,6 +123,12 @@ impl VirtualThread {
         match lock(&self.name).get_mut(..name.len()) {
             Some(room) => room.copy_from_slice(name),
             None => return libc::ERANGE,
+        }
+        if self.is_current() {
+            // std cuts a name short for the kernel, and keeps the whole.
+            let (name, thread) = (&name[..name.len() - 1], std::thread::current());
+            let whole = thread.name().map(str::as_bytes).filter(|whole| whole.starts_with(name));
+            withy_runtime::task::rename(String::from_utf8_lossy(whole.unwrap_or(name)));
         }
         0
     }
@@ -138,6 +168,7 @@ unsafe impl TlsBlock for VirtualThread {
 
     fn end(&self) {
         destructors::run_all();
+        self.set_kernel_thread(None);
         self.joinable.finish();
         if let Some(ghost) = &mut *lock(&self.ghost) {
             ghost.note_used();

@@ -1,6 +1,6 @@
-//! `thread::spawn` and `pthread_create`, where they start virtual threads.
+//! `thread::spawn`, where it starts virtual threads.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::thread::JoinHandleExt;
@@ -103,29 +103,29 @@ fn a_thread_for_each_connection_takes_no_kernel_thread() {
     });
 }
 
-/// Waits for a byte from the descriptor that is its argument, and gives whether it was a task.
-extern "C" fn await_byte(fd: *mut c_void) -> *mut c_void {
-    // SAFETY: there is room for the byte.
-    unsafe { libc::read(fd.addr() as _, [0_u8].as_mut_ptr().cast(), 1) };
-    ptr::without_provenance_mut(100 + usize::from(is_task()))
-}
-
 #[test]
 fn the_ways_to_join_give_glibcs_answers() {
     // SAFETY: the thread is joined once, and each pointer is to a local.
     both_ways(|| unsafe {
         let (reader, writer) = io::pipe().unwrap();
-        let fd = ptr::without_provenance_mut(std::os::fd::AsRawFd::as_raw_fd(&reader) as usize);
-        let (mut thread, mut result) = (0, ptr::null_mut());
-        assert_eq!(libc::pthread_create(&mut thread, ptr::null(), await_byte, fd), 0);
+        let thread = thread::spawn(|| io::read_to_string(reader)).into_pthread_t();
+        let mut result = ptr::dangling_mut();
         assert_eq!(libc::pthread_tryjoin_np(thread, &mut result), libc::EBUSY);
         let past = libc::timespec { tv_sec: 1, tv_nsec: 0 };
         assert_eq!(libc::pthread_timedjoin_np(thread, &mut result, &past), libc::ETIMEDOUT);
         assert_eq!(libc::pthread_join(own_id(), &mut result), libc::EDEADLK);
         assert_eq!(libc::pthread_kill(thread, 0), 0);
         drop(writer);
-        assert_eq!(libc::pthread_join(thread, &mut result), 0);
-        assert_eq!(result.addr(), 100 + usize::from(is_task()));
+        assert_eq!((libc::pthread_join(thread, &mut result), result), (0, ptr::null_mut()));
+    });
+}
+
+#[test]
+fn a_dump_has_the_whole_name_of_a_thread() {
+    adopting(1, || {
+        let builder = thread::Builder::new().name("a-rather-long-name".to_owned());
+        let dump = builder.spawn(|| withy::Handle::current().unwrap().dump().to_string());
+        assert_says(dump.unwrap().join().unwrap(), &["\"a-rather-long-name\""]);
     });
 }
 
@@ -152,29 +152,12 @@ fn withys_own_threads_stay_real() {
 }
 
 #[test]
-fn a_thread_that_brings_its_own_stack_stays_real() {
-    // SAFETY: the stack outlives the thread, and each pointer is to a local.
-    adopting(1, || unsafe {
-        let mut stack = vec![0_u128; 1 << 16];
-        let (mut attributes, mut thread, mut result) = (mem::zeroed(), 0, ptr::null_mut());
-        libc::pthread_attr_init(&mut attributes);
-        libc::pthread_attr_setstack(&mut attributes, stack.as_mut_ptr().cast(), 1 << 20);
-        let no_descriptor = ptr::without_provenance_mut(usize::MAX);
-        assert_eq!(libc::pthread_create(&mut thread, &attributes, await_byte, no_descriptor), 0);
-        assert_eq!((libc::pthread_join(thread, &mut result), result.addr()), (0, 100));
-    });
-}
-
-#[test]
 fn what_cannot_be_faked_fails_and_says_so() {
-    // SAFETY: the thread is alive, and the attributes are a local.
+    // SAFETY: the thread is alive.
     let refused = || unsafe {
         let waiter = thread::spawn(thread::park);
         assert_eq!(libc::pthread_kill(waiter.as_pthread_t(), libc::SIGUSR1), libc::ENOTSUP);
         assert_eq!(libc::pthread_cancel(waiter.as_pthread_t()), libc::ENOTSUP);
-        let inherit =
-            libc::pthread_mutexattr_setprotocol(&mut mem::zeroed(), libc::PTHREAD_PRIO_INHERIT);
-        assert_eq!(inherit, libc::ENOTSUP);
         libc::pthread_exit(ptr::null_mut())
     };
     if let Some(output) = in_child(move || adopting(1, refused)) {
@@ -182,7 +165,7 @@ fn what_cannot_be_faked_fails_and_says_so() {
             std::os::unix::process::ExitStatusExt::signal(&output.status),
             Some(libc::SIGABRT)
         );
-        let calls = ["pthread_kill does", "pthread_cancel does", "priority", "pthread_exit does"];
+        let calls = ["pthread_kill does", "pthread_cancel does", "pthread_exit does"];
         assert_says(String::from_utf8_lossy(&output.stderr), &calls);
     }
 }

@@ -185,3 +185,26 @@ fn a_backtrace_names_the_callers() {
     let trace = adopting(1, || thread::spawn(function_to_find).join().unwrap());
     assert!(trace.contains("function_to_find"), "{trace}");
 }
+
+#[test]
+fn a_generator_that_a_destructor_starts_is_not_resumed_after_the_next() {
+    thread_local! {
+        static KEPT: RefCell<Option<withy::Generator<()>>> = const { RefCell::new(None) };
+        static BORROWED: RefCell<Option<Destructor>> = const { RefCell::new(None) };
+    }
+    both_ways(|| {
+        let journal = Journal::default();
+        let (destroyed, resumed) = (journal.noting("destroyed"), journal.noting("resumed"));
+        let borrow = || {
+            let body = |out: &withy::Yielder<()>| BORROWED.with(|_| (out.emit(()), resumed()).0);
+            let mut generator = withy::Generator::new(body);
+            generator.next();
+            KEPT.set(Some(generator));
+        };
+        // They are destroyed in the reverse order.
+        let set_up =
+            || (KEPT.set(None), BORROWED.set(Some(on_drop(Box::new(destroyed)))), at_end(borrow));
+        thread::spawn(set_up).join().unwrap();
+        assert_eq!(journal.events(), ["destroyed"]);
+    });
+}

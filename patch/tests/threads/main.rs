@@ -4,15 +4,19 @@
 
 mod adopted;
 mod c_library;
+mod c_locks;
 mod epoll;
 mod fib_std;
 mod futexes;
 mod hand_off;
 mod identity;
+mod limits;
 mod locks;
 mod moving;
+mod pinning;
 mod pool;
 mod process;
+mod signals;
 mod stage;
 mod stress;
 mod tasks;

@@ -54,6 +54,21 @@ fn the_child_of_a_virtual_thread_is_a_real_thread_with_its_thread_locals() {
 }
 
 #[test]
+fn the_child_of_a_virtual_thread_outlives_the_stacks_of_its_parents_threads() {
+    skip_if!(is_emulated(), "qemu cannot start a thread in the child of a threaded process");
+    adopting_alone(|| {
+        // glibc unmaps the oldest stacks that it has cached, once these have made the cache too large.
+        let child = || {
+            let start = |_| thread::Builder::new().stack_size(16 << 20).spawn(|| ()).unwrap();
+            [(); 8].map(start).into_iter().for_each(|thread| thread.join().unwrap());
+            (0..10).for_each(|_| thread::sleep(withy_harness::probes::MS));
+            7
+        };
+        assert_eq!(forked(child), Some(7));
+    });
+}
+
+#[test]
 fn the_child_of_a_real_thread_can_run_virtual_threads_of_its_own() {
     alone(|| {
         let before = withy_harness::threads();

@@ -28,7 +28,11 @@ pub fn virtually<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> T
 
 /// Runs `f` as the root on `workers`, where `thread::spawn` starts a virtual thread.
 pub fn adopting<T: Send + 'static>(workers: usize, f: impl FnOnce() -> T + Send + 'static) -> T {
-    on(VirtualThreads::new(Runtime::new().workers(workers)).adopt_threads(true), f)
+    on(threads_that_adopt(workers), f)
+}
+
+pub fn threads_that_adopt(workers: usize) -> VirtualThreads {
+    VirtualThreads::new(Runtime::new().workers(workers)).adopt_threads(true)
 }
 
 /// Runs `f` on real threads, and then on adopted ones. What passes both ways is not told apart.

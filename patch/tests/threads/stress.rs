@@ -1,8 +1,8 @@
-//! Random stalls, moves, cancels and closes, on 1, 2 and 8 workers. Each runtime ends in the midst of them.
+//! Random stalls, moves, pinning, cancels and closes, on 1, 2 and 8 workers. Each runtime ends in the midst of them.
 //!
 //! `WITHY_STRESS_SECONDS` sets how long it runs.
 
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
 use std::io::{Read, Write};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,7 +26,21 @@ struct World {
     std_count: std::sync::Mutex<u64>,
     withy_count: withy::sync::Mutex<u64>,
     counted: AtomicU64,
+    c_mutex: CMutex,
+    pinned: AtomicU64,
     ended: AtomicU64,
+}
+
+/// Its kind checks that whoever unlocks it is its owner.
+struct CMutex(UnsafeCell<libc::pthread_mutex_t>);
+
+// SAFETY: it is made for several threads.
+unsafe impl Sync for CMutex {}
+
+impl Default for CMutex {
+    fn default() -> Self {
+        Self(libc::PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP.into())
+    }
 }
 
 /// Holds the worker, now and then for long enough to be left behind, or just about.
@@ -116,12 +130,47 @@ fn share_a_block(rng: &mut Rng) {
     sibling.join().unwrap();
 }
 
+/// Has a task lower its priority, which pins it, and then do what any other does.
+fn get_pinned(world: &World, rng: &mut Rng) {
+    // SAFETY: no memory is passed.
+    let priority = || unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
+    let (before, mut rng) = (priority(), rng.fork());
+    let pinned = move || {
+        stall(&mut rng);
+        // SAFETY: as above.
+        unsafe { libc::nice(1) };
+        for _ in 0..rng.u8(..4) {
+            match rng.u8(..5) {
+                0 => count(world, &mut rng),
+                1 => drop(take_turns(&mut rng)),
+                2 => close_under_a_reader(&mut rng),
+                3 => share_a_block(&mut rng),
+                _ => drop(Handle::current().unwrap().dump()),
+            }
+            assert_eq!(priority(), before + 1);
+        }
+        world.pinned.fetch_add(1, SeqCst);
+    };
+    scope(|scope| drop(scope.spawn(pinned)));
+    assert_eq!(priority(), before);
+}
+
+/// Sleeps with one of C's mutexes, for which the others wait in the kernel.
+fn hold_c_mutex(world: &World, rng: &mut Rng) {
+    // SAFETY: the mutex is initialised and does not move, and its owner unlocks it.
+    unsafe {
+        assert_eq!(libc::pthread_mutex_lock(world.c_mutex.0.get()), 0);
+        drop(sleep(rng.u32(..2) * MS));
+        assert_eq!(libc::pthread_mutex_unlock(world.c_mutex.0.get()), 0);
+    }
+}
+
 fn act(world: &World, mut rng: Rng) -> Result<(), Cancelled> {
     thread_local!(static MARK: Cell<u64> = const { Cell::new(0) });
     let (mark, id, rng) = (rng.u64(1..), thread::current().id(), &mut rng);
     assert_eq!(MARK.replace(mark), 0);
     loop {
-        match rng.u8(..60) {
+        match rng.u8(..66) {
             0 => drop(Handle::current().unwrap().dump()),
             1..8 => count(world, rng),
             8..20 => take_turns(rng)?,
@@ -129,6 +178,8 @@ fn act(world: &World, mut rng: Rng) -> Result<(), Cancelled> {
             28..34 => share_a_block(rng),
             34..44 => (0..rng.u32(..2000)).for_each(|_| yield_now()),
             44..50 => drop(withy::with_timeout(rng.u32(..3) * MS, || take_turns(rng))),
+            50..54 => get_pinned(world, rng),
+            54..57 => hold_c_mutex(world, rng),
             _ => sleep(rng.u32(..20) * MS)?,
         }
         assert_eq!((MARK.get(), thread::current().id()), (mark, id));
@@ -140,6 +191,7 @@ fn act(world: &World, mut rng: Rng) -> Result<(), Cancelled> {
 fn nothing_is_lost_or_stuck() {
     let seconds = env::var("WITHY_STRESS_SECONDS").map_or(2, |it| it.trim().parse().unwrap());
     let (end, mut hand_offs, mut moves) = (Instant::now() + Duration::from_secs(seconds), 0, 0);
+    let mut pinned = 0;
     for seed in seeds(1 << 20) {
         for workers in [1, 2, 8] {
             let (world, mut rng) = (Arc::<World>::default(), Rng::with_seed(seed));
@@ -156,9 +208,10 @@ fn nothing_is_lost_or_stuck() {
             let counts = [*world.std_count.lock().unwrap(), *world.withy_count.lock().unwrap()];
             assert_eq!(counts, [world.counted.load(SeqCst); 2]);
             (hand_offs, moves) = (hand_offs + seen.hand_offs, moves + seen.moves);
+            pinned += world.pinned.load(SeqCst);
         }
-        if Instant::now() > end && hand_offs > 0 && moves > 0 {
-            return println!("{hand_offs} hand-offs and {moves} moves");
+        if Instant::now() > end && hand_offs > 0 && moves > 0 && pinned > 0 {
+            return println!("{hand_offs} hand-offs, {moves} moves and {pinned} pinned threads");
         }
     }
 }

@@ -7,6 +7,7 @@ use std::{fmt, mem, thread};
 use log::Level;
 
 use crate::engine::base::Mutex;
+use crate::engine::sys::SignalMask;
 use crate::engine::task::{State as TaskState, Status, unpatched};
 use crate::engine::wake::Parker;
 
@@ -59,6 +60,7 @@ impl LogQueue {
         if state.thread.is_none() {
             let (this, builder) = (Self(self.0.clone()), thread::Builder::new());
             let serve = move || {
+                SignalMask::FROM_OUTSIDE.install();
                 while this.write_lines() {
                     this.0.1.park(None)
                 }

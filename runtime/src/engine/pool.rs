@@ -9,7 +9,8 @@
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -19,6 +20,7 @@ use slab::Slab;
 use crate::engine::base::{
     LeanArc, Mutex, MutexGuard, Spin, per_thread, thread, without_unwinding,
 };
+use crate::engine::sys::SignalMask;
 use crate::engine::task::Header;
 use crate::engine::wake::{Latch, Parker, Reason};
 
@@ -43,6 +45,8 @@ pub(crate) struct Pool<J> {
     min: usize,
     max: usize,
     may_spin: bool,
+    /// If set, a thread has this signal mask during a job, and takes no signal while it has none.
+    mask_of_jobs: OnceLock<Arc<AtomicU64>>,
     state: Mutex<State<J>>,
 }
 
@@ -86,7 +90,11 @@ impl<J: Job> Pool<J> {
             leaving: None,
             closed: false,
         });
-        Arc::new(Self { min, max, may_spin, state })
+        Arc::new(Self { min, max, may_spin, mask_of_jobs: OnceLock::new(), state })
+    }
+
+    pub(crate) fn set_mask_of_jobs(&self, mask: Arc<AtomicU64>) {
+        self.mask_of_jobs.get_or_init(|| mask);
     }
 
     pub(crate) fn start_minimum(self: &Arc<Self>) -> io::Result<()> {
@@ -209,6 +217,7 @@ impl<J: Job> Pool<J> {
             if self.may_spin && is_only_idler {
                 spin.until(|| parker.is_signalled());
             }
+            self.mask_of_jobs.get().inspect(|_| SignalMask::FROM_OUTSIDE.install());
             parker.park(deadline);
             state = self.state.lock();
             let is_late = deadline.is_some_and(|it| it <= Instant::now());
@@ -235,6 +244,7 @@ impl<J: Job> Pool<J> {
         let next = state.queue.get_mut(QUEUE_BOUND - 1).and_then(|it| it.admitted.take());
         drop(state);
         admitted.into_iter().chain(next).for_each(|latch| latch.set(Reason::Done));
+        self.mask_of_jobs.get().inspect(|mask| SignalMask(mask.load(SeqCst)).install());
         without_unwinding(|| job.run());
         let mut state = self.state.lock();
         state.running.remove(slot);

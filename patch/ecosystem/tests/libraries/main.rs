@@ -1,6 +1,7 @@
 //! Published crates, unedited, on virtual threads. A test that waits has a crowd wait at once, on one
 //! worker, and counts the kernel's threads meanwhile.
 
+mod c_code;
 mod cancelled_requests;
 mod databases;
 mod locks;

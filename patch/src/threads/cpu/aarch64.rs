@@ -3,6 +3,9 @@
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
 
+/// What glibc registers its rseq areas with.
+pub(crate) const RSEQ_SIGNATURE: usize = 0xd428_bc00;
+
 pub(crate) fn can_set_thread_pointer() -> bool {
     true
 }

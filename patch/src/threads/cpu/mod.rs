@@ -4,16 +4,20 @@
 //! of thread-locals in registers. So the pointer is changed only here, around a call that the compiler
 //! cannot see through.
 
-#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
-#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-mod arch;
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
 
 use std::ffi::c_void;
 use std::thread::LocalKey;
 
 pub(super) use withy_runtime::internal::thread_pointer;
 
-pub(super) use self::arch::*;
+#[cfg(target_arch = "aarch64")]
+pub(super) use self::aarch64::*;
+#[cfg(target_arch = "x86_64")]
+pub(super) use self::x86_64::*;
 
 /// Where another block has one of this crate's thread-locals. They are the executable's, so each is at
 /// the same distance from the thread pointer in every block.

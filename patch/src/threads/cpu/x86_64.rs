@@ -3,6 +3,9 @@
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
 
+/// What glibc registers its rseq areas with.
+pub(crate) const RSEQ_SIGNATURE: usize = 0x5305_3053;
+
 /// Whether the kernel lets a program set its own thread pointer, as Linux 5.9 and later do.
 pub(crate) fn can_set_thread_pointer() -> bool {
     const HWCAP2_FSGSBASE: u64 = 2;

@@ -11,6 +11,7 @@ use crate::engine::base::thread;
 use crate::engine::monitor::{self, Watchdog};
 use crate::engine::spawn::{self, Options};
 use crate::engine::stack::{self, Stack};
+use crate::engine::sys::SignalMask;
 use crate::engine::task::{Cause, Role, Runnable};
 use crate::engine::thread_state::Spans;
 use crate::engine::virtual_threads::VirtualTask;
@@ -70,15 +71,21 @@ fn start(Plan { settings, stall_warning }: Plan, task: Runnable) -> io::Result<(
     let runtime = Shared::new(settings)?;
     let (header, size) = (task.header().clone(), runtime.stack_size.max(ROOT_STACK_SIZE));
     let virtual_task = VirtualTask::new(&runtime, &header, size)?;
+    virtual_task.as_ref().inspect(|it| it.mark_as_root());
     let stack = Stack::new(virtual_task.as_ref().map_or(size, |it| it.fiber_stack_size(size)))?;
     let root = Unstarted { task, stack, hold: Hold::ByWorker, virtual_task };
-    if runtime.virtual_threads.is_none() {
+    let Some(threads) = &runtime.virtual_threads else {
         return host(runtime, stall_warning, root);
-    }
+    };
+    threads.mask_pools(&runtime);
     // Adopted threads go on after `run`, so the first worker cannot be the caller.
     let own = runtime.clone();
-    let first = worker_thread(0).spawn(move || host(own, stall_warning, root))?;
-    wait::wait_for_latch_regardless(&runtime.shutdown.settled, Cause::Task.into());
+    let first = worker_thread(0).spawn(move || {
+        // The threads that this one starts inherit it.
+        SignalMask::FROM_OUTSIDE.install();
+        host(own, stall_warning, root)
+    })?;
+    threads.follow_root_until(&runtime.shutdown.settled);
     if runtime.shutdown.is_over() || !header.finished.is_set() {
         return first.join().unwrap_or_else(|payload| spawn::resume_panic(payload));
     }
@@ -109,6 +116,7 @@ fn host(runtime: Arc<Shared>, stall_warning: Option<Duration>, root: Unstarted) 
         runtime.release(Hold::Early);
     }
     // This thread may have been left behind, with its worker going on elsewhere.
+    runtime.virtual_threads.as_ref().inspect(|_| SignalMask::FROM_OUTSIDE.install());
     wait::wait_for_latch_regardless(&runtime.shutdown.over, Cause::Task.into());
     workers.into_iter().for_each(|worker| drop(worker.join()));
     runtime.pool.close();

@@ -10,6 +10,7 @@ mod cpu;
 #[cfg(not(target_os = "linux"))]
 mod futex;
 mod readiness;
+mod signal_mask;
 mod teardown;
 
 mod transfer;
@@ -66,6 +67,7 @@ pub(crate) use self::os::process::{
 pub(crate) use self::os::tcp::{acknowledge_now, discard_urgent_byte, has_bytes_in_flight};
 pub use self::readiness::Direction;
 pub(crate) use self::readiness::{Event, Interest, Sock, Timeout};
+pub(crate) use self::signal_mask::SignalMask;
 #[cfg(not(all(test, withy_loom)))]
 pub(crate) use self::threads::*;
 pub(crate) use self::transfer::Transfer;

@@ -15,7 +15,7 @@ use crate::engine::worker::{self, Request, Worker};
 
 /// Every `f` in this file runs none of a user's code, and does not suspend.
 #[inline]
-fn with_own<R>(f: impl FnOnce(&VirtualTask) -> R) -> Option<R> {
+pub(super) fn with_own<R>(f: impl FnOnce(&VirtualTask) -> R) -> Option<R> {
     // SAFETY: see above.
     unsafe { current::with_fiber(|task| task.virtual_task().map(f)) }?
 }

@@ -12,6 +12,7 @@
 //! | `gate`, `hand_off` | Passing the worker to a spare thread, when a turn lasts too long. |
 //! | `away`, `own_thread`, `spares` | Turns on a kernel thread other than the worker's. |
 //! | `moving`, `trail` | Moving to another worker. |
+//! | `signal_masks` | Which signals each kernel thread blocks. |
 //! | `caller` | What the running task, or a hook in it, may ask. |
 #![allow(unsafe_code)]
 
@@ -21,6 +22,7 @@ mod gate;
 mod hand_off;
 mod moving;
 mod own_thread;
+mod signal_masks;
 mod spares;
 mod task;
 mod thread;
@@ -38,6 +40,8 @@ pub(crate) use self::caller::{is_inside_scheduler, is_using_worker};
 use self::gate::Gate;
 pub(crate) use self::hand_off::HandOff;
 use self::moving::{Moves, Parcel};
+use self::signal_masks::{Receipt, RootMask};
+pub use self::signal_masks::{change_signal_mask, is_in_signal_handler, signal_mask};
 use self::spares::Spares;
 pub(crate) use self::task::{PerTask, VirtualTask};
 pub use self::thread::{NewBlock, TlsBlock};
@@ -60,6 +64,7 @@ pub(crate) enum Locals {
 pub(crate) struct PerRuntime {
     locals: Locals,
     spares: Arc<Spares>,
+    root_mask: RootMask,
     /// For tests that count on the order of tasks: a worker waits for the end of each turn, however long.
     in_order: bool,
     /// The workers that have not retired.
@@ -69,7 +74,13 @@ pub(crate) struct PerRuntime {
 impl PerRuntime {
     pub(crate) fn new(locals: Locals, workers: usize, in_order: bool) -> Self {
         let spares = Spares::new((0, usize::MAX), false);
-        Self { locals, spares, in_order, workers_left: AtomicUsize::new(workers) }
+        Self {
+            locals,
+            spares,
+            root_mask: RootMask::new(),
+            in_order,
+            workers_left: AtomicUsize::new(workers),
+        }
     }
 
     /// Joins the spare threads, once the runtime is over.
@@ -111,13 +122,16 @@ pub(crate) enum Message {
     Arrived(Parcel),
     /// The task that had this key before it moved has ended.
     FreeSlot(Key),
+    /// Install the root's signal mask.
+    RootHasNewMask(Option<Receipt>),
 }
 
 /// For a thread that is about to run a worker.
 pub(crate) fn prepare_thread(runtime: &Shared) {
-    if runtime.virtual_threads.is_some() {
-        // The thread is withy's own, and has inherited the modes of whoever started it.
+    if let Some(threads) = &runtime.virtual_threads {
+        // The thread is withy's own, and has inherited both of these from whoever started it.
         FloatModes::DEFAULT.install();
+        threads.install_idle_mask();
     }
 }
 

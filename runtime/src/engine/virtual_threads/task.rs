@@ -81,6 +81,10 @@ impl VirtualTask {
         })
     }
 
+    pub(crate) fn mark_as_root(&self) {
+        self.thread.signals.mark_as_roots();
+    }
+
     /// The size of its fiber's stack, if the task is to have one of `size`.
     pub(crate) fn fiber_stack_size(&self, size: usize) -> usize {
         if self.has_thread_stack { stack::round_size(0) } else { size }
@@ -149,8 +153,13 @@ impl Fiber {
             // Only its first turn comes here: after that it blocks its thread between turns.
             0 if it.has_thread_stack => self.run_task(0..0),
             0 => self.run(),
-            // SAFETY: `TlsBlock` promises that it can be switched to, and only its occupant runs on it.
-            block => unsafe { self.resume_on(block, &it.float_modes) },
+            block => {
+                it.thread.signals.begin_turn();
+                // SAFETY: `TlsBlock` promises that it can be switched to, and only its occupant runs on it.
+                let request = unsafe { self.resume_on(block, &it.float_modes) };
+                it.thread.signals.end_turn();
+                request
+            }
         }
     }
 

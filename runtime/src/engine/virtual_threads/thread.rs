@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::away::Habit;
 use super::own_thread::OwnThread;
+use super::signal_masks::OwnMask;
 use crate::engine::task::TaskId;
 use crate::engine::thread_state::note_destroyed_locals;
 use crate::engine::worker::Fiber;
@@ -41,6 +42,7 @@ pub(super) struct VirtualThread {
     block: Option<Arc<dyn TlsBlock>>,
     /// That of the block, or 0.
     pub(super) thread_pointer: usize,
+    pub(super) signals: OwnMask,
     has_begun: AtomicBool,
     has_ended: AtomicBool,
     // Only the worker uses the rest.
@@ -52,7 +54,7 @@ pub(super) struct VirtualThread {
     pub(super) habit: Habit,
 }
 
-// SAFETY: the fields that are not `Sync` are the worker's. Only a virtual thread with one task changes
+// SAFETY: the fields that are not `Sync` are the worker's, or the occupant's. Only a virtual thread with one task changes
 // worker or is dropped, and then nothing is held back.
 unsafe impl Send for VirtualThread {}
 // SAFETY: as above.
@@ -72,6 +74,7 @@ impl VirtualThread {
             own,
             thread_pointer: block.as_ref().map_or(0, |block| block.thread_pointer()),
             block,
+            signals: OwnMask::inherit(),
             has_begun: AtomicBool::new(false),
             has_ended: AtomicBool::new(false),
             occupant: Cell::new(None),

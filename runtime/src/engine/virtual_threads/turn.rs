@@ -55,6 +55,7 @@ impl Worker {
             fiber.come_back(request, true).post();
             return Turn::LostWorker;
         }
+        super::of(&self.shared).install_idle_mask();
         self.finish_turn(self.virtual_threads.running.take().expect("it was set above"), request)
     }
 
@@ -109,6 +110,7 @@ impl Worker {
             Message::Spawned(task) => self.spawn_here(task),
             Message::Arrived(task) => self.receive(task),
             Message::FreeSlot(key) => self.free_slot(key),
+            Message::RootHasNewMask(_receipt) => super::of(&self.shared).install_idle_mask(),
         }
     }
 
