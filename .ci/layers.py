@@ -12,7 +12,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 RUNTIME = Path("runtime/src")
-OPTIONS = ("batch", "thread_state", "virtual_threads")
+OPTIONS = ("batch", "thread_state", "timeline", "virtual_threads")
 
 NOT_CODE = re.compile(r'//[^\n]*|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])\'', re.DOTALL)
 SYSTEM = re.compile(

@@ -58,7 +58,7 @@ pub use withy_net as net;
 #[doc(inline)]
 pub use withy_os as os;
 pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};
-pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, WorkerMetrics, Yielder};
+pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, Timeline, WorkerMetrics, Yielder};
 pub use withy_runtime::{abandonable, spawn_blocking, unblock, unblock_cancellable};
 pub use withy_runtime::{block_on, run, sleep, yield_now};
 pub use withy_runtime::{channel, fs, future, io, sync, task, task_local, time};

@@ -6,6 +6,7 @@ use crate::blocking::unblock_cancellable;
 use crate::channel::{self, RecvError};
 use crate::engine::spawn::{self, Options, Place, spawned};
 use crate::engine::task::{Role, unpatched};
+use crate::engine::thread_state::in_callers_span;
 use crate::engine::virtual_threads;
 use crate::engine::wait::{self, Cancelled};
 use crate::engine::worker::current;
@@ -39,6 +40,7 @@ pub fn abandonable<T: Send + 'static>(
 ) -> Result<T, Cancelled> {
     wait::status().map_err(wait::refuse)?;
     let (sender, outcome) = channel::bounded(1);
+    let f = in_callers_span(f);
     let call = move || drop(sender.try_send(spawn::catch(f)));
     let received = if virtual_threads::is_on_tls_block() {
         let options = Options { role: Role::Detached, ..Options::new() };

@@ -9,6 +9,7 @@ use crate::engine::base::{thread_local, without_unwinding};
 use crate::engine::spawn::join::JoinHandle;
 use crate::engine::spawn::{self, Options, spawned};
 use crate::engine::task::{Ambient, Cause, Role, Runnable, Shield, unpatched};
+use crate::engine::thread_state::in_callers_span;
 use crate::engine::wait::{self, Cancelled, Entered};
 use crate::engine::wake::{Latch, Reason};
 use crate::engine::worker::{PoolJob, Shared, current};
@@ -75,7 +76,7 @@ fn try_unblock<T: Send>(passes: fn(Reason) -> bool, f: impl FnOnce() -> T + Send
     let Some(runtime) = current::shared() else { return Ok(f()) };
     let options = Options { role: Role::Bound, is_pool_job: true, ..Options::new() };
     // SAFETY: it is `Send`. `submit` drops it if it fails, and otherwise this waits for its end.
-    let (job, claim) = unsafe { spawn::new_task(options, as_job(&runtime, f)) };
+    let (job, claim) = unsafe { spawn::new_task(options, as_job(&runtime, in_callers_span(f))) };
     let header = &claim.task.0;
     let pass_on = |reason| _ = passes(reason).then(|| header.cancelled.set(reason));
     // The job must not start as if a caller that is cancelled already were not.

@@ -37,6 +37,7 @@ pub use engine::spawn::join::JoinHandle;
 pub use engine::spawn::park::yield_now;
 pub use engine::spawn::scope::{Scope, ScopedJoinHandle, scope};
 pub use engine::start::{Handle, Runtime, run};
+pub use engine::timeline::Timeline;
 pub use engine::wait::{CancelToken, Cancelled};
 pub use engine::wait::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
 pub use engine::{Generator, Yielder};

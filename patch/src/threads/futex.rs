@@ -97,7 +97,7 @@ impl Call {
         let has_changed = || is_shared && word.load(Relaxed) != self.value;
         let park = || {
             let next_read = is_shared.then(|| time::now() + SHARED_INTERVAL);
-            internal::park_uncancellable(deadline.into_iter().chain(next_read).min());
+            internal::park_uncancellable(self.address, deadline.into_iter().chain(next_read).min());
             deadline.is_none_or(|deadline| time::now() < deadline) && !has_changed()
         };
         // SAFETY: parking does not panic.

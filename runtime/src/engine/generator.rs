@@ -6,11 +6,9 @@ use std::iter::FusedIterator;
 use std::rc::Rc;
 use std::{fmt, mem, thread};
 
-use corosensei::{Coroutine, CoroutineResult};
-
 use crate::engine::spawn::{self, catch, drop_locals, log_panic, resume_panic};
-use crate::engine::stack::{self, Stack};
-use crate::engine::task::Ambient;
+use crate::engine::stack;
+use crate::engine::task::{self, Ambient, Coroutine, CoroutineResult};
 use crate::engine::thread_state::{Spans, destroyed_locals, unwinding};
 use crate::engine::wait::{self, Cancelled};
 use crate::engine::wake::Reason;
@@ -41,7 +39,7 @@ use crate::engine::worker::current;
 /// ```
 pub struct Generator<Y> {
     /// `None` once the body has ended. Resuming it with `true` says that the generator is dropped.
-    coroutine: Option<Coroutine<bool, Y, thread::Result<()>, Stack>>,
+    coroutine: Option<Coroutine<bool, Y, thread::Result<()>>>,
     /// An `Rc`, since the body borrows it while this moves.
     ambient: Rc<Ambient>,
     /// While the body is suspended: its spans, and `destroyed_locals` as it was then.
@@ -50,7 +48,7 @@ pub struct Generator<Y> {
 
 /// What a generator's body emits through.
 pub struct Yielder<Y> {
-    inner: *const corosensei::Yielder<bool, Y>,
+    inner: *const task::Yielder<bool, Y>,
     ambient: *const Ambient,
     dropped: Cell<bool>,
     /// Whether the thread was panicking when the body was last resumed.
@@ -109,7 +107,7 @@ impl<Y> Generator<Y> {
         };
         // corosensei takes a closure of 1,024 bytes at most.
         let (ambient, body) = (Rc::new(Ambient::of_generator(stack.bounds())), Box::new(body));
-        let main = move |inner: &corosensei::Yielder<bool, Y>, unwanted: bool| {
+        let main = move |inner: &task::Yielder<bool, Y>, unwanted: bool| {
             let yielder = Yielder {
                 inner,
                 ambient: Ambient::current(),
@@ -125,7 +123,7 @@ impl<Y> Generator<Y> {
             result
         };
         // SAFETY: the caller's promise; and `drop` runs the coroutine to its end, or leaks it.
-        let coroutine = Some(unsafe { Coroutine::with_stack_unchecked(stack, main) });
+        let coroutine = Some(unsafe { Coroutine::new(stack, main) });
         Self { coroutine, ambient, suspended: None }
     }
 

@@ -15,6 +15,7 @@ pub(crate) mod pool;
 
 pub(crate) mod batch;
 pub(crate) mod thread_state;
+pub(crate) mod timeline;
 pub(crate) mod virtual_threads;
 pub(crate) mod virtual_time;
 pub(crate) mod worker;

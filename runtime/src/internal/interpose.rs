@@ -9,7 +9,7 @@ use std::{io, thread};
 use crate::engine::base::holds_inner_lock;
 use crate::engine::spawn::{self, Options, Place};
 use crate::engine::start::{Runtime, host};
-use crate::engine::task::{Ambient, Cause, Role};
+use crate::engine::task::{Ambient, Cause, Role, Waiting};
 pub use crate::engine::task::{Grace, Mode, in_mode};
 use crate::engine::thread_state;
 pub use crate::engine::virtual_threads::is_on_tls_block as is_virtual;
@@ -143,8 +143,9 @@ pub fn stack_bounds() -> Option<Range<usize>> {
 }
 
 /// Parks until the caller's waker is woken or `deadline`, whatever is cancelled. It may return early.
-pub fn park_uncancellable(deadline: Option<Instant>) {
-    wait::park_regardless(Cause::Lock, deadline);
+/// A dump says that the caller waits for the futex at `address`.
+pub fn park_uncancellable(address: usize, deadline: Option<Instant>) {
+    wait::park_regardless(Waiting { cause: Cause::Futex, subject: address as u64 }, deadline);
 }
 
 /// Keeps virtual time from jumping, until the result is dropped.

@@ -130,3 +130,69 @@ fn a_task_that_renames_itself_is_listed_under_its_latest_name_with_that_escaped(
         assert_eq!(handler.task().name(), Some("client"));
     });
 }
+
+#[test]
+fn equal_stacks_form_one_group_whatever_their_workers() {
+    on_workers(3, || {
+        (0..12).for_each(|_| drop(spawn(wait_in_the_cellar)));
+        let is_settled = |text: &String| {
+            !text.contains("is stuck")
+                && !text.contains("not started")
+                && text.matches(" is r").count() <= 1
+        };
+        let text = std::iter::repeat_with(dump).find(is_settled).unwrap();
+        assert_says(&text, &["12 tasks spawned at"]);
+    });
+}
+
+#[test]
+fn a_wait_that_times_out_and_begins_again_keeps_its_time() {
+    on_workers(1, || {
+        let (token, rounds) = (CancelToken::new(), std::sync::atomic::AtomicUsize::new(0));
+        let count = |step| rounds.fetch_add(step, std::sync::atomic::Ordering::SeqCst);
+        scope(|scope| {
+            let wait = || {
+                while with_timeout(20 * MS, || token.cancelled()).is_err() {
+                    count(1);
+                }
+            };
+            named("patient").spawn_scoped(scope, wait).unwrap();
+            withy_harness::wait_until("it has waited for long", || count(0) >= 15);
+            let text =
+                std::iter::repeat_with(dump).find(|it| line_of(it, "patient").contains("waited"));
+            let text = text.unwrap();
+            token.cancel();
+            let waited =
+                line_of(&text, "patient").split("waited ").nth(1).unwrap().split('s').next();
+            assert!(waited.unwrap().parse::<f64>().unwrap() >= 0.28, "{text}");
+        });
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_task_that_computes_has_a_backtrace() {
+    #[inline(never)]
+    fn churn_until(is_done: impl Fn() -> bool) {
+        while !black_box(is_done()) {}
+    }
+    withy_harness::skip_if!(
+        std::env::var_os("WITHY_TEST_RUNNER").is_some(),
+        "an emulator hides a thread's state"
+    );
+    withy_harness::alone(|| {
+        on_workers(1, || {
+            let (handle, has_begun) = (Handle::current().unwrap(), Flag::default());
+            let begun = has_begun.clone();
+            let asker = std::thread::spawn(move || {
+                block_until(|| begun.is_raised());
+                handle.dump().to_string()
+            });
+            churn_until(|| (has_begun.raise(), asker.is_finished()).1);
+            assert_says(
+                asker.join().unwrap(),
+                &["\"root\"", "is running", "backtrace", "churn_until"],
+            );
+        });
+    });
+}

@@ -20,6 +20,8 @@ mod overflow;
 mod parking;
 mod placement;
 mod pool;
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+mod profilers;
 mod running;
 mod scopes;
 #[cfg(unix)] // Windows has neither limit.
@@ -30,6 +32,7 @@ mod spawning;
 mod stacks;
 mod stealing;
 mod teardown;
+mod timeline;
 mod timers;
 mod unwinding;
 mod virtual_time;

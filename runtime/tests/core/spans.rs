@@ -80,12 +80,11 @@ fn a_task_is_in_its_own_spans_after_every_kind_of_wait() {
 }
 
 #[test]
-fn a_new_task_is_in_no_span() {
+fn a_task_outside_a_scope_is_in_no_span() {
     traced(|| {
         let _inside = info_span!("spawner").entered();
         assert_eq!(spawn(path).join().unwrap(), "");
         assert_eq!(spawn_local(path).join().unwrap(), "");
-        assert_eq!(withy::scope(|scope| scope.spawn(path).join().unwrap()), "");
         assert_eq!(path(), "spawner");
     });
 }
@@ -173,5 +172,24 @@ fn a_generators_spans_leave_at_emit_and_return_at_next() {
         consume();
         let both = || [spawn_local(consume), spawn_local(consume)].map(|task| task.join().unwrap());
         runtime.run(both).unwrap();
+    });
+}
+
+#[test]
+fn scoped_tasks_and_calls_on_other_threads_run_in_their_callers_span() {
+    with_each_subscriber(|runtime| {
+        // Another thread finds only a global subscriber, but the span must close with either.
+        let is_global = std::thread::spawn(|| !info_span!("probe").is_disabled()).join().unwrap();
+        let root = || {
+            let _request = info_span!("request").entered();
+            let after_wait = || (yield_now(), path()).1;
+            let in_scope = withy::scope(|scope| scope.spawn(after_wait).join().unwrap());
+            let mapped = withy::try_map(0..1, 1, |_| std::io::Result::Ok(after_wait())).unwrap();
+            assert_eq!([&in_scope, &mapped[0]], ["request"; 2]);
+            let elsewhere = [unblock(path), withy::abandonable(path).unwrap()];
+            assert_eq!(elsewhere, [if is_global { "request" } else { "" }; 2]);
+            assert_eq!(spawn(path).join().unwrap(), "");
+        };
+        runtime.run(root).unwrap();
     });
 }

@@ -3,7 +3,7 @@
 //! Each worker is asked to list its own tasks, since only it may resume them for a backtrace. If it
 //! stays stuck instead, the asker reads what it can from the worker's table of tasks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::mem::{Discriminant, discriminant};
 use std::panic::Location;
@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 
 use super::trace::{Trace, tracer};
 use crate::engine::spawn::Task;
-use crate::engine::task::{Activity, Cause};
+use crate::engine::sys;
+use crate::engine::task::{Activity, Cause, Waiting, unpatched};
 use crate::engine::wait;
 use crate::engine::worker::{Census, Message, Remote, Shared, Sighting, current};
 
@@ -101,13 +102,25 @@ impl Dump {
         let censuses: Vec<_> = runtime.workers.iter().map(ask).collect();
         let (asked, mut all, mut stuck) =
             (Instant::now(), HashMap::<Likeness, Vec<_>>::new(), Vec::new());
+        let traced_by = asked + 2 * LONG_ROUND;
         for (worker, census) in runtime.workers.iter().zip(censuses) {
             let tasks = answer(&census, runtime, worker, asked).unwrap_or_else(|| {
                 let (tasks, unlisted) = read_table(worker, runtime.clock.tick());
                 stuck.push((worker.index, unlisted));
                 tasks
             });
-            for (header, activity, frames) in tasks {
+            for (header, activity, mut frames) in tasks {
+                let thread = match activity {
+                    Activity::Running => worker.thread.get() as u32,
+                    Activity::Away { thread, .. } => thread,
+                    _ => 0,
+                };
+                if thread != 0
+                    && Some(header.id) != current::task_id()
+                    && Instant::now() < traced_by
+                {
+                    frames = unpatched(|| sys::trace_thread(thread));
+                }
                 let cause = match activity {
                     Activity::Waiting { waiting, .. } => Some(waiting.cause),
                     _ => None,
@@ -150,26 +163,56 @@ impl fmt::Display for Dump {
         let total = self.groups.iter().map(|group| group.entries.len()).sum();
         writeln!(f, "task dump: {}", tasks(total))?;
         for &(worker, unlisted) in &self.stuck {
-            writeln!(f, "worker {worker} is stuck, so its tasks have no backtraces")?;
+            writeln!(
+                f,
+                "worker {worker} is stuck, so the tasks that wait there have no backtraces"
+            )?;
             if unlisted > 0 {
                 writeln!(f, "worker {worker} also has {} yet to start", tasks(unlisted as usize))?;
             }
         }
         for Group { trace, entries } in &self.groups {
             writeln!(f, "\n{} spawned at {}", tasks(entries.len()), entries[0].task.0.spawned_at)?;
-            let listed = if f.alternate() { entries.len() } else { entries.len().min(MOST_LISTED) };
-            for Entry { task, worker, activity } in &entries[..listed] {
-                writeln!(f, "  {task} on worker {worker} {activity}")?;
-            }
-            if listed < entries.len() {
-                writeln!(f, "  and {} more", entries.len() - listed)?;
-            }
+            list(f, entries, |f, Entry { task, worker, activity }| {
+                writeln!(f, "  {task} on worker {worker} {activity}")
+            })?;
             if !trace.is_empty() {
                 write!(f, "    backtrace:\n{trace}")?;
             }
         }
+        self.list_shared_locks(f)
+    }
+}
+
+impl Dump {
+    /// Lists the tasks that wait for the same lock of std's or of a library's, whatever their stacks.
+    fn list_shared_locks(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut locks = BTreeMap::<_, Vec<_>>::new();
+        for entry in self.groups.iter().flat_map(|group| &group.entries) {
+            if let Activity::Waiting { waiting: Waiting { cause: Cause::Futex, subject }, .. } =
+                entry.activity
+            {
+                locks.entry(subject).or_default().push(&entry.task);
+            }
+        }
+        for (subject, waiters) in locks.into_iter().filter(|(_, waiters)| waiters.len() > 1) {
+            let lock = Waiting { cause: Cause::Futex, subject };
+            writeln!(f, "\n{} wait for {lock}", tasks(waiters.len()))?;
+            list(f, &waiters, |f, task| writeln!(f, "  {task}"))?;
+        }
         Ok(())
     }
+}
+
+/// Gives the first few of `items` a line each, or all with `{:#}`.
+fn list<T>(
+    f: &mut fmt::Formatter<'_>,
+    items: &[T],
+    line: impl Fn(&mut fmt::Formatter<'_>, &T) -> fmt::Result,
+) -> fmt::Result {
+    let listed = if f.alternate() { items.len() } else { items.len().min(MOST_LISTED) };
+    items[..listed].iter().try_for_each(|item| line(f, item))?;
+    if listed < items.len() { writeln!(f, "  and {} more", items.len() - listed) } else { Ok(()) }
 }
 
 impl fmt::Debug for Dump {

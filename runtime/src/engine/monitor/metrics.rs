@@ -59,6 +59,9 @@ pub struct Metrics {
 pub struct WorkerMetrics {
     /// How long it has had tasks to run, since the runtime began. Divide its growth by the time between
     /// two readings to get the worker's load.
+    ///
+    /// On Linux it includes the CPU time of its virtual threads' long turns on other kernel threads, so it can
+    /// grow faster than the clock.
     pub busy: Duration,
     /// The longest that one task has recently held it.
     ///
@@ -109,10 +112,7 @@ impl Metrics {
             steals: sum(|it| &it.steals),
             moves: workers.iter().map(|it| it.virtual_threads.moves.get()).sum(),
             hand_offs: workers.iter().map(|it| it.virtual_threads.hand_offs.get()).sum(),
-            tasks_left_behind: workers
-                .iter()
-                .map(|it| it.virtual_threads.away.get() as usize)
-                .sum(),
+            tasks_left_behind: sum(|it| &it.away) as usize,
             batched_calls: sum(|it| &it.batched_calls),
             pool_threads,
             pool_queue,

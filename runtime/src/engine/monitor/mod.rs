@@ -2,6 +2,7 @@
 
 mod metrics;
 mod panics;
+mod runaways;
 mod short_stalls;
 mod trace;
 

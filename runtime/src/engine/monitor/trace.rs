@@ -3,6 +3,7 @@
 use std::{fmt, ptr};
 
 use crate::engine::stack::Stack;
+use crate::engine::sys;
 
 const MOST_FRAMES: usize = 128;
 const SPARE_STACK_SIZE: usize = 256 << 10;
@@ -16,6 +17,7 @@ pub(super) struct Trace(pub(super) Vec<usize>);
 pub(super) fn tracer() -> impl FnMut() -> Vec<usize> + Send {
     let mut spare = Stack::new(SPARE_STACK_SIZE).map(Stack::warmed).ok();
     move || {
+        sys::keep_frame_pointer();
         let mut frames = Vec::new();
         let note = |frame: &backtrace::Frame| {
             frames.push(frame.ip().addr());
@@ -109,9 +111,12 @@ fn resolve(address: usize) -> Vec<Frame> {
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut calls: Vec<_> = self.0.iter().copied().flat_map(resolve).collect();
-        // The unwinder goes on from the base of the task's stack into the worker's.
-        let base = calls.iter().rposition(|call| call.name.contains("stack_init_trampoline"));
+        // The unwinder goes on from the start of the task into its worker or its thread.
+        let base = calls.iter().rposition(|call| call.name.ends_with("run_task"));
         calls.truncate(base.unwrap_or(calls.len()));
+        // A running task is traced in a signal handler, whose frame the kernel has put above libc's stub.
+        let handler = calls.iter().position(|call| call.name.ends_with("write_frames"));
+        calls.drain(..handler.map_or(0, |place| calls.len().min(place + 2)));
         calls.iter().filter(|call| !call.is_plumbing()).try_for_each(|call| match &call.place {
             Some((file, line)) => writeln!(f, "      {} at {file}:{line}", call.name),
             None => writeln!(f, "      {}", call.name),

@@ -13,6 +13,7 @@ use std::{io, thread};
 use log::Level;
 
 use super::dump::Dump;
+use super::runaways::{self, Runaways};
 use super::short_stalls::ShortStalls;
 use crate::engine::base::LeanArc;
 use crate::engine::task::{Activity, Header, Status};
@@ -68,6 +69,7 @@ struct Watch {
     /// How many stalls each place of spawning has had.
     stalls: HashMap<&'static Location<'static>, u64>,
     short_stalls: ShortStalls,
+    runaways: Runaways,
     /// How often those have added up to a warning.
     sums_of_stalls: u64,
     /// How long all must be still before that is reported. It grows with each report, as a program that
@@ -95,6 +97,7 @@ impl Watch {
             hand_off,
             stalls: HashMap::new(),
             short_stalls: ShortStalls::new(workers, limit),
+            runaways: Runaways::new(limit),
             sums_of_stalls: 0,
             stillness: limit.saturating_mul(4),
             examined: 0,
@@ -113,13 +116,16 @@ impl Watch {
             park(self.hand_off.as_ref().map_or(tick, |it| it.period().min(tick)));
             runtime.clock.tick();
             runtime.workers.iter().for_each(|worker| self.check_turn(worker));
+            self.runaways.sample(&runtime);
             if switches() != before
                 || stop.load(SeqCst)
                 || !runtime.clock.watchdog_may_park(all_asleep)
             {
                 continue;
             }
-            if self.examined == before || self.may_get_on() {
+            if runtime.workers.iter().any(|worker| worker.counts.away.get() > 0) {
+                park(runaways::PERIOD);
+            } else if self.examined == before || self.may_get_on() {
                 park(Duration::MAX);
             } else {
                 let parked_at = Instant::now();

@@ -64,7 +64,7 @@ fn launch(task: Runnable, stack_size: Option<usize>, place: Place<'_>) -> io::Re
     let stack_size = stack_size.unwrap_or(runtime.stack_size);
     let virtual_task = match place {
         Place::OnBlock(block) => Some(VirtualTask::on_block(block.clone())),
-        Place::ThisWorker => VirtualTask::beside_caller(),
+        Place::ThisWorker => VirtualTask::beside_caller()?,
         _ => VirtualTask::new(runtime, task.header(), stack_size)?,
     };
     let stack_size = virtual_task.as_ref().map_or(stack_size, |it| it.fiber_stack_size(stack_size));

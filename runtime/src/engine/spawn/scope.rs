@@ -13,6 +13,7 @@ use super::nursery::{Membership, Nursery};
 use super::panics::{catch, log_panic, resume_panic};
 use crate::engine::base::without_unwinding;
 use crate::engine::task::Role;
+use crate::engine::thread_state::in_callers_span;
 use crate::engine::wait::{Cancelled, Entered, Inheritance};
 use crate::engine::wake::Reason;
 use crate::engine::worker::{Shared, current};
@@ -20,7 +21,8 @@ use crate::engine::worker::{Shared, current};
 /// Runs `f`, and then waits for every task that was spawned on its [`Scope`]. Those may borrow.
 ///
 /// A scope is a region that holds `f` and the tasks, inside the caller's own regions: a timeout around
-/// it, or a cancel of the caller, reaches them all. It waits for them even then.
+/// it, or a cancel of the caller, reaches them all. It waits for them even then. Each task runs in the
+/// `tracing` span that it was spawned in.
 ///
 /// ```
 /// let (mut left, mut right) = (0, 0);
@@ -140,7 +142,7 @@ impl<'scope> Scope<'scope, '_> {
     ) -> io::Result<ScopedJoinHandle<'scope, T>> {
         let place = Place::AnyWorker(self.runtime.as_ref());
         // SAFETY: it is `Send`, and the scope waits for its members before `'scope` ends.
-        unsafe { start(self.enrol(options), place, f) }.map(ScopedJoinHandle::new)
+        unsafe { start(self.enrol(options), place, in_callers_span(f)) }.map(ScopedJoinHandle::new)
     }
 
     #[track_caller]
@@ -150,7 +152,8 @@ impl<'scope> Scope<'scope, '_> {
         f: impl FnOnce() -> T + 'scope,
     ) -> io::Result<ScopedJoinHandle<'scope, T>> {
         // SAFETY: it stays on this thread, and the scope waits for its members before `'scope` ends.
-        unsafe { start(self.enrol(options), Place::ThisWorker, f) }.map(ScopedJoinHandle::new)
+        unsafe { start(self.enrol(options), Place::ThisWorker, in_callers_span(f)) }
+            .map(ScopedJoinHandle::new)
     }
 
     pub(crate) fn enrol(&self, options: Options) -> Options {

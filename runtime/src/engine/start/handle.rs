@@ -1,11 +1,14 @@
 //! Reaching a runtime from any thread.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 use std::{fmt, io};
 
 use crate::engine::monitor::{Dump, Metrics};
 use crate::engine::spawn::join::JoinHandle;
 use crate::engine::spawn::{self, Options, Place, runtime_has_ended};
+use crate::engine::timeline::Timeline;
+use crate::engine::wait::Cancelled;
 use crate::engine::worker::{Shared, current};
 
 /// A way into a runtime, for any thread. It does not keep the runtime running.
@@ -59,13 +62,32 @@ impl Handle {
     /// Lists every task: what it waits for, for how long, and its backtrace.
     ///
     /// Each worker pauses between two rounds to trace its tasks. One that is stuck is given up on after
-    /// a moment, and its tasks are listed without backtraces.
+    /// a moment, and only the task that holds it has a backtrace. On Linux, a task that is running gives
+    /// its backtrace in a handler of SIGURG, unless the program handles that signal itself.
     ///
     /// ```
     /// withy::run(|| println!("{}", withy::Handle::current().unwrap().dump()));
     /// ```
     pub fn dump(&self) -> Dump {
         self.0.upgrade().map(|runtime| Dump::collect(&runtime)).unwrap_or_default()
+    }
+
+    /// Records what every worker does for this long. It fails if the caller is cancelled first.
+    ///
+    /// A timeline holds 500,000 turns at most, in about 40 MB, and counts the rest as dropped. Ask from a
+    /// plain thread if a worker may be stuck.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// withy::run(|| {
+    ///     let timeline = withy::Handle::current().unwrap().record(Duration::from_millis(5))?;
+    ///     timeline.write_json(std::io::sink())
+    /// })?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn record(&self, time: Duration) -> Result<Timeline, Cancelled> {
+        let Some(runtime) = self.0.upgrade() else { return Ok(Timeline::default()) };
+        Timeline::record(&runtime, || crate::sleep(time))
     }
 }
 

@@ -7,8 +7,10 @@
 compile_error!("withy needs 64-bit Linux, macOS or FreeBSD, or Windows on x86-64");
 
 mod cpu;
+mod frames;
 #[cfg(not(target_os = "linux"))]
 mod futex;
+mod other_threads;
 mod readiness;
 mod signal_mask;
 mod teardown;
@@ -46,6 +48,7 @@ mod threads {
 }
 
 pub(crate) use self::cpu::{FloatModes, prefetch, stack_pointer};
+pub(crate) use self::frames::{Aligned, end_walks_in_unoptimised_switch, keep_frame_pointer};
 #[cfg(all(test, withy_loom))]
 pub(crate) use self::model::*;
 #[cfg(not(target_os = "linux"))]
@@ -65,6 +68,7 @@ pub(crate) use self::os::process::{
     coarse_clock, count_forks, exit_now, forks, is_counted_process, on_fork,
 };
 pub(crate) use self::os::tcp::{acknowledge_now, discard_urgent_byte, has_bytes_in_flight};
+pub(crate) use self::other_threads::{cpu_time, thread_id, trace_thread};
 pub use self::readiness::Direction;
 pub(crate) use self::readiness::{Event, Interest, Sock, Timeout};
 pub(crate) use self::signal_mask::SignalMask;

@@ -91,6 +91,11 @@ impl Header {
         }
     }
 
+    /// Calls `f`, under a lock, with the name that logs and dumps give the task.
+    pub(crate) fn with_name<R>(&self, f: impl FnOnce(Option<&str>) -> R) -> R {
+        f(self.new_name.lock().as_deref().or(self.name.as_deref()))
+    }
+
     /// As `Display`, for a signal handler: it waits for no lock, and may miss a new name instead.
     pub(crate) fn display_at_once(&self) -> impl fmt::Display {
         self.display_as(self.new_name.try_lock().and_then(|name| name.clone()))

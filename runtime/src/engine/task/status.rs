@@ -26,7 +26,7 @@
 use std::cell::UnsafeCell;
 use std::fmt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::header::Header;
@@ -49,6 +49,7 @@ pub(crate) enum Cause {
     Descriptors,
     Timer,
     Lock,
+    Futex,
     Channel,
     Future,
     Task,
@@ -59,10 +60,10 @@ pub(crate) enum Cause {
 }
 
 /// What one wait is for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Waiting {
     pub(crate) cause: Cause,
-    /// The descriptor, how many of them, or the task's id.
+    /// The descriptor, how many of them, the task's id or the futex's address.
     pub(crate) subject: u64,
 }
 
@@ -81,6 +82,7 @@ impl fmt::Display for Waiting {
             Cause::Descriptors => write!(f, "any of {} descriptors", self.subject),
             Cause::Timer => f.write_str("a timer"),
             Cause::Lock => f.write_str("a lock"),
+            Cause::Futex => write!(f, "the thread lock or channel at {:#x}", self.subject),
             Cause::Channel => f.write_str("a channel"),
             Cause::Future => f.write_str("a future"),
             Cause::Task => write!(f, "task {}", self.subject),
@@ -101,9 +103,13 @@ pub(crate) struct Status {
     state: AtomicU8,
     cause: AtomicU8,
     timed: AtomicBool,
+    /// Its last wait ended at its deadline, and it has asked for no different one since.
+    has_timed_out: AtomicBool,
+    /// While it is away: the kernel's id for the thread that runs it, or 0.
+    thread: AtomicU32,
     header: UnsafeCell<Option<LeanArc<Header>>>,
     subject: AtomicU64,
-    /// When the wait began, on the runtime's coarse clock.
+    /// When the wait or the absence began, on the runtime's coarse clock.
     since: AtomicU64,
 }
 
@@ -118,6 +124,7 @@ impl Status {
         assert!(!self.has_task());
         // SAFETY: with no task, nobody has a borrow.
         unsafe { self.header.get().write(Some(header)) };
+        self.has_timed_out.store(false, Relaxed);
         self.has_task.store(true, Release);
     }
 
@@ -155,36 +162,70 @@ impl Status {
 
     #[inline]
     pub(crate) fn set_waiting(&self, waiting: Waiting) {
+        if self.has_timed_out.load(Relaxed) {
+            self.has_timed_out
+                .store(waiting.cause != Cause::Timer && waiting == self.waiting(), Relaxed);
+        }
         self.cause.store(waiting.cause as u8, Relaxed);
         self.subject.store(waiting.subject, Relaxed);
     }
 
+    /// Code that only checks something at a deadline, and then waits for the same thing again, has not got
+    /// what it waits for. So such a wait keeps the time of the one before.
     #[inline]
     pub(crate) fn begin_wait(&self, timed: bool, clock: u64) {
         self.set_state(State::Waiting);
         self.timed.store(timed, Relaxed);
+        if self.has_timed_out.load(Relaxed) {
+            self.has_timed_out.store(false, Relaxed);
+        } else {
+            self.since.store(clock, Relaxed);
+        }
+    }
+
+    pub(crate) fn note_timeout(&self) {
+        self.has_timed_out.store(true, Relaxed);
+    }
+
+    pub(crate) fn begin_absence(&self, clock: u64) {
+        self.set_state(State::Away);
         self.since.store(clock, Relaxed);
+    }
+
+    pub(crate) fn set_thread(&self, thread: u32) {
+        self.thread.store(thread, Relaxed);
     }
 
     pub(crate) fn waiting(&self) -> Waiting {
         use Cause::*;
-        let causes =
-            [Recv, Send, Descriptors, Timer, Lock, Channel, Future, Task, Scope, Token, Pool];
+        let causes = [
+            Recv,
+            Send,
+            Descriptors,
+            Timer,
+            Lock,
+            Futex,
+            Channel,
+            Future,
+            Task,
+            Scope,
+            Token,
+            Pool,
+        ];
         let stored = self.cause.load(Relaxed);
         let cause = causes.into_iter().find(|&cause| cause as u8 == stored).unwrap_or(Waker);
         Waiting { cause, subject: self.subject.load(Relaxed) }
     }
 
     pub(crate) fn activity(&self, clock: u64) -> Activity {
+        let time = Duration::from_millis(clock.saturating_sub(self.since.load(Relaxed)));
         match self.state() {
             State::Ready | State::Woken => Activity::Ready,
             State::Running => Activity::Running,
-            State::Away => Activity::Away,
-            State::Waiting => Activity::Waiting {
-                waiting: self.waiting(),
-                timed: self.timed.load(Relaxed),
-                time: Duration::from_millis(clock.saturating_sub(self.since.load(Relaxed))),
-            },
+            State::Away => Activity::Away { time, thread: self.thread.load(Relaxed) },
+            State::Waiting => {
+                Activity::Waiting { waiting: self.waiting(), timed: self.timed.load(Relaxed), time }
+            }
         }
     }
 }
@@ -195,7 +236,7 @@ pub(crate) enum Activity {
     Unstarted,
     Ready,
     Running,
-    Away,
+    Away { time: Duration, thread: u32 },
     Waiting { waiting: Waiting, timed: bool, time: Duration },
 }
 
@@ -205,7 +246,11 @@ impl fmt::Display for Activity {
             Self::Unstarted => f.write_str("has not started"),
             Self::Ready => f.write_str("is ready"),
             Self::Running => f.write_str("is running"),
-            Self::Away => f.write_str("is running on a thread of its own"),
+            Self::Away { time, .. } => write!(
+                f,
+                "is running on a thread of its own, for {:.2}s so far",
+                time.as_secs_f64()
+            ),
             Self::Waiting { waiting, timed, time } => {
                 let limit = if timed && waiting.cause != Cause::Timer { " or a timer" } else { "" };
                 write!(f, "has waited {:.2}s for {waiting}{limit}", time.as_secs_f64())

@@ -17,25 +17,24 @@ use std::convert::Infallible;
 use std::ops::{Deref, Range};
 use std::ptr;
 
-use corosensei::{CoroutineResult, Yielder};
-
+use super::coroutine::{Coroutine, CoroutineResult, Yielder};
 use crate::engine::stack::Stack;
 
-/// The address of the [`Coroutine`], which is to go on; or else that of a `&mut dyn FnMut()`, which it is
+/// The address of the [`TaskStack`], which is to go on; or else that of a `&mut dyn FnMut()`, which it is
 /// only to call. An enum would not fit a register, and would slow each switch.
 type Resume = *mut ();
 
 /// A stack that runs one task after another. It asks for `R`s, and derefs to the scheduler's `S`.
 #[repr(C)]
-pub(crate) struct Coroutine<S, R> {
-    inner: RefCell<corosensei::Coroutine<Resume, R, Infallible, Stack>>,
+pub(crate) struct TaskStack<S, R> {
+    inner: RefCell<Coroutine<Resume, R, Infallible>>,
     /// Non-null while a task is under way.
     yielder: Cell<*const Yielder<Resume, R>>,
     state: S,
     pub(crate) stack: Range<usize>,
 }
 
-impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
+impl<S: 'static, R: Copy + 'static> TaskStack<S, R> {
     /// It must not move once it has been resumed.
     pub(crate) fn new(stack: Stack, state: S, main: fn(&Self) -> R) -> Self {
         let run_tasks = move |yielder: &Yielder<Resume, R>, mut resume: Resume| loop {
@@ -48,7 +47,8 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
             resume = yielder.suspend(request);
         };
         let bounds = stack.bounds();
-        let inner = RefCell::new(corosensei::Coroutine::with_stack(stack, run_tasks));
+        // SAFETY: it borrows nothing.
+        let inner = RefCell::new(unsafe { Coroutine::new(stack, run_tasks) });
         Self { inner, yielder: Cell::new(ptr::null()), state, stack: bounds }
     }
 
@@ -99,7 +99,7 @@ impl<S: 'static, R: Copy + 'static> Coroutine<S, R> {
     }
 }
 
-impl<S, R> Deref for Coroutine<S, R> {
+impl<S, R> Deref for TaskStack<S, R> {
     type Target = S;
 
     fn deref(&self) -> &S {
@@ -107,7 +107,7 @@ impl<S, R> Deref for Coroutine<S, R> {
     }
 }
 
-impl<S, R> Drop for Coroutine<S, R> {
+impl<S, R> Drop for TaskStack<S, R> {
     /// Dropping a suspended coroutine would unwind it by force.
     fn drop(&mut self) {
         assert!(self.yielder.get().is_null(), "a task runs to its end");

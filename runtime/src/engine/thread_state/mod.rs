@@ -6,7 +6,7 @@ mod switch;
 mod teardown;
 pub(crate) mod unwinding;
 
-pub(crate) use self::spans::Spans;
+pub(crate) use self::spans::{Spans, in_callers_span};
 pub(crate) use self::switch::{InPanicHook, end_task, may_yield, suspend};
 pub(crate) use self::teardown::{
     before_thread_locals_end, destroyed_locals, guard_thread_locals, note_destroyed_locals,

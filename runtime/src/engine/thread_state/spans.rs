@@ -4,9 +4,9 @@
 //! the thread, and enters them again when it goes on. Both run the subscriber's code.
 
 #[cfg(feature = "tracing")]
-pub(crate) use self::with::Spans;
+pub(crate) use self::with::{Spans, in_callers_span};
 #[cfg(not(feature = "tracing"))]
-pub(crate) use self::without::Spans;
+pub(crate) use self::without::{Spans, in_callers_span};
 
 #[cfg(feature = "tracing")]
 mod with {
@@ -57,6 +57,46 @@ mod with {
         }
     }
 
+    /// Makes `f` run in the span that the caller is in now, on whatever task or thread it is called.
+    #[inline]
+    pub(crate) fn in_callers_span<T, F: FnOnce() -> T>(f: F) -> impl FnOnce() -> T + use<T, F> {
+        let span = Spans::innermost().map(Span::keep_open);
+        move || {
+            let _inside = span.as_deref().map(Span::enter);
+            f()
+        }
+    }
+
+    struct Span(Dispatch, Id);
+    struct Inside<'a>(&'a Span);
+
+    impl Span {
+        fn keep_open(id: u64) -> Box<Self> {
+            let subscriber = dispatcher::get_default(Dispatch::clone);
+            let id = subscriber.clone_span(&Id::from_u64(id));
+            Box::new(Self(subscriber, id))
+        }
+
+        fn enter(&self) -> Inside<'_> {
+            self.0.enter(&self.1);
+            Inside(self)
+        }
+    }
+
+    // A subscriber may look itself up as the thread's default, which on this thread may be another.
+    impl Drop for Inside<'_> {
+        fn drop(&mut self) {
+            let Span(subscriber, id) = self.0;
+            dispatcher::with_default(subscriber, || subscriber.exit(id));
+        }
+    }
+
+    impl Drop for Span {
+        fn drop(&mut self) {
+            dispatcher::with_default(&self.0, || self.0.try_close(self.1.clone()));
+        }
+    }
+
     impl Drop for Spans {
         fn drop(&mut self) {
             if let Some((subscriber, spans)) = self.0.take() {
@@ -68,6 +108,10 @@ mod with {
 
 #[cfg(not(feature = "tracing"))]
 mod without {
+    pub(crate) fn in_callers_span<T, F: FnOnce() -> T>(f: F) -> F {
+        f
+    }
+
     #[derive(Default)]
     pub(crate) struct Spans(());
 

@@ -89,8 +89,8 @@ impl InPanicHook {
         self.0.get() != Patience::None
     }
 
-    pub(crate) fn clear(&self) {
-        self.0.set(Patience::None);
+    pub(crate) fn take(&self) -> bool {
+        self.0.take() != Patience::None
     }
 }
 

@@ -22,12 +22,16 @@ use log::Level;
 use super::Message;
 use super::spares::SpareJob;
 use crate::engine::driver::Registration;
-use crate::engine::sys::{Direction, FloatModes};
+use crate::engine::sys::{self, Direction, FloatModes};
 use crate::engine::task::State;
 use crate::engine::worker::{self, Fiber, Key, OutsideWork, Request, Worker, mailbox};
 
 /// A turn on a spare thread that lasts this long would have been worth a hand-off.
 const LONG_TURN: Duration = Duration::from_millis(1);
+
+thread_local! {
+    static THREAD_ID: u32 = sys::thread_id();
+}
 
 /// What a task that is away and its worker leave for each other.
 #[derive(Default)]
@@ -105,6 +109,7 @@ impl Loan {
     /// If the task's virtual thread has a kernel thread of its own, it must be the caller's.
     pub(super) unsafe fn run(&self) -> Return {
         let (task, began) = (self.task(), Instant::now());
+        task.status.set_thread(THREAD_ID.with(|id| *id));
         if task.as_virtual().thread.thread_pointer != 0 {
             FloatModes::DEFAULT.install();
         }
@@ -160,6 +165,7 @@ impl Worker {
         let loan = Loan(NonNull::from(&**task));
         it.gate_turn.set(None);
         self.shared.log.trace_turn(&task.status, None);
+        self.record_start_of_turn(task);
         self.publish_counts();
         if let Some(own) = it.thread.own.get() {
             own.run(loan);
@@ -177,6 +183,8 @@ impl Worker {
     /// For the thread that has just taken the worker over from a running task.
     pub(super) fn leave_task_behind(&self) {
         let task = self.virtual_threads.running.take().expect("the gate was open for it");
+        self.record_end_of_turn(&task, None);
+        task.status.set_thread(self.remote.thread.get() as u32);
         self.note_absence(&task);
         // The task may have armed a socket already, and this thread may now poll that, and disarm it. So
         // whatever the task waits for next, it checks again.
@@ -188,9 +196,9 @@ impl Worker {
     }
 
     fn note_absence(&self, task: &Fiber) {
-        task.status.set_state(State::Away);
+        task.status.begin_absence(self.shared.clock.tick());
         task.as_virtual().absence.work.set(Some(self.shared.begin_outside_work()));
-        self.remote.virtual_threads.away.add(1);
+        self.remote.counts.away.add(1);
     }
 
     /// The task stays `Away` until its place in the next round comes.
@@ -200,7 +208,7 @@ impl Worker {
         it.absence.request.set(Some(request));
         let was_handed_off = it.gate_turn.get().is_some();
         it.thread.habit.note_turn(was_long, it.absence.has_blocked.get(), was_handed_off);
-        self.remote.virtual_threads.away.add(-1);
+        self.remote.counts.away.add(-1);
         self.ready.push_back(task);
     }
 
@@ -223,7 +231,6 @@ impl Worker {
         if may_wait || request == Request::End {
             return request;
         }
-        task.in_panic_hook.clear();
         Request::Yield
     }
 }

@@ -82,8 +82,7 @@ pub(crate) fn post_home(message: super::Message) {
     unsafe { current::with_home(|home, _| assert!(home.mailbox.post(message).is_ok())) };
 }
 
-/// Has the worker arm a socket when it hears of the caller's coming wait. Nothing may come between the two
-/// that lets the borrow end: [`check_armed`] follows the wait.
+/// Has the worker arm a socket when it hears of the caller's coming wait. The caller holds an [`Arming`].
 #[cold]
 pub(crate) fn arm_later(it: &Registration, direction: Direction) -> io::Result<bool> {
     let socket = (NonNull::from(it), direction);
@@ -91,14 +90,23 @@ pub(crate) fn arm_later(it: &Registration, direction: Direction) -> io::Result<b
     Ok(unpatched(|| with_own(|it| it.absence.to_arm.borrow_mut().push(socket))).is_some())
 }
 
-/// For the end of a wait on sockets. It fails if the worker could not arm one of them.
-#[inline]
-pub(crate) fn check_armed() -> io::Result<()> {
-    let check = |it: &VirtualTask| {
-        it.absence.to_arm.borrow_mut().clear();
-        it.absence.refusal.take()
-    };
-    with_own(check).flatten().map_or(Ok(()), Err)
+/// Lasts from before the first `arm` of a wait until its end, so that the worker never hears of a socket
+/// that is no longer borrowed.
+pub(crate) struct Arming;
+
+impl Arming {
+    /// It fails if the worker could not arm one of the sockets.
+    #[inline]
+    pub(crate) fn end(self) -> io::Result<()> {
+        with_own(|it| it.absence.refusal.take()).flatten().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Arming {
+    #[inline]
+    fn drop(&mut self) {
+        with_own(|it| it.absence.to_arm.borrow_mut().clear());
+    }
 }
 
 // For hooks.
@@ -142,7 +150,7 @@ pub fn is_pinned() -> bool {
 /// Moves the caller, a virtual thread that is not pinned and may be suspended, to a thread of its own.
 pub(crate) fn pin() -> io::Result<()> {
     let runtime = current::shared().expect("the caller is a task");
-    let own = unpatched(|| OwnThread::start(&runtime, None, None))?;
+    let own = OwnThread::start(&runtime, None, None)?;
     with_own(|it| assert!(it.thread.own.set(own).is_ok(), "only the occupant pins"));
     as_hook(|| current::suspend(Request::Yield, None));
     Ok(())

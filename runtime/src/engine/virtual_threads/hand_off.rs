@@ -14,24 +14,27 @@ use std::time::{Duration, Instant};
 
 use log::Level;
 
+use super::PerRemote;
 use super::spares::SpareJob;
 use crate::engine::base::atomic::Ordering::Relaxed;
 use crate::engine::sys::SignalStack;
 use crate::engine::worker::{Remote, Seat, Shared, Worker, current};
 
-/// How often the watchdog samples the turns. One that it sees three times has lasted 8 to 12 ms.
+/// How often the watchdog samples the turns, and how long it must have seen one last to call a spare. So a
+/// turn is cut short after 8 to 12 ms.
 const PERIOD: Duration = Duration::from_millis(4);
 const LONGEST_TURN: Duration = Duration::from_millis(8);
-/// Long turns come in bursts, whose stalls would add up. So for a few turns after a hand-off, both of the
-/// times above are this. It halves with each further task that stays away, down to the second.
-const IN_BURST: Duration = Duration::from_millis(1);
-const IN_LONG_BURST: Duration = Duration::from_micros(50);
+/// Long turns come in bursts, whose stalls would add up. So for a few turns after a hand-off, the period
+/// and the longest turn are both `FIRST_BURST_LIMIT`. Each further task that stays away halves that limit,
+/// until it is `LEAST_BURST_LIMIT`.
+const FIRST_BURST_LIMIT: Duration = Duration::from_millis(1);
+const LEAST_BURST_LIMIT: Duration = Duration::from_micros(50);
 const TURNS_OF_A_BURST: u64 = 16;
 
 /// The watchdog's part.
 pub(crate) struct HandOff {
     runtime: Arc<Shared>,
-    workers: Vec<(Standby, Option<Burst>)>,
+    workers: Vec<(WorkerRef, Option<Burst>)>,
     /// How often the system has refused a thread.
     refusals: u64,
 }
@@ -50,7 +53,7 @@ impl HandOff {
     /// Gives `None` if the runtime never hands a worker off.
     pub(crate) fn new(runtime: &Arc<Shared>, workers: &[Seat]) -> Option<Self> {
         let threads = runtime.virtual_threads.as_ref().filter(|it| !it.in_order)?;
-        let watch = |seat: &Seat| (Standby(Arc::downgrade(&seat.worker)), None);
+        let watch = |seat: &Seat| (WorkerRef(Arc::downgrade(&seat.worker)), None);
         matches!(threads.locals, super::Locals::TlsBlocks(_)).then(|| Self {
             runtime: runtime.clone(),
             workers: workers.iter().map(watch).collect(),
@@ -66,25 +69,29 @@ impl HandOff {
 
     /// Calls a spare if `worker`, whose present `turn` has lasted for `held`, needs one.
     pub(crate) fn check(&mut self, worker: &Remote, turn: u64, held: Duration) {
-        let ((standby, burst), it) = (&mut self.workers[worker.index], &worker.virtual_threads);
-        burst.take_if(|it| turn > it.turn + TURNS_OF_A_BURST || it.at.elapsed() > LONGEST_TURN);
+        let (worker_ref, burst) = &mut self.workers[worker.index];
+        let PerRemote { gate, blocking_turn, called_turn, .. } = &worker.virtual_threads;
+        burst.take_if(|last| {
+            turn > last.turn + TURNS_OF_A_BURST || last.at.elapsed() > LONGEST_TURN
+        });
         let is_stuck = held >= burst.map_or(LONGEST_TURN, |burst| burst.longest_turn);
-        let is_blocking = it.blocking_turn.load(Relaxed) == turn;
-        if !(is_stuck || is_blocking)
-            || it.gate.turn() != Some(turn)
-            || it.called_turn.swap(turn, Relaxed) == turn
-        {
+        let is_blocking = blocking_turn.load(Relaxed) == turn;
+        if !(is_stuck || is_blocking) || gate.turn() != Some(turn) {
             return;
         }
-        let (away, job) = (it.away.get(), SpareJob::TakeOver(standby.clone(), turn));
+        let is_spare_on_its_way = called_turn.swap(turn, Relaxed) == turn;
+        if is_spare_on_its_way {
+            return;
+        }
+        let (away, job) = (worker.counts.away.get(), SpareJob::TakeOver(worker_ref.clone(), turn));
         if let Err((_, error)) = super::of(&self.runtime).spares.submit(job) {
-            it.called_turn.store(0, Relaxed);
+            called_turn.store(0, Relaxed);
             return self.warn(&error);
         }
         if is_stuck {
             let longest_turn = match *burst {
-                Some(last) if away > last.away => IN_LONG_BURST.max(last.longest_turn / 2),
-                _ => IN_BURST,
+                Some(last) if away > last.away => LEAST_BURST_LIMIT.max(last.longest_turn / 2),
+                _ => FIRST_BURST_LIMIT,
             };
             *burst = Some(Burst { turn, at: Instant::now(), away, longest_turn });
         }
@@ -103,15 +110,15 @@ impl HandOff {
     }
 }
 
-/// A way to take a worker over.
+/// A reference to a worker for a thread that may take it over.
 #[derive(Clone)]
-pub(super) struct Standby(Weak<Worker>);
+pub(super) struct WorkerRef(Weak<Worker>);
 
 // SAFETY: until it has closed the gate it reads only the worker's `remote`, which never changes. It may
 // drop the worker on another thread, but only after every loop has returned, when no task is left.
-unsafe impl Send for Standby {}
+unsafe impl Send for WorkerRef {}
 
-impl Standby {
+impl WorkerRef {
     /// Runs the worker's loop on this thread, if `turn` still lasts and its task is not using the worker.
     pub(super) fn take_over(self, turn: u64) {
         let Some(worker) = self.0.upgrade() else { return };

@@ -33,7 +33,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use self::caller::{arm_later, check_armed, has_own_locals, home, pin, post_home};
+pub(crate) use self::caller::{Arming, arm_later, has_own_locals, home, pin, post_home};
 pub use self::caller::{as_hook, entering_kernel, is_on_tls_block, is_pinned};
 pub(crate) use self::caller::{borrow_worker, return_worker};
 pub(crate) use self::caller::{is_inside_scheduler, is_using_worker};
@@ -105,11 +105,9 @@ pub(crate) struct PerRemote {
     blocking_turn: AtomicU64,
     /// The turn that a spare thread has been called for, unless that spare has found the gate closed.
     called_turn: AtomicU64,
-    /// How many tasks have moved to this worker, how often it has been handed off, and how many of its
-    /// tasks are away now.
+    /// How many tasks have moved to this worker, and how often it has been handed off.
     pub(crate) moves: Count,
     pub(crate) hand_offs: Count,
-    pub(crate) away: Count,
 }
 
 /// What another thread asks of a worker.

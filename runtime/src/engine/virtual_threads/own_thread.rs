@@ -15,7 +15,7 @@ use super::away::Loan;
 use super::spares::{SpareJob, Spares};
 use crate::engine::base::{Mutex, thread, without_unwinding};
 use crate::engine::sys::SignalStack;
-use crate::engine::task::Ambient;
+use crate::engine::task::{Ambient, unpatched};
 use crate::engine::wake::Parker;
 use crate::engine::worker::{Fiber, RUNNING, Request, Shared};
 
@@ -67,7 +67,7 @@ impl OwnThread {
         };
         let stack_size = stack_size.unwrap_or(STACK_MARGIN).saturating_add(STACK_MARGIN);
         let builder = thread::Builder::new().name(name).stack_size(stack_size);
-        let handle = builder.spawn(main).map_err(|error| {
+        let handle = unpatched(|| builder.spawn(main)).map_err(|error| {
             let advice = "see `ulimit -u` and `ulimit -v`";
             io::Error::new(error.kind(), format!("cannot start a task's thread: {error}; {advice}"))
         })?;
@@ -128,6 +128,7 @@ impl Inbox {
                         continue;
                     }
                     // The task is over once this thread's thread-locals are gone, which only a join shows.
+                    // If the system has no thread for that, it is better to end early than never.
                     let handle = self.handle.lock().take().expect("`start` has stored it");
                     if let Err((SpareJob::Join(_, end), _)) =
                         self.spares.submit(SpareJob::Join(handle, end))

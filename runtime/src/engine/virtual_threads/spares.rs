@@ -2,7 +2,7 @@
 //! any thread, the only limit on them is the system's.
 
 use super::away::{Loan, Return};
-use super::hand_off::Standby;
+use super::hand_off::WorkerRef;
 use crate::engine::base::thread;
 use crate::engine::pool::{Job, Pool};
 
@@ -10,7 +10,7 @@ pub(super) type Spares = Pool<SpareJob>;
 
 pub(super) enum SpareJob {
     /// Become this worker, if that turn still lasts.
-    TakeOver(Standby, u64),
+    TakeOver(WorkerRef, u64),
     /// Run one turn of a task that has no thread of its own.
     Run(Loan),
     /// Wait for a task's own thread to end, and then tell its worker.

@@ -60,10 +60,15 @@ impl VirtualTask {
     }
 
     /// Another task of the caller's virtual thread, if it has one.
-    pub(crate) fn beside_caller() -> Option<Box<Self>> {
+    pub(crate) fn beside_caller() -> io::Result<Option<Box<Self>>> {
         // SAFETY: it only clones an `Arc`.
         let thread = unsafe { current::with_fiber(|it| Some(it.virtual_task()?.thread.clone())) };
-        Some(Self::of(thread??, false))
+        let thread = thread.flatten();
+        // Such a task could borrow a thread-local, wait, and go on after that has been destroyed.
+        if thread.as_ref().is_some_and(|thread| thread.is_ending()) {
+            return Err(io::Error::other("cannot spawn a local task: its thread is ending"));
+        }
+        Ok(thread.map(|thread| Self::of(thread, false)))
     }
 
     fn of(thread: Arc<VirtualThread>, has_thread_stack: bool) -> Box<Self> {

@@ -44,6 +44,8 @@ pub(super) struct VirtualThread {
     pub(super) thread_pointer: usize,
     pub(super) signals: OwnMask,
     has_begun: AtomicBool,
+    /// Its last task has begun to destroy the thread-locals, and has done so.
+    is_ending: AtomicBool,
     has_ended: AtomicBool,
     // Only the worker uses the rest.
     /// The task that is having a turn, or that waits in a hook. A library takes that wait for the whole
@@ -76,6 +78,7 @@ impl VirtualThread {
             block,
             signals: OwnMask::inherit(),
             has_begun: AtomicBool::new(false),
+            is_ending: AtomicBool::new(false),
             has_ended: AtomicBool::new(false),
             occupant: Cell::new(None),
             held_back: RefCell::default(),
@@ -97,10 +100,15 @@ impl VirtualThread {
     /// For each task, as it ends.
     pub(super) fn end_task(self: &Arc<Self>) {
         if self.has_one_task() {
+            self.is_ending.store(true, Relaxed);
             note_destroyed_locals();
             self.block.as_ref().inspect(|block| block.end());
-            self.has_ended.store(self.has_one_task(), Relaxed);
+            self.has_ended.store(true, Relaxed);
         }
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.is_ending.load(Relaxed)
     }
 
     /// Whether its last task has ended.

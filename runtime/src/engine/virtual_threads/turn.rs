@@ -63,19 +63,21 @@ impl Worker {
     fn finish_turn(&self, task: Rc<Fiber>, mut request: Request) -> Turn {
         let it = task.as_virtual();
         it.absence.has_blocked.set(false);
-        if it.is_in_hook.get() {
-            it.was_interrupted.set(true);
-            return Turn::Ended(task, request);
-        }
+        let is_in_hook = it.is_in_hook.get();
         // A wait of withy's may allocate after it has left its waker or armed its socket, and a hook may
         // suspend it there. What was meant to end the wait may then have come and gone, so the task checks
         // again.
-        if request.is_wait() && it.was_interrupted.take() {
-            task.in_panic_hook.clear();
+        if is_in_hook {
+            it.was_interrupted.set(true);
+        } else if request.is_wait() && it.was_interrupted.take() {
             task.woken.set(true);
             request = Request::Yield;
         }
-        it.thread.vacate().into_iter().for_each(|sibling| self.ready.push_back(sibling));
+        // If a wait in a panic hook has become a yield, no sibling may run during that either.
+        let yields_in_panic_hook = request == Request::Yield && task.in_panic_hook.take();
+        if !is_in_hook && !yields_in_panic_hook {
+            it.thread.vacate().into_iter().for_each(|sibling| self.ready.push_back(sibling));
+        }
         Turn::Ended(task, request)
     }
 
@@ -143,6 +145,9 @@ impl Worker {
         let has_retired =
             self.remote.placed.close_if_empty(|| self.remote.mailbox.close_if_empty());
         threads.workers_left.fetch_add(usize::from(!has_retired), SeqCst);
+        if has_retired {
+            self.pass_on_sentry_duty();
+        }
         has_retired
     }
 }

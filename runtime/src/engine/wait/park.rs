@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::budget::{admit_or_refuse, spend_budget, spend_budget_regardless};
 use super::cancel::{Cancelled, status};
 use super::suspend::{park, take_wake, waker};
-use crate::engine::task::Cause;
+use crate::engine::task::{Cause, Waiting};
 
 /// `task::park`, with what a dump should say.
 #[inline(always)]
@@ -20,10 +20,10 @@ pub(crate) fn park_for(cause: Cause) -> Result<(), Cancelled> {
 
 /// Parks until a wake or the deadline, whatever is cancelled. It may return early.
 #[inline]
-pub(crate) fn park_regardless(cause: Cause, deadline: Option<Instant>) {
+pub(crate) fn park_regardless(waiting: Waiting, deadline: Option<Instant>) {
     if take_wake() {
         return spend_budget_regardless();
     }
-    park(cause.into(), deadline, false);
+    park(waiting, deadline, false);
     take_wake();
 }

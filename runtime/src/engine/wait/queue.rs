@@ -42,6 +42,6 @@ pub(crate) fn park_until(cause: Cause, deadline: Option<Instant>) -> Result<(), 
     if deadline.is_some_and(|deadline| current::now() >= deadline) {
         return Err(TimedOut);
     }
-    park_regardless(cause, deadline);
+    park_regardless(cause.into(), deadline);
     Ok(())
 }

@@ -60,6 +60,7 @@ pub(crate) fn wait_for_one(
     if !current::is_task() {
         return wait_on_thread(&[(it, direction)], deadline);
     }
+    let arming = current::Arming;
     if !current::arm(it, direction, edge_ok)? {
         give_way();
         return Ok(());
@@ -71,7 +72,7 @@ pub(crate) fn wait_for_one(
     Ambient::with(Ambient::begin_turn);
     let waiting = Waiting { cause, subject: it.sock.0.into() };
     suspend(request, Some(Wait { waiting, deadline, socket: ptr::from_ref(it).addr() }), true);
-    current::check_armed()
+    arming.end()
 }
 
 /// Waits until one of several descriptors may be ready, or is closed.
@@ -84,6 +85,7 @@ pub(crate) fn wait_for_any(
     } else if !current::is_task() {
         return wait_on_thread(any, deadline);
     }
+    let arming = current::Arming;
     for (it, direction) in any {
         if !current::arm(it, *direction, false)? {
             give_way();
@@ -97,7 +99,7 @@ pub(crate) fn wait_for_any(
     current::set_socks(socks);
     Ambient::with(Ambient::begin_turn);
     suspend(Request::Any, Some(Wait { waiting, deadline, socket: 0 }), true);
-    current::check_armed()
+    arming.end()
 }
 
 fn wait_on_thread(any: &[(&Registration, Direction)], deadline: Option<Instant>) -> io::Result<()> {

@@ -28,12 +28,19 @@ impl Census {
 }
 
 impl Worker {
+    /// It is never inlined, so that the frames which lead from it to a task are the same on every worker.
+    #[inline(never)]
     pub(super) fn take_census(&self, census: &Census) {
         let (mut all, mut trace) = (Vec::new(), census.trace.lock());
         let clock = self.shared.clock.tick();
+        let own_frames = trace();
         for task in self.tasks.all() {
             let mut frames = Vec::new();
             task.visit(&mut || frames = trace());
+            // A walk goes on from the base of the task's stack into the worker's.
+            let shared =
+                frames.iter().rev().zip(own_frames.iter().rev()).take_while(|(a, b)| a == b);
+            frames.truncate(frames.len() - shared.count());
             all.push((task.header().clone(), task.status.activity(clock), frames));
             census.progress.fetch_add(1, Relaxed);
         }

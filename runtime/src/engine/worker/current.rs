@@ -79,6 +79,7 @@ pub(crate) fn run(Seat { worker, signal_stack }: Seat, root: Option<Unstarted>) 
     sys::on_fork(leave_runtime);
     virtual_threads::prepare_thread(&worker.shared);
     let (_signal_stack, ambient) = (signal_stack.map(SignalStack::install), Ambient::current());
+    worker.remote.thread.set(sys::thread_id().into());
     root.into_iter().for_each(|root| worker.spawn_here(root));
     assert!(WORKER.with(|it| it.replace(&*worker)).is_null(), "a thread is one worker at most");
     // The thread may be unwinding already, which is then no task's doing.
@@ -235,7 +236,7 @@ pub(crate) fn arm(it: &Registration, direction: Direction, edge_ok: bool) -> io:
 }
 
 pub(crate) use crate::engine::thread_state::guard_thread_locals;
-pub(crate) use crate::engine::virtual_threads::check_armed;
+pub(crate) use crate::engine::virtual_threads::Arming;
 pub(crate) use crate::engine::virtual_time::note_used;
 
 /// Notes that a read has left nothing in `sock`, and that the worker has not polled since.

@@ -17,9 +17,9 @@ use crate::engine::base::{LeanArc, per_thread};
 use crate::engine::batch::Offer;
 use crate::engine::stack::Stack;
 use crate::engine::sys::{self, Direction, Sock};
-use crate::engine::task::{Ambient, Coroutine, Header, Runnable, Status, Waiting};
+use crate::engine::task::{Ambient, Header, Runnable, Status, TaskStack, Waiting};
 use crate::engine::thread_state::{self, InPanicHook};
-use crate::engine::virtual_threads;
+use crate::engine::{timeline, virtual_threads};
 
 /// What a task asks of its worker when it gives up the thread.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +43,7 @@ pub(crate) enum Request {
 impl Request {
     /// What the log says that the task does.
     #[inline]
-    pub(super) fn verb(self) -> &'static str {
+    pub(crate) fn verb(self) -> &'static str {
         match self {
             Self::Yield => "yields",
             Self::Recv(_) | Self::Send(_) | Self::Any | Self::Park => "waits",
@@ -66,7 +66,7 @@ pub(crate) struct Wait {
     pub(crate) socket: usize,
 }
 
-pub(crate) type Fiber = Coroutine<TaskState, Request>;
+pub(crate) type Fiber = TaskStack<TaskState, Request>;
 
 /// `task/status.rs` says who may touch it when. What every switch uses comes first.
 #[repr(C)]
@@ -87,6 +87,7 @@ pub(crate) struct TaskState {
     pub(super) timer: Timer,
     /// The sockets of its coming or present `Request::Any`.
     pub(super) socks: RefCell<Vec<(Sock, Direction)>>,
+    pub(crate) timeline: timeline::PerTask,
 }
 
 per_thread! {
@@ -109,6 +110,7 @@ impl Fiber {
             deadline: Cell::new(None),
             timer: Timer::default(),
             socks: RefCell::default(),
+            timeline: Default::default(),
         };
         Self::new(stack, state, |fiber| fiber.run_task(fiber.stack.clone()))
     }

@@ -21,7 +21,7 @@ const PERIOD_BITS: u32 = 33;
 const LONGEST_TICK: u64 = 10_000_000;
 const IDLE: u64 = u64::MAX;
 
-/// Times are nanoseconds since `began`. The worker writes it, apart from the last two fields.
+/// Times are nanoseconds since `began`. The worker writes it, apart from the last three fields.
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Load {
@@ -40,6 +40,8 @@ pub(crate) struct Load {
     longest_turn: RecentMax,
     /// The greatest busy time that a reader has been given, so that none sees it go back.
     reported: AtomicU64,
+    /// The CPU time that its tasks have been seen to take on other threads.
+    elsewhere: AtomicU64,
 }
 
 /// For each recent period: its number, above the greatest time, in microseconds up to an hour.
@@ -139,7 +141,13 @@ impl Load {
     pub(crate) fn busy(&self) -> Duration {
         let (now, total) = (self.now(), self.total.get());
         let busy = if total % 2 == 0 { total / 2 } else { now.saturating_sub(total / 2) };
-        Duration::from_nanos(self.reported.fetch_max(busy, Relaxed).max(busy))
+        Duration::from_nanos(
+            self.reported.fetch_max(busy, Relaxed).max(busy) + self.elsewhere.load(Relaxed),
+        )
+    }
+
+    pub(crate) fn add_busy(&self, time: Duration) {
+        self.elsewhere.fetch_add(time.as_nanos() as u64, Relaxed);
     }
 
     pub(crate) fn longest_turn(&self) -> Duration {

@@ -128,6 +128,12 @@ impl Worker {
         next
     }
 
+    /// For a worker that ends, and may have been asked to be the sentry.
+    pub(crate) fn pass_on_sentry_duty(&self) {
+        fence(SeqCst);
+        ask_for_sentry(&self.shared);
+    }
+
     /// If this worker is now the sentry, gives the time at which it must wake to steal.
     #[inline(always)]
     pub(super) fn become_idle(&self) -> Option<Instant> {

@@ -56,7 +56,7 @@ impl Worker {
         loop {
             // A round gives one turn to each task that is ready now. Those that they wake run in the next.
             let turns = self.begin_round();
-            while self.has_turn_left() {
+            while self.take_turn_of_round() {
                 let Some(task) = self.next_ready() else { continue };
                 let (task, request) = if task.is_virtual() {
                     match self.resume_virtual(task) {
@@ -76,7 +76,7 @@ impl Worker {
                     Request::Recv(sock) => self.wait(task, |task| recv_wait.push(sock, turn, task)),
                     Request::Send(sock) => self.wait(task, |task| send_wait.push(sock, turn, task)),
                     Request::Any => self.wait(task, |task| self.wait_for_any(&task)),
-                    Request::Park => self.wait(task, drop),
+                    Request::Park => self.wait(task, |_only_its_waker_and_timer| ()),
                     Request::Batch => self.add_to_batch(task),
                     Request::End => self.end(task),
                 }
@@ -128,14 +128,15 @@ impl Worker {
         self.ready.len()
     }
 
+    /// Uses up one of the round's turns. Gives false if none is left.
     #[inline]
-    fn has_turn_left(&self) -> bool {
+    fn take_turn_of_round(&self) -> bool {
         self.submit_batch_if_due();
         self.turns_left.get().checked_sub(1).map(|left| self.turns_left.set(left)).is_some()
     }
 
-    /// Takes the first task from the ready deque, and starts it if it is new. Gives `None` if another
-    /// worker has stolen it.
+    /// Takes the first task from the ready deque, and starts it if it is new. Gives `None` if there is
+    /// none, or if another worker has stolen it.
     #[inline]
     fn next_ready(&self) -> Option<Rc<Fiber>> {
         let new = match self.ready.pop_front()? {
@@ -153,15 +154,18 @@ impl Worker {
     #[inline]
     pub(crate) fn begin_turn(&self, task: &Fiber) {
         self.shared.log.trace_turn(&task.status, None);
+        // If a socket has woken this task, sockets have probably woken the next ones too.
         if let (Request::Recv(_) | Request::Send(_), _) = task.request.get() {
             self.ready.prefetch_after_socket();
         }
+        self.record_start_of_turn(task);
         self.remote.counts.switches.add(1);
         task.status.set_state(State::Running);
     }
 
     #[inline]
     fn end_turn(&self, task: &Fiber, request: Request) {
+        self.record_end_of_turn(task, Some(request));
         task.status.set_state(State::Ready);
         task.request.set((request, self.turn()));
         self.shared.log.trace_turn(&task.status, Some(request.verb()));
@@ -174,17 +178,17 @@ impl Worker {
         self.ready.push_back(task);
     }
 
-    /// Makes `task` wait for its waker and its deadline. `file` puts it in the wait maps, if it has sockets.
+    /// Makes `task` wait for its waker and its deadline. `enter` puts it in the wait maps, if it has sockets.
     #[inline]
-    fn wait(&self, task: Rc<Fiber>, file: impl FnOnce(Rc<Fiber>)) {
+    fn wait(&self, task: Rc<Fiber>, enter: impl FnOnce(Rc<Fiber>)) {
         let deadline = task.deadline.get();
         task.status.begin_wait(deadline.is_some(), self.shared.clock.get());
         if let Some(deadline) = deadline {
             self.timers.set(&task, deadline, self.turn());
         }
-        let panicking = task.in_panic_hook.is_set().then(|| task.clone());
-        file(task);
-        if let Some(task) = panicking {
+        let in_panic_hook = task.in_panic_hook.is_set().then(|| task.clone());
+        enter(task);
+        if let Some(task) = in_panic_hook {
             self.wait_only_for(&task);
         }
     }
@@ -215,6 +219,7 @@ impl Worker {
             task.timer.clear();
         }
         task.status.set_state(State::Woken);
+        self.record_wake(&task);
         self.ready.push_back(task);
     }
 
@@ -267,14 +272,14 @@ impl Worker {
         self.publish_counts();
         self.virtual_threads.note_idle();
         if !self.ready.is_empty() || self.shared.shutdown.is_over() {
-            // A worker that steals task after task never has a round that leaves any ready.
+            // There is work after all, such as a stolen task. A worker that steals one after another
+            // would never poll, unless it did so here.
             if self.shared.virtual_clock.is_none() {
                 self.poll_now();
                 self.fire_timers();
             }
-            self.note_sleep();
-        } else if self.shared.may_spin && self.pace.spin_until(|| self.remote.mailbox.is_notified())
-        {
+            self.note_idle_poll();
+        } else if self.spin_for_mail() {
             // The poller has not been asked, so this counts as a round and not as a sleep.
             self.read_mail();
             if self.pace.is_poll_due(1, self.has_waiters()) {
@@ -282,13 +287,19 @@ impl Worker {
             }
         } else {
             self.sleep(deadline);
-            self.note_sleep();
+            self.note_idle_poll();
         }
         self.become_busy(steal_at.is_some());
     }
 
+    /// Spins for a moment if mail is likely, and says whether any came.
     #[inline(always)]
-    fn note_sleep(&self) {
+    fn spin_for_mail(&self) -> bool {
+        self.shared.may_spin && self.pace.spin_until(|| self.remote.mailbox.is_notified())
+    }
+
+    #[inline(always)]
+    fn note_idle_poll(&self) {
         self.shared.clock.tick_unless_watchdog_does();
         self.pace.note_sleep();
     }
@@ -332,7 +343,10 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn fire_timers(&self) {
         if self.timers.len() > 0 {
-            self.timers.expire(self.shared.now(), |task| self.wake(task));
+            self.timers.expire(self.shared.now(), |task| {
+                task.status.note_timeout();
+                self.wake(task);
+            });
         }
     }
 }

@@ -17,8 +17,8 @@ use crate::engine::base::{Count, LeanArc};
 use crate::engine::log_queue::LogQueue;
 use crate::engine::pool::{Job, Pool};
 use crate::engine::task::{Ambient, Header, Runnable};
-use crate::engine::virtual_threads;
 use crate::engine::virtual_time::VirtualClock;
+use crate::engine::{timeline, virtual_threads};
 
 /// One worker, as other threads see it.
 #[repr(align(128))]
@@ -33,6 +33,9 @@ pub(crate) struct Remote {
     pub(super) robbed_at: AtomicU64,
     pub(crate) counts: Counts,
     pub(crate) load: Load,
+    /// The kernel's id for the thread that has the worker, or 0.
+    pub(crate) thread: Count,
+    pub(crate) timeline: timeline::PerRemote,
     pub(crate) virtual_threads: virtual_threads::PerRemote,
 }
 
@@ -47,6 +50,8 @@ impl Remote {
             robbed_at: AtomicU64::new(0),
             counts: Counts::default(),
             load: Load::new(),
+            thread: Count::default(),
+            timeline: Default::default(),
             virtual_threads: Default::default(),
         }))
     }
@@ -68,6 +73,8 @@ pub(crate) struct Counts {
     pub(crate) steals: Count,
     pub(crate) batched_calls: Count,
     pub(crate) stack_bytes: Count,
+    /// How many of its tasks are running on other threads.
+    pub(crate) away: Count,
     // These four are as of its last poll or sleep.
     pub(crate) ready: Count,
     pub(crate) recv_wait: Count,

@@ -1,0 +1,26 @@
+//! Keeping the stack fit for a profiler to walk. `task/coroutine.rs` says why.
+
+/// A value whose place on the stack gives its function a frame pointer. Elsewhere than on x86-64, functions
+/// that make calls have one anyway.
+#[cfg_attr(all(unix, target_arch = "x86_64"), repr(align(32)))]
+pub(crate) struct Aligned<T>(pub(crate) T);
+
+/// Gives the calling function a frame pointer.
+#[inline(always)]
+pub(crate) fn keep_frame_pointer() {
+    std::hint::black_box(&Aligned(std::mem::MaybeUninit::<u8>::uninit()));
+}
+
+/// For the moment before a coroutine is resumed.
+///
+/// Without optimisation, corosensei's switch stays a function of its own, to which nothing can give a frame
+/// pointer. At two of its instructions a walk is then off by a word, and takes the caller's r15 for the
+/// return address. Zero ends the walk.
+#[inline(always)]
+pub(crate) fn end_walks_in_unoptimised_switch() {
+    #[cfg(all(unix, target_arch = "x86_64", debug_assertions))]
+    // SAFETY: the register is declared as changed.
+    unsafe {
+        std::arch::asm!("xor r15d, r15d", out("r15") _, options(nomem, nostack));
+    }
+}
