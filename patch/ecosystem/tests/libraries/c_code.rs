@@ -22,7 +22,7 @@ fn a_crowd_shares_one_sqlite_connection_under_its_own_mutex() {
         let owner = Connection::open_in_memory_with_flags(flags).unwrap();
         owner.execute_batch("CREATE TABLE visits (number)").unwrap();
         // SQLite holds its mutex while it calls this, which gives up the worker.
-        owner.commit_hook(Some(|| (thread::sleep(MS / 10), false).1)).unwrap();
+        owner.commit_hook(Some(|| (thread::sleep(MS / 10), false).1));
         // SAFETY: the owner outlives every use of the handle.
         let shared = &Shared(unsafe { owner.handle() });
         let visit = move |number: i64| {
