@@ -20,6 +20,19 @@
 //! # std::io::Result::Ok(())
 //! ```
 //!
+//! # Two ways to run
+//!
+//! - **`#[withy::main]`** is for programs that use libraries. Every task is a thread to them, so any blocking code is
+//!   right. It needs the feature `threads`.
+//! - **A plain [`Runtime`],** as above, is for the most speed, when withy's own types do all the waiting.
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `threads` | `#[withy::main]`, `#[withy::test]` and `VirtualThreads` |
+//! | `http` | `withy::http`: HTTP/1.1, HTTP/2 and TLS |
+//! | `futures-io` | `AsyncRead` and `AsyncWrite` for the streams, under [`block_on`] |
+//! | `tracing`, the only default | Spans that stay with their task |
+//!
 //! # A map of the crate
 //!
 //! | To | Use |
@@ -29,7 +42,7 @@
 //! | Wait, or let others run | [`JoinHandle`], [`sleep`], [`time`], [`yield_now`], [`checkpoint`] |
 //! | Bound or stop a wait | [`with_timeout`], [`CancelToken`], [`shield`], [`abandonable`], [`Cancelled`] |
 //! | Use sockets | [`net`], a twin of `std::net` |
-//! | Write a server | [`net::Server`], [`net::framed`]; for HTTP, the crate `withy-http` |
+//! | Write a server | [`net::Server`], [`net::framed`]; for HTTP, `withy::http` |
 //! | Use files and the standard streams | [`fs`], a twin of `std::fs`; [`io::stdin`], [`io::stdout`] |
 //! | Wait for any other descriptor | [`io::Green`], [`io::wait`], [`io::Selector`] |
 //! | Share data | [`sync`], a twin of `std::sync`; [`task_local!`] |
@@ -43,20 +56,30 @@
 //!
 //! # Rules to know
 //!
-//! - **Scheduling is cooperative.** A long computation, a call of `std::fs` or [`std::thread::sleep`] holds up
+//! - **Plain tasks are scheduled cooperatively.** A long computation, a call of `std::fs` or [`std::thread::sleep`] holds up
 //!   every task on that worker. Put it in [`unblock`].
 //! - **A started plain task never changes thread,** and shares that thread's thread-locals with the other
 //!   tasks there. So hold no thread's lock and no thread-local across a wait: some deadlock, and some are
-//!   unsound. The manual's `docs/porting.md` has the list. The virtual threads of `withy-patch` are the cure.
+//!   unsound. The manual's `docs/porting.md` has the list. Under `#[withy::main]` none of it applies.
 //! - **Cancelling is an error, never an unwind.** Waits in a cancelled region fail with [`Cancelled`].
 //! - **Everything but spawning also works on a plain thread,** where it blocks as std's twin does.
-//! - withy reports through the `log` crate, so install a logger.
+//! - withy reports through the `log` crate. With no logger, only `#[withy::main]` shows its warnings.
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "http")]
+#[doc(inline)]
+pub use withy_http as http;
+#[cfg(feature = "threads")]
+pub use withy_macros::{main, test};
 #[doc(inline)]
 pub use withy_net as net;
 #[doc(inline)]
 pub use withy_os as os;
+#[cfg(feature = "threads")]
+pub use withy_patch::VirtualThreads;
+#[cfg(feature = "threads")]
+#[doc(hidden)]
+pub use withy_patch::entry as __entry;
 pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};
 pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, Timeline, WorkerMetrics, Yielder};
 pub use withy_runtime::{abandonable, spawn_blocking, unblock, unblock_cancellable};
@@ -79,7 +102,11 @@ test_pages! {
     cancelling: "../docs/cancelling.md",
     design: "../docs/design.md",
     pools: "../docs/pools.md",
-    porting: "../docs/porting.md",
     troubleshooting: "../docs/troubleshooting.md",
+}
+
+#[cfg(feature = "threads")]
+test_pages! {
+    porting: "../docs/porting.md",
     tutorial: "../docs/tutorial.md",
 }

@@ -41,9 +41,7 @@ fn main() -> ExitCode {
     let serve = || listen(flags.listen.trim());
     let result = if flags.virtual_threads {
         let threads = VirtualThreads::new(withy::Runtime::new().workers(flags.workers));
-        #[allow(unsafe_code)]
-        // SAFETY: nothing here depends on its kernel thread, handles signals or spawns a local task.
-        unsafe { threads.adopt_threads(true).run(serve) }.flatten()
+        threads.adopt_threads(true).run(serve).flatten()
     } else {
         serve()
     };

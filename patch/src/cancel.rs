@@ -13,7 +13,7 @@ use std::io;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use log::warn;
+use withy_runtime::internal::log::warn;
 use withy_runtime::internal::{self, Grace, Registration};
 use withy_runtime::{Cancelled, shield, task, time, with_deadline};
 

@@ -19,7 +19,7 @@ use crate::{command, mode};
 /// `exit` destroys the caller's thread-locals. Unless those are its own, as a virtual thread's are,
 /// no destructor may let another task run.
 fn exiting<T>(exit: impl FnOnce() -> T) -> T {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    #[cfg(withy_blocks)]
     if crate::threads::before_exit() {
         return exit();
     }

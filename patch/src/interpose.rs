@@ -54,6 +54,11 @@ impl Real {
         }
     }
 
+    #[cfg(withy_blocks)]
+    pub(crate) fn is_defined(&self) -> bool {
+        !self.look_up(libc::RTLD_DEFAULT).is_null()
+    }
+
     /// Whether a shared library that asks for this name is given libc's function.
     fn is_exposed(&self) -> bool {
         self.look_up(libc::RTLD_DEFAULT) == self.address()

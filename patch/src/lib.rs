@@ -27,140 +27,78 @@
 //! [`VirtualThreads`] goes further. It gives each task thread-locals of its own, so that thread locks
 //! and libraries with an event loop inside yield too.
 //!
-//! The crate needs 64-bit Linux and a dynamically linked glibc.
+//! The hooks need 64-bit Linux, a dynamically linked glibc and no sanitizer. Elsewhere there is no [`patched`] or
+//! [`patch_all`], and `VirtualThreads` gives each task a kernel thread.
+#![cfg_attr(not(withy_hooks), allow(rustdoc::broken_intra_doc_links))]
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64")))]
-compile_error!(
-    "withy-patch replaces functions of glibc, so it works only on 64-bit Linux with glibc"
-);
-
-#[cfg(target_feature = "crt-static")]
-compile_error!(
-    "withy-patch finds glibc's functions at run time, so it cannot work with crt-static"
-);
-
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
-#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), expect(dead_code))]
+#[cfg_attr(not(withy_blocks), expect(dead_code))]
 mod loader;
 
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
 mod descriptor;
+#[cfg(withy_hooks)]
 mod mode;
 
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
 mod cancel;
+#[cfg(withy_blocks)]
+#[allow(unsafe_code)]
+mod capture;
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
 mod command;
 
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
 mod interpose;
+#[cfg(withy_hooks)]
 mod pause;
 
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
 mod set;
 
+#[cfg(withy_hooks)]
+#[allow(unsafe_code)]
+mod handlers;
+#[cfg(withy_hooks)]
 mod retry;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(withy_blocks)]
 #[allow(unsafe_code)]
 mod threads;
 
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
 mod calls;
 
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
 mod hooks;
 
+#[cfg(withy_hooks)]
 mod install;
 
+#[cfg(withy_hooks)]
 #[allow(unsafe_code)]
+mod patching;
 mod virtual_threads;
 
+#[allow(unsafe_code)]
+mod deaf;
+
+#[cfg(unix)]
+mod dumps;
+
+#[doc(hidden)]
+pub mod entry;
+
+#[cfg(withy_hooks)]
+pub use patching::{patch_all, patched};
 pub use virtual_threads::VirtualThreads;
-use withy_runtime::internal::{self, Mode};
-
-/// Runs `f` so that its blocking libc calls suspend the task, and not the worker.
-///
-/// This holds for the calling task until `f` returns. Tasks that `f` spawns, pool jobs and the bodies
-/// of generators do not inherit it. On a plain thread, `f` just runs.
-///
-/// # Cancelling
-///
-/// A call that has to wait fails with `ETIMEDOUT` once a deadline of the task's has passed, and with
-/// `ECANCELED` after any other cancel. So `with_timeout` bounds a library that has no timeout of its
-/// own. The stream that the call was waiting for is shut down, so that nobody reads a stale reply from
-/// it. A wait that begins after the cancel gets a short grace first, and a sleep runs its time.
-///
-/// ```
-/// use std::{io::ErrorKind, net::UdpSocket, time::Duration};
-///
-/// let silent = UdpSocket::bind("127.0.0.1:0")?;
-/// let result = withy::run(|| {
-///     withy::with_timeout(Duration::from_millis(10), || {
-///         // SAFETY: the call holds no thread lock and no thread-local.
-///         unsafe { withy_patch::patched(|| silent.recv(&mut [0; 16])) }
-///     })
-/// });
-/// assert_eq!(result.unwrap_err().kind(), ErrorKind::TimedOut);
-/// # Ok::<(), std::io::Error>(())
-/// ```
-///
-/// # Safety
-///
-/// Other tasks run on this thread in the middle of any call that waits, which the code in `f` was not
-/// written to expect. Across such a call, it must not rely on having the thread to itself:
-///
-/// - It keeps no state in a thread-local that another task may use, such as a borrowed buffer or a
-///   `scoped-tls` value.
-/// - It holds no re-entrant lock, since that would let the thread's other tasks in. (An ordinary
-///   lock is sound, but deadlocks the worker if one of them asks for it.)
-///
-/// A signal handler that interrupts `f` is part of the task. It must use [`unpatched`] for any call
-/// but a `write` or `send` that is non-blocking or goes to stderr. And no signal handler may close a
-/// descriptor that a patched call is using.
-///
-/// # Panics
-///
-/// If libc's functions have not been replaced, which is so when this crate is part of a shared
-/// library that was loaded after libc.
-#[allow(unsafe_code)]
-pub unsafe fn patched<T>(f: impl FnOnce() -> T) -> T {
-    install::arm();
-    // SAFETY: the caller's promise.
-    unsafe { internal::in_mode(Mode::Patched, f) }
-}
-
-/// From now on, runs every task of every runtime as if inside [`patched`].
-///
-/// Plain threads and the pool are not affected. It cannot be undone, except with [`unpatched`].
-///
-/// ```
-/// use std::time::Duration;
-///
-/// // SAFETY: these tasks hold no thread lock and no thread-local.
-/// unsafe { withy_patch::patch_all() };
-/// withy::run(|| {
-///     // A thousand sleeps, side by side on one thread.
-///     withy::scope(|scope| {
-///         for _ in 0..1000 {
-///             scope.spawn(|| std::thread::sleep(Duration::from_millis(50)));
-///         }
-///     })
-/// });
-/// ```
-///
-/// # Safety
-///
-/// What [`patched`] asks of its closure must hold for all code that any task runs outside
-/// [`unpatched`].
-///
-/// # Panics
-///
-/// As [`patched`] does.
-#[allow(unsafe_code)]
-pub unsafe fn patch_all() {
-    install::arm();
-    mode::patch_all();
-}
 
 /// Runs `f` with libc's own calls, which block the worker, even inside [`patched`] or after
 /// [`patch_all`].
@@ -176,7 +114,7 @@ pub unsafe fn patch_all() {
 /// }
 /// ```
 pub fn unpatched<T>(f: impl FnOnce() -> T) -> T {
-    mode::unpatched(f)
+    withy_runtime::internal::unpatched(f)
 }
 
 #[cfg(doctest)]

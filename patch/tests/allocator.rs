@@ -38,9 +38,7 @@ unsafe impl GlobalAlloc for Locking {
 static ALLOCATOR: Locking = Locking(Mutex::new(()));
 
 fn run<T: Send + 'static>(workers: usize, root: fn() -> T) -> T {
-    // SAFETY: nothing here relies on its kernel thread.
-    within_limit(move || unsafe { VirtualThreads::new(Runtime::new().workers(workers)).run(root) })
-        .unwrap()
+    within_limit(move || VirtualThreads::new(Runtime::new().workers(workers)).run(root)).unwrap()
 }
 
 #[test]

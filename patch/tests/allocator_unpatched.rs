@@ -50,7 +50,6 @@ fn an_allocator_that_locks_inside_unpatched_serves_several_workers() {
         drop(sender);
         receiver.iter().flatten().sum::<u32>()
     };
-    // SAFETY: nothing here relies on its kernel thread.
-    let run = move || unsafe { VirtualThreads::new(Runtime::new().workers(3)).run(root) };
+    let run = move || VirtualThreads::new(Runtime::new().workers(3)).run(root);
     assert_eq!(within_limit(run).unwrap(), 20 * 190);
 }

@@ -59,10 +59,8 @@ fn main() -> ExitCode {
 
 /// Every handler is a virtual thread, and so are the threads that r2d2 and `database` start.
 #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
-#[allow(unsafe_code)]
 fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Result<T> {
-    // SAFETY: nothing here depends on its kernel thread, and only withy handles signals.
-    unsafe { withy_patch::VirtualThreads::new(runtime).adopt_threads(true).run(root) }
+    withy_patch::VirtualThreads::new(runtime).adopt_threads(true).run(root)
 }
 
 /// Where there are no virtual threads, handlers are plain tasks, and each query takes a real thread.

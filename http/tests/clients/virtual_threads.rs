@@ -35,9 +35,7 @@ fn crowd_calls(handler: impl Fn() -> Result<Response<Body>> + Sync) {
             server.cancel();
         });
     };
-    #[allow(unsafe_code)]
-    // SAFETY: nothing here depends on its kernel thread, or handles signals.
-    unsafe { VirtualThreads::new(Runtime::new().workers(1)).run(serve) }.unwrap();
+    VirtualThreads::new(Runtime::new().workers(1)).run(serve).unwrap();
 }
 
 #[test]

@@ -18,6 +18,7 @@ use std::panic::{self, Location};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use withy_runtime::internal::log;
 use withy_runtime::task::Builder;
 use withy_runtime::{CancelToken, Cancelled, Handle, scope, shield, with_timeout};
 

@@ -5,8 +5,8 @@ use std::fmt::{self, Debug, Display, Write};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use log::Level;
 use withy_runtime::Cancelled;
+use withy_runtime::internal::log::{self, Level};
 
 use crate::sys;
 

@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
+use withy_runtime::internal::log;
 use withy_runtime::{Cancelled, checkpoint, time, with_timeout};
 
 use super::roster::Roster;

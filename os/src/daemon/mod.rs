@@ -15,6 +15,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use withy_runtime::Cancelled;
+use withy_runtime::internal::log;
 use withy_runtime::internal::spend_budget_regardless;
 
 use fork::{OnlyThread, Side};

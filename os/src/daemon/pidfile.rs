@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
+use withy_runtime::internal::log;
 
 /// A longer file is something else, named by mistake, and is not overwritten.
 const MAX_LEN: usize = 32;

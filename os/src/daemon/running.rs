@@ -10,6 +10,8 @@ use std::os::unix::net::UnixStream;
 use std::process;
 use std::time::Duration;
 
+use withy_runtime::internal::log;
+
 use super::pidfile::Pidfile;
 
 const READY: u8 = b'+';

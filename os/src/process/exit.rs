@@ -4,6 +4,7 @@ use std::io;
 use std::process::{Child, ExitStatus};
 use std::thread;
 
+use withy_runtime::internal::log;
 use withy_runtime::internal::{pidfd, spend_budget, unpatched, wait_for_child};
 
 const REAPER_STACK: usize = 64 * 1024;

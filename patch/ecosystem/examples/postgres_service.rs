@@ -22,8 +22,7 @@ const LARGEST: i32 = 1_000_000;
 
 fn main() -> ExitCode {
     let threads = VirtualThreads::new(Runtime::new().workers(2)).adopt_threads(true);
-    // SAFETY: none of these crates depends on its kernel thread, or handles a signal.
-    match unsafe { threads.run(serve) }.map_err(Failure::from).flatten() {
+    match threads.run(serve).map_err(Failure::from).flatten() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

@@ -24,6 +24,9 @@ pub(super) unsafe fn create(
     argument: *mut c_void,
 ) -> Option<c_int> {
     Process::get().filter(|process| process.std_thread.routine == routine as usize)?;
+    if let Some(code) = crate::capture::take_start(routine, argument) {
+        return Some(code);
+    }
     let parent = VirtualThread::current().filter(|it| it.adopts_threads && may_suspend())?;
     if pin::passes_state_on() {
         return None;

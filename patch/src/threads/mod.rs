@@ -60,32 +60,25 @@ mod self_test;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use withy_runtime::{Runtime, internal};
+use withy_runtime::internal;
 
 use self::pool::Pool;
 use self::process::Process;
 use self::thread::{Origin, VirtualThread};
 use crate::mode;
 
-/// `arm` turns on the rest of the patch.
-///
-/// # Safety
-///
-/// As for [`VirtualThreads::run`](crate::VirtualThreads::run).
-#[track_caller]
-pub(crate) unsafe fn run<T: Send>(
-    runtime: Runtime,
+/// Gives the maker of one runtime's blocks. `arm` turns on the rest of the patch. It fails with `Unsupported`
+/// where virtual threads cannot work.
+pub(crate) fn blocks(
     adopts_threads: bool,
     arm: fn() -> Result<(), String>,
-    root: impl FnOnce() -> T + Send,
-) -> io::Result<T> {
+) -> io::Result<internal::NewBlock> {
     let pool = mode::unpatched(|| Pool::get(prepare_process(arm)?)).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot run virtual threads: {error}"))
     })?;
     let new_block =
         move || Ok(VirtualThread::new(Arc::clone(&pool), Origin::Spawned { adopts_threads })? as _);
-    // SAFETY: the caller's promise.
-    unsafe { internal::run_on_blocks(runtime, Box::new(new_block), root) }
+    Ok(Box::new(new_block))
 }
 
 /// Turns the hooks on, once the self-test has passed.

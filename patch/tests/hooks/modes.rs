@@ -187,3 +187,32 @@ fn the_destructors_that_exit_runs_make_plain_calls() {
     assert!(stderr.contains("patched at exit: false"), "{stderr}");
     assert_eq!(output.status.code(), Some(7));
 }
+
+#[test]
+fn a_signal_handler_runs_unpatched_and_is_what_the_program_is_told() {
+    static SEEN: AtomicI32 = AtomicI32::new(0);
+    extern "C" fn plain(_: c_int) {
+        SEEN.store(if is_patched() { -1 } else { 1 }, SeqCst);
+    }
+    extern "C" fn informed(_: c_int, info: &libc::siginfo_t, _: usize) {
+        SEEN.store(if is_patched() { -1 } else { info.si_signo }, SeqCst);
+    }
+    alone(|| {
+        let (plain, informed) = (plain as *const () as usize, informed as *const () as usize);
+        // The first is installed before the patch is ever used.
+        assert_eq!(c!(signal(libc::SIGUSR1, plain)), Ok(libc::SIG_DFL));
+        in_patched_task(move || {
+            c!(raise(libc::SIGUSR1)).unwrap();
+            assert_eq!((SEEN.load(SeqCst), is_patched()), (1, true));
+
+            let new =
+                libc::sigaction { sa_sigaction: informed, sa_flags: libc::SA_SIGINFO, ..zeroed() };
+            let mut old = zeroed();
+            c!(sigaction(libc::SIGUSR1, &new, &mut old)).unwrap();
+            c!(raise(libc::SIGUSR1)).unwrap();
+            assert_eq!((SEEN.load(SeqCst), old.sa_sigaction), (libc::SIGUSR1, plain));
+            assert_eq!(c!(signal(libc::SIGUSR1, libc::SIG_IGN)), Ok(informed));
+            assert_eq!(c!(sigaction(libc::SIGKILL, &new, &mut old)), Err(libc::EINVAL));
+        });
+    });
+}

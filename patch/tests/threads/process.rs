@@ -4,13 +4,12 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
-use withy::Runtime;
 use withy_harness::probes::assert_says;
 use withy_harness::system::is_emulated;
 use withy_harness::{alone, in_child, skip_if};
-use withy_patch::{VirtualThreads, unpatched};
+use withy_patch::unpatched;
 
 use crate::identity::at_end;
 use crate::stage::*;
@@ -153,12 +152,13 @@ fn an_overflow_is_reported() {
 }
 
 #[test]
-fn a_failed_self_test_refuses_to_run_and_says_why() {
+fn after_a_failed_self_test_tasks_get_kernel_threads_and_the_log_says_why() {
     skip_if!(is_emulated(), "qemu has no seccomp");
     alone(|| {
         withy_harness::old_kernel::without_pr_get_tid_address();
-        let error = try_run(VirtualThreads::new(Runtime::new()), || unreachable!()).unwrap_err();
-        assert_eq!(error.kind(), io::ErrorKind::Unsupported);
-        assert_says(error, &["cannot run virtual threads", "PR_GET_TID_ADDRESS"]);
+        withy_harness::capture_logs(log::LevelFilter::Info);
+        assert_eq!(virtually(|| withy::spawn(|| 7).join().unwrap()), 7);
+        let lines = withy_harness::probes::logs_with("each task gets a kernel thread");
+        assert_says(&lines[0], &["INFO", "cannot run virtual threads", "PR_GET_TID_ADDRESS"]);
     });
 }

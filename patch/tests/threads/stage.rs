@@ -13,8 +13,7 @@ use withy_patch::VirtualThreads;
 pub const CROWD: usize = 200;
 
 pub fn try_run<T: Send>(threads: VirtualThreads, root: impl FnOnce() -> T + Send) -> io::Result<T> {
-    // SAFETY: no test relies on its kernel thread, or on thread-locals that it shares.
-    unsafe { threads.run(root) }
+    threads.run(root)
 }
 
 pub fn on<T: Send + 'static>(threads: VirtualThreads, f: impl FnOnce() -> T + Send + 'static) -> T {

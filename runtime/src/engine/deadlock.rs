@@ -12,10 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread::{self, Thread};
 use std::{fmt, iter, ptr};
 
-use log::Level;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use crate::engine::base::log::{self, Level};
 use crate::engine::base::{LeanArc, Mutex, shared_static};
 use crate::engine::task::{Ambient, Header, HeldLocks};
 use crate::engine::worker::current;

@@ -4,9 +4,8 @@
 use std::sync::Arc;
 use std::{fmt, mem, thread};
 
-use log::Level;
-
 use crate::engine::base::Mutex;
+use crate::engine::base::log::{self, Level};
 use crate::engine::sys::SignalMask;
 use crate::engine::task::{State as TaskState, Status, unpatched};
 use crate::engine::wake::Parker;
@@ -27,7 +26,7 @@ struct State {
 impl LogQueue {
     #[inline]
     pub(crate) fn log(&self, level: Level, line: fmt::Arguments<'_>) {
-        if level <= log::max_level() {
+        if log::is_wanted(level) {
             self.push(level, line.to_string());
         }
     }

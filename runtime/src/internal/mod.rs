@@ -19,7 +19,7 @@ pub use self::descriptor::{closing, has_entry, register, wait_once};
 pub use self::descriptor::{linger, stop_lingering, wait_resumed};
 pub use self::interpose::*;
 pub use self::lookup::look_up;
-pub use crate::engine::base::Backoff;
+pub use crate::engine::base::{Backoff, log};
 pub use crate::engine::driver::Registration;
 use crate::engine::spawn::{Builder, Options};
 pub use crate::engine::sys::{Direction, pidfd};

@@ -70,9 +70,7 @@ pub fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Re
         return withy_runtime::internal::run_on_kernel_threads(runtime, root);
     }
     #[cfg(feature = "virtual-threads")]
-    #[allow(unsafe_code)]
-    // SAFETY: the suites that use this feature rely on no kernel thread for their soundness.
-    return unsafe { withy_patch::VirtualThreads::new(runtime).run(root) };
+    return withy_patch::VirtualThreads::new(runtime).run(root);
     #[cfg(not(feature = "virtual-threads"))]
     runtime.run(root)
 }

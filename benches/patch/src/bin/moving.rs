@@ -14,8 +14,7 @@ use withy::net::TcpListener;
 use withy_patch::VirtualThreads;
 
 fn virtually<T: Send>(workers: usize, job: fn() -> T) -> io::Result<T> {
-    // SAFETY: no job depends on its kernel thread or handles a signal, and local tasks only sleep.
-    unsafe { VirtualThreads::new(Runtime::new().workers(workers)).run(job) }
+    VirtualThreads::new(Runtime::new().workers(workers)).run(job)
 }
 
 fn fib() -> io::Result<()> {

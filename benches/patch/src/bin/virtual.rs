@@ -88,6 +88,5 @@ fn main() -> std::io::Result<()> {
         Some(job) => blocking::run::<Adopted>(job),
         None => blocking::run::<Spawned>(&job),
     };
-    // SAFETY: no job depends on its kernel thread, handles a signal or spawns a local task.
-    unsafe { VirtualThreads::new(withy::Runtime::new()).adopt_threads(true).run(root) }
+    VirtualThreads::new(withy::Runtime::new()).adopt_threads(true).run(root)
 }

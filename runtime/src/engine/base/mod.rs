@@ -5,6 +5,7 @@ mod backoff;
 mod count;
 mod deadline;
 mod lean_arc;
+pub mod log;
 mod loom;
 mod sparse;
 mod spin;

@@ -203,7 +203,7 @@ impl Watch {
         let all_stuck = |worker: &Arc<Remote>| {
             worker.is_asleep() && worker.tasks.read(|mut all| Iterator::all(&mut all, is_stuck))
         };
-        if log::max_level() >= Level::Warn
+        if crate::engine::base::log::is_wanted(Level::Warn)
             && !self.may_get_on()
             && self.runtime.workers.iter().all(all_stuck)
         {

@@ -4,8 +4,7 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::{mem, thread};
 
-use log::error;
-
+use crate::engine::base::log::error;
 use crate::engine::thread_state::unwinding::{self, HOOK, Hook};
 use crate::engine::worker::current;
 

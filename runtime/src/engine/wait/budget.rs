@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use log::warn;
-
 use super::cancel::{Cancelled, admit, status, unwinding};
 use super::suspend::{give_way, park};
+use crate::engine::base::log::warn;
 use crate::engine::task::{Ambient, Cause, Slice};
 use crate::engine::worker::current;
 
