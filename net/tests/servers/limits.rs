@@ -31,7 +31,8 @@ fn assert_kept_waiting(mut client: &TcpStream) {
     let before = switches();
     let error = withy::with_timeout(MINUTE, || client.read(&mut [0])).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
-    assert!(switches() - before < 1000);
+    // It tries every 100 ms, and on a kernel thread a try counts as two switches.
+    assert!(switches() - before < 1500, "{} switches", switches() - before);
 }
 
 #[test]
