@@ -1,5 +1,6 @@
 //! A response's body, as a handler describes it.
 
+use std::any::Any;
 use std::fmt;
 use std::io::{self, Read, Write};
 
@@ -40,9 +41,15 @@ pub struct Body(pub(crate) Kind);
 
 pub(crate) enum Kind {
     Bytes(Bytes),
+    Reader(Box<dyn Reader>),
     Writer(Writer),
     Upgrade(Upgrade),
 }
+
+/// It is `Any`, so that a file can be told from other readers.
+pub(crate) trait Reader: Read + Any + Send {}
+
+impl<R: Read + Any + Send> Reader for R {}
 
 type Writer = Box<dyn FnOnce(&mut dyn Write) -> Result<()> + Send>;
 pub(crate) type Upgrade = Box<dyn FnOnce(Upgraded) -> Result<()> + Send>;
@@ -54,8 +61,11 @@ impl Body {
     }
 
     /// All that `reader` gives. That may be the request's own body.
-    pub fn from_reader(mut reader: impl Read + Send + 'static) -> Self {
-        Self::from_writer(move |out| Ok(io::copy(&mut reader, out).map(drop)?))
+    ///
+    /// A large [`withy::fs::File`](withy_runtime::fs::File), or a `take` of one, goes out without being copied
+    /// on Linux, over HTTP/1 without TLS.
+    pub fn from_reader(reader: impl Read + Send + 'static) -> Self {
+        Self(Kind::Reader(Box::new(reader)))
     }
 
     /// All that `write` writes.
@@ -96,6 +106,7 @@ impl Body {
     pub fn write_to(self, out: &mut dyn Write) -> Result<()> {
         match self.0 {
             Kind::Bytes(bytes) => Ok(out.write_all(&bytes)?),
+            Kind::Reader(mut reader) => Ok(io::copy(&mut reader, out).map(drop)?),
             Kind::Writer(write) => write(out),
             Kind::Upgrade(_) => Err("cannot write out a body that is an upgrade".into()),
         }
@@ -130,7 +141,7 @@ impl fmt::Debug for Body {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Kind::Bytes(bytes) => write!(f, "Body({} bytes)", bytes.len()),
-            Kind::Writer(_) => f.write_str("Body(streamed)"),
+            Kind::Reader(_) | Kind::Writer(_) => f.write_str("Body(streamed)"),
             Kind::Upgrade(_) => f.write_str("Body(upgrade)"),
         }
     }

@@ -6,38 +6,82 @@ use std::time::Duration;
 use std::{fmt, iter};
 
 use http::Request;
+use http_body::Body as _;
 use log::Level;
-use withy_runtime::{Cancelled, is_cancelled};
+use withy_runtime::{Cancelled, Handle, is_cancelled, task};
 
 use crate::Result;
 use crate::body::Upgrade;
-use crate::connection::Connection;
-use crate::exchange::Exchange;
-use crate::incoming::Incoming;
-use crate::responder::Responder;
+use crate::connection::{Connection, client};
+use crate::incoming::{Fault, Incoming};
+use crate::limits::Limits;
+use crate::responder::{Outlet, Responder};
 use crate::upgraded::Upgraded;
 
-/// A user's function or tower service. As a trait object, it keeps hyper's code out of the user's build.
+/// A user's function or tower service. As a trait object, it keeps the protocols' code out of the user's build.
 pub(crate) type Handler<'a> =
     dyn Fn(Request<Incoming>, &Connection, &mut Responder<'_>) -> Result<()> + Sync + 'a;
 
-/// The body of a request's task.
+/// What all of a server's connections share.
+pub(crate) struct Site<'a> {
+    pub(crate) handler: &'a Handler<'a>,
+    pub(crate) limits: &'a Limits,
+    /// The read and write timeout of an upgraded connection.
+    pub(crate) io_timeout: Option<Duration>,
+    pub(crate) runtime: Handle,
+}
+
+/// What dumps, stall warnings and the log call a request: its method and its path. The query is left out,
+/// since it may hold secrets.
+#[derive(Default)]
+pub(crate) struct TaskName(String);
+
+impl TaskName {
+    pub(crate) fn of(request: &Request<Incoming>) -> Self {
+        Self([request.method().as_str(), " ", request.uri().path()].concat())
+    }
+
+    /// Makes it the name of `request`, and of the caller's task.
+    #[inline]
+    pub(crate) fn set(&mut self, request: &Request<Incoming>) {
+        let (method, path) = (request.method().as_str(), request.uri().path());
+        if self.0.strip_prefix(method).and_then(|rest| rest.strip_prefix(' ')) != Some(path) {
+            self.0.clear();
+            self.0.reserve(method.len() + 1 + path.len());
+            self.0.extend([method, " ", path]);
+            task::rename(&self.0);
+        }
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Has the handler answer `request`, and answers in its place if it fails.
+#[inline]
 pub(crate) fn respond(
-    handler: &Handler<'_>,
+    site: &Site<'_>,
     request: Request<Incoming>,
     connection: &Connection,
-    exchange: &Exchange,
-    idle_timeout: Duration,
+    outlet: &mut dyn Outlet,
+    name: &TaskName,
 ) {
-    let mut responder = Responder::new(exchange, &request, idle_timeout);
-    let uri = request.uri().clone();
-    let Err(failure) = attempt(|| handler(request, connection, &mut responder)) else { return };
-    let client_has_left = is_cancelled();
-    let is_excused = client_has_left || responder.fault().is_some();
-    // The query is left out, since it may hold secrets.
-    let (method, path) = (&responder.method, uri.path().escape_debug());
-    failure.log(format_args!("{method} {path}"), connection, is_excused);
-    responder.fail(client_has_left && !matches!(failure, Failure::Panic(_)));
+    let mut responder = Responder::new(outlet, &request);
+    if request.body().size_hint().lower() > site.limits.max_body_size {
+        drop(request);
+        let Fault { status, message, .. } = Fault::too_large(site.limits.max_body_size);
+        log::debug!("refused a request from {}: {message}", client(connection.peer));
+        return responder.refuse(status, &message);
+    }
+    if let Err(failure) = attempt(|| (site.handler)(request, connection, &mut responder)) {
+        let is_excused = responder.is_client_at_fault() || is_cancelled();
+        failure.log(format_args!("{}", name.as_str().escape_debug()), connection, is_excused);
+        // A handler that was cancelled has outlasted the drain, and its connection is cut.
+        if !is_cancelled() || matches!(failure, Failure::Panic(_)) {
+            responder.fail();
+        }
+    }
 }
 
 pub(crate) fn run_upgrade(talk: Upgrade, stream: Upgraded, connection: &Connection) {
@@ -51,6 +95,7 @@ enum Failure {
     Panic(String),
 }
 
+#[inline]
 fn attempt(work: impl FnOnce() -> Result<()>) -> Result<(), Failure> {
     catch_unwind(AssertUnwindSafe(work))
         .map_err(|panic| {
@@ -65,16 +110,24 @@ impl Failure {
     /// An error that `is_excused`, as the client's doing, is no news for the server's operator.
     ///
     /// The message is escaped, since it may quote what the client sent.
+    #[cold]
     fn log(&self, what: fmt::Arguments<'_>, connection: &Connection, is_excused: bool) {
         let (level, verb, message) = match self {
             Self::Panic(message) => (Level::Error, "panicked", message.clone()),
             Self::Error(error) => {
-                let is_drained = connection.draining.is_cancelled() && is_a_cancel(&**error);
-                let level = if is_excused || is_drained { Level::Debug } else { Level::Warn };
+                let is_leaving =
+                    || connection.draining.is_cancelled() || connection.presence.clone().is_gone();
+                let is_excused = is_excused || (is_a_cancel(&**error) && is_leaving());
+                let level = if is_excused { Level::Debug } else { Level::Warn };
                 (level, "failed", with_causes(&**error))
             }
         };
-        log::log!(level, "{what} from {} {verb}: {}", connection.client(), message.escape_debug());
+        log::log!(
+            level,
+            "{what} from {} {verb}: {}",
+            client(connection.peer),
+            message.escape_debug()
+        );
     }
 }
 
@@ -82,6 +135,7 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     iter::successors(Some(error), |&error| error.source())
 }
 
+/// Whether this is how a wait fails inside `Connection::draining` or `Connection::gone`.
 fn is_a_cancel(error: &(dyn Error + 'static)) -> bool {
     causes(error)
         .filter_map(|it| {
@@ -91,7 +145,7 @@ fn is_a_cancel(error: &(dyn Error + 'static)) -> bool {
 }
 
 /// The messages of an error and its sources. Some errors quote their source, which is then left out.
-pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
+fn with_causes(error: &(dyn Error + 'static)) -> String {
     causes(error).skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
     })

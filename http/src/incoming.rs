@@ -1,21 +1,24 @@
-//! A request's body, and the limits on its size and on the client's silence.
+//! A request's body, and the limits on its size and on its slowness.
 
 use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, BufRead, ErrorKind, Read};
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use http::StatusCode;
-use http_body::{Body as _, Frame, SizeHint};
-use withy_runtime::block_on;
+use http_body::{Frame, SizeHint};
 use withy_runtime::future::{Sleep, sleep};
+use withy_runtime::{block_on, time};
 
-use crate::leftovers::Leftovers;
 use crate::limits::Limits;
+
+/// A body only trickles once it has fallen behind this many bytes a second by so many idle timeouts.
+const SLOWEST_RATE: u32 = 256;
+const MOST_TIMEOUTS_BEHIND: u32 = 4;
 
 /// A request's body. It is `Read` and `BufRead`, and for tower services an [`http_body::Body`].
 ///
@@ -30,6 +33,7 @@ use crate::limits::Limits;
 /// |---|---|---|
 /// | Is larger than [`max_body_size`](crate::Server::max_body_size) | `FileTooLarge` | 413 |
 /// | Stops coming for [`idle_timeout`](crate::Server::idle_timeout) | `TimedOut` | 408 |
+/// | Falls behind 256 bytes a second by four times that | `TimedOut` | 408 |
 /// | Is malformed or cut short | `InvalidData` | 400 |
 ///
 /// To call a handler in a test, make one from bytes: `Request::new(Incoming::from(b"hi".to_vec()))`.
@@ -42,16 +46,31 @@ pub struct Incoming {
 }
 
 struct Rest {
-    body: hyper::body::Incoming,
+    source: Box<dyn Source>,
     received: u64,
     max_size: u64,
     idle_timeout: Duration,
-    /// Runs from when a read begins to wait.
-    silence: Option<Sleep>,
+    /// There while a read waits: since when, and the time at which it fails.
+    wait: Option<(Instant, Sleep)>,
+    /// The time spent waiting that the bytes since have not made up for.
+    behind: Duration,
     fault: Arc<OnceLock<Fault>>,
-    /// Where `body` goes if it is dropped before its end.
-    leftovers: Weak<Leftovers>,
 }
+
+/// One protocol's side of a body that has yet to arrive.
+pub(crate) trait Source: Send + Sync {
+    fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Broken>>;
+    /// How many more bytes the client has promised.
+    fn remaining(&self) -> Option<u64>;
+    /// Whether it is known that no frame is left.
+    fn has_ended(&self) -> bool;
+}
+
+/// The body is malformed or cut short.
+pub(crate) struct Broken;
 
 /// What the client did wrong.
 #[derive(Clone)]
@@ -72,6 +91,11 @@ impl Fault {
         Self { status: StatusCode::REQUEST_TIMEOUT, message, kind: ErrorKind::TimedOut }
     }
 
+    fn trickling() -> Self {
+        let message = format!("the request's body is slower than {SLOWEST_RATE} bytes a second");
+        Self { status: StatusCode::REQUEST_TIMEOUT, message, kind: ErrorKind::TimedOut }
+    }
+
     fn broken() -> Self {
         let message = "the request's body is malformed or cut short".to_owned();
         Self { status: StatusCode::BAD_REQUEST, message, kind: ErrorKind::InvalidData }
@@ -83,18 +107,15 @@ impl Fault {
 }
 
 impl Incoming {
-    pub(crate) fn new(
-        body: hyper::body::Incoming,
-        limits: &Limits,
-        leftovers: Option<&Arc<Leftovers>>,
-    ) -> Self {
-        let rest = (!body.is_end_stream()).then(|| {
-            let (max_size, idle_timeout) = (limits.max_body_size, limits.idle_timeout);
-            let (received, silence, fault) = Default::default();
-            let leftovers = leftovers.map(Arc::downgrade).unwrap_or_default();
-            Box::new(Rest { body, received, max_size, idle_timeout, silence, fault, leftovers })
-        });
-        Self { chunk: Bytes::new(), rest }
+    pub(crate) fn new(source: Box<dyn Source>, limits: &Limits) -> Self {
+        let (max_size, idle_timeout) = (limits.max_body_size, limits.idle_timeout);
+        let (received, wait, behind, fault) = Default::default();
+        let rest = Rest { source, received, max_size, idle_timeout, wait, behind, fault };
+        Self { chunk: Bytes::new(), rest: Some(Box::new(rest)) }
+    }
+
+    pub(crate) fn whole(bytes: Bytes) -> Self {
+        Self { chunk: bytes, rest: None }
     }
 
     /// Where the client's fault will be noted, if there is a body to have one.
@@ -107,13 +128,12 @@ impl Incoming {
         if let Some(fault) = rest.fault.get() {
             return Poll::Ready(Some(Err(fault.to_error())));
         }
-        let frame = ready!(rest.poll_frame(context));
-        rest.silence = None;
-        Poll::Ready(match frame {
-            Ok(Some(frame)) => Some(Ok(frame)),
-            Ok(None) => {
-                self.rest = None;
-                None
+        Poll::Ready(match ready!(rest.poll_frame(context)) {
+            Ok(frame) => {
+                if frame.is_none() || rest.source.has_ended() {
+                    self.rest = None;
+                }
+                frame.map(Ok)
             }
             Err(fault) => Some(Err(rest.fault.get_or_init(|| fault).to_error())),
         })
@@ -125,25 +145,28 @@ impl Rest {
         &mut self,
         context: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
-        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
-            let silence = self.silence.get_or_insert_with(|| sleep(self.idle_timeout));
-            return Pin::new(silence).poll(context).map(|()| Err(Fault::silent(self.idle_timeout)));
+        let Poll::Ready(frame) = self.source.poll_frame(context) else {
+            return self.poll_patience(context).map(Err);
         };
-        let frame = frame.transpose().map_err(|_| Fault::broken())?;
-        self.received += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+        let frame = frame.map_err(|Broken| Fault::broken())?;
+        let size = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+        if let Some((since, _)) = self.wait.take() {
+            // A handler whose read has timed out may come back much later.
+            self.behind += (time::now() - since).min(self.idle_timeout);
+        }
+        self.behind = self.behind.saturating_sub(Duration::from_secs(size) / SLOWEST_RATE);
+        self.received += size;
         let fits = self.received <= self.max_size;
         Poll::Ready(if fits { Ok(frame) } else { Err(Fault::too_large(self.max_size)) })
     }
-}
 
-impl Drop for Incoming {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(rest) = self.rest.take()
-            && let Some(leftovers) = rest.leftovers.upgrade()
-        {
-            leftovers.put(rest.body);
-        }
+    /// Is ready when the client has kept a read waiting for too long.
+    fn poll_patience(&mut self, context: &mut Context<'_>) -> Poll<Fault> {
+        let limit = self.idle_timeout;
+        let left = limit.saturating_mul(MOST_TIMEOUTS_BEHIND).saturating_sub(self.behind);
+        let (_, alarm) = self.wait.get_or_insert_with(|| (time::now(), sleep(left.min(limit))));
+        ready!(Pin::new(alarm).poll(context));
+        Poll::Ready(if left < limit { Fault::trickling() } else { Fault::silent(limit) })
     }
 }
 
@@ -193,19 +216,20 @@ impl http_body::Body for Incoming {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let rest = self.rest.as_ref().map_or(Some(0), |rest| rest.body.size_hint().exact());
-        rest.map(|rest| SizeHint::with_exact(rest + self.chunk.len() as u64)).unwrap_or_default()
+        let rest = self.rest.as_ref().map_or(Some(0), |rest| rest.source.remaining());
+        rest.map(|rest| SizeHint::with_exact(rest.saturating_add(self.chunk.len() as u64)))
+            .unwrap_or_default()
     }
 }
 
 impl From<Vec<u8>> for Incoming {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { chunk: bytes.into(), rest: None }
+        Self::whole(bytes.into())
     }
 }
 
 impl fmt::Debug for Incoming {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Incoming").field("left", &self.size_hint().exact()).finish()
+        f.debug_struct("Incoming").field("left", &http_body::Body::size_hint(self).exact()).finish()
     }
 }

@@ -1,7 +1,7 @@
 //! An HTTP server for withy, whose handlers are plain functions that may block.
 //!
-//! It speaks HTTP/1.0, HTTP/1.1 and HTTP/2, with or without TLS, in the types of the [`http`] crate. The
-//! protocols are hyper's and rustls's, run on withy's sockets and clock. Each request gets a task.
+//! It speaks HTTP/1.0, HTTP/1.1 and HTTP/2, with or without TLS, in the types of the [`http`] crate. HTTP/1
+//! is one blocking loop on `httparse`, HTTP/2 is the crate `h2`, and TLS is rustls.
 //!
 //! ```no_run
 //! use withy::net::TcpListener;
@@ -25,39 +25,31 @@
 //! | Read a request's body | [`Incoming`] |
 //! | Send bytes, or stream them | [`Body`] |
 //! | Switch to websockets or another protocol | [`Body::upgrade`], [`Upgraded`] |
-//! | Learn the client's address, or that the server is stopping | [`Connection`] |
+//! | Learn the client's address, that it has left, or that the server is stopping | [`Connection`] |
 //! | Serve HTTPS | `Tls`, with the feature `tls`, which is on by default |
 
 // From the bottom up: a module imports only from the groups before its own.
-mod limits;
-mod socket;
-
-mod leftovers;
-
-mod activity;
 mod connection;
+mod date;
+mod limits;
+mod listener;
+mod transport;
+
 mod incoming;
+mod linger;
+#[cfg(feature = "tls")]
+mod tls;
 mod upgraded;
 
 mod body;
-mod wire;
 
-mod exchange;
-#[cfg(feature = "tls")]
-mod tls;
-#[cfg(unix)]
-mod unix;
-#[cfg(windows)]
-mod windows;
-
-mod outgoing;
 mod responder;
-mod supervisor;
 
 mod handler;
 mod tower;
 
-mod dispatch;
+mod http1;
+mod http2;
 
 mod session;
 
@@ -70,8 +62,8 @@ pub use http::{Method, Request, Response, StatusCode, header};
 pub use body::Body;
 pub use connection::Connection;
 pub use incoming::Incoming;
+pub use listener::Listener;
 pub use server::Server;
-pub use socket::Listener;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 pub use upgraded::Upgraded;

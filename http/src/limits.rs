@@ -3,9 +3,6 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-/// How long a client gets to take the last of a response, and to stop sending what nobody will read.
-pub(crate) const LINGER: Duration = Duration::from_secs(2);
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) max_head_size: usize,

@@ -1,80 +1,110 @@
-//! The handler's side of a response: checks that it is valid, and sends it through the exchange.
+//! Checks a handler's response against its request, and sends it on whichever protocol that came.
 
 use std::io::{self, ErrorKind, Write};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 
 use crate::Result;
-use crate::body::{Body, Kind, Upgrade};
-use crate::exchange::{Content, End, Exchange};
+use crate::body::{Body, Kind, Reader, Upgrade};
 use crate::incoming::{Fault, Incoming};
 
+/// One protocol's way out for one response: `send`, or `upgrade`, or else `begin`, the body and `finish`.
+/// A response that has not come to one of those ends is broken off.
+///
+/// The outlet does the framing. It ignores a head's `Content-Length` and `Transfer-Encoding`, and states
+/// the `length` that it is given.
+pub(crate) trait Outlet: Write {
+    fn send(&mut self, head: Parts, length: Option<u64>, body: Bytes) -> io::Result<()>;
+    fn upgrade(&mut self, head: Parts, talk: Upgrade) -> io::Result<()>;
+    fn begin(&mut self, head: Parts, length: Option<u64>) -> io::Result<()>;
+    fn finish(&mut self, trailers: Option<HeaderMap>) -> io::Result<()>;
+
+    /// `write_all`, for an outlet that can keep the bytes and need not copy them.
+    fn write_bytes(&mut self, bytes: Bytes) -> io::Result<()> {
+        self.write_all(&bytes)
+    }
+
+    /// Sends what it can of `reader` without copying, up to `most` bytes, and gives how many.
+    fn splice(&mut self, _reader: &mut dyn Reader, _most: u64) -> io::Result<u64> {
+        Ok(0)
+    }
+
+    /// Whether the client has left, or has stopped taking the response.
+    fn has_failed(&self) -> bool;
+}
+
 pub(crate) struct Responder<'a> {
-    exchange: &'a Exchange,
-    pub(crate) method: Method,
+    outlet: &'a mut dyn Outlet,
+    method: Method,
     version: Version,
-    idle_timeout: Duration,
     /// Set if the request's body has failed.
     fault: Option<Arc<OnceLock<Fault>>>,
-    /// The head has gone to the exchange.
+    /// The head has gone to the outlet.
     has_begun: bool,
 }
 
 impl<'a> Responder<'a> {
-    pub(crate) fn new(
-        exchange: &'a Exchange,
-        to: &Request<Incoming>,
-        idle_timeout: Duration,
-    ) -> Self {
+    #[inline]
+    pub(crate) fn new(outlet: &'a mut dyn Outlet, to: &Request<Incoming>) -> Self {
         let (method, version, fault) = (to.method().clone(), to.version(), to.body().fault());
-        Self { exchange, method, version, idle_timeout, fault, has_begun: false }
+        Self { outlet, method, version, fault, has_begun: false }
     }
 
-    pub(crate) fn fault(&self) -> Option<&Fault> {
+    fn fault(&self) -> Option<&Fault> {
         self.fault.as_ref()?.get()
     }
 
+    /// Whether the client has made the request's body or the response fail.
+    pub(crate) fn is_client_at_fault(&self) -> bool {
+        self.fault().is_some() || self.outlet.has_failed()
+    }
+
+    #[inline]
     pub(crate) fn send(&mut self, response: Response<Body>) -> Result<()> {
-        let (mut head, body) = response.into_parts();
+        let (head, body) = response.into_parts();
         match body.0 {
-            Kind::Bytes(bytes) => {
-                // A handler may answer `HEAD` with no bytes, and mean nothing by that.
-                let is_left_out = bytes.is_empty() && self.method == Method::HEAD;
-                let length = (!is_left_out).then_some(bytes.len() as u64);
-                let has_body = self.check(&mut head, length)?.is_some();
-                self.begin(head, Content::Whole(if has_body { bytes } else { Bytes::new() }));
-                Ok(())
+            Kind::Bytes(bytes) => self.send_bytes(head, bytes),
+            Kind::Reader(mut reader) => {
+                self.stream(head, None, |out| Ok(out.copy(&mut *reader).map(|()| None)?))
             }
             Kind::Writer(write) => self.stream(head, None, |out| write(out).map(|()| None)),
             Kind::Upgrade(talk) => self.upgrade(head, talk),
         }
     }
 
+    #[inline]
+    pub(crate) fn send_bytes(&mut self, head: Parts, bytes: Bytes) -> Result<()> {
+        // A handler may answer `HEAD` with no bytes, and mean nothing by that.
+        let is_left_out = bytes.is_empty() && self.method == Method::HEAD;
+        let length = self.check(&head, (!is_left_out).then_some(bytes.len() as u64))?;
+        let bytes = if self.has_body(&head) { bytes } else { Bytes::new() };
+        self.has_begun = true;
+        Ok(self.outlet.send(head, length, bytes)?)
+    }
+
     /// Sends `head`, and then what `write` writes and the trailers that it gives.
     pub(crate) fn stream(
         &mut self,
-        mut head: Parts,
+        head: Parts,
         length: Option<u64>,
-        write: impl FnOnce(&mut dyn Write) -> Result<Option<HeaderMap>>,
+        write: impl FnOnce(&mut Out<'_>) -> Result<Option<HeaderMap>>,
     ) -> Result<()> {
-        let Some(length) = self.check(&mut head, length)? else {
-            self.begin(head, Content::Whole(Bytes::new()));
-            return Ok(());
-        };
-        self.begin(head, Content::Streamed(length));
-        let mut out =
-            Out { exchange: self.exchange, idle_timeout: self.idle_timeout, left: length };
+        let length = self.check(&head, length)?;
+        self.has_begun = true;
+        if !self.has_body(&head) {
+            return Ok(self.outlet.send(head, length, Bytes::new())?);
+        }
+        self.outlet.begin(head, length)?;
+        let mut out = Out { outlet: self.outlet, left: length };
         let trailers = write(&mut out)?;
         if let Some(left @ 1..) = out.left {
             return Err(format!("the body is {left} bytes short of its Content-Length").into());
         }
-        self.exchange.put_end(End::Complete(trailers));
-        Ok(())
+        Ok(self.outlet.finish(trailers)?)
     }
 
     fn upgrade(&mut self, head: Parts, talk: Upgrade) -> Result<()> {
@@ -84,92 +114,134 @@ impl<'a> Responder<'a> {
         } else if head.status != StatusCode::SWITCHING_PROTOCOLS && !is_tunnel {
             return Err(format!("an upgrade needs the status 101, not {}", head.status).into());
         }
-        self.begin(head, Content::Upgrade(talk));
-        Ok(())
+        self.has_begun = true;
+        Ok(self.outlet.upgrade(head, talk)?)
     }
 
-    /// Checks `head` against the request and the body's `length`. Gives `None` if no body may follow,
-    /// and otherwise the length that the client will expect.
-    fn check(&self, head: &mut Parts, length: Option<u64>) -> Result<Option<Option<u64>>> {
+    #[inline]
+    fn has_body(&self, head: &Parts) -> bool {
+        self.method != Method::HEAD
+            && !matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+    }
+
+    /// Checks `head` against the request and the body's `length`, and gives the length to state.
+    #[inline]
+    fn check(&self, head: &Parts, length: Option<u64>) -> Result<Option<u64>> {
         if let Some(fault) = self.fault().filter(|fault| fault.status != head.status) {
             return Err(fault.message.clone().into());
         } else if head.status.is_informational() {
             return Err(format!("the status {} cannot end a request", head.status).into());
-        } else if matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
-            return Ok(None);
         }
-        let stated = stated_length(&head.headers)?;
-        if self.method == Method::HEAD {
-            if let (None, Some(length)) = (stated, length) {
-                head.headers.insert(CONTENT_LENGTH, length.into());
-            }
-            return Ok(None);
-        }
-        match (stated, length) {
-            (Some(stated), Some(length)) if stated != length => {
+        match (head.status, stated_length(&head.headers)?, length) {
+            (StatusCode::NO_CONTENT, ..) => Ok(None),
+            (StatusCode::NOT_MODIFIED, stated, _) => Ok(stated),
+            (_, Some(stated), Some(length)) if stated != length && self.method != Method::HEAD => {
                 Err(format!("Content-Length is {stated}, but the body has {length} bytes").into())
             }
-            _ => Ok(Some(stated.or(length))),
+            (_, stated, length) => Ok(stated.or(length)),
         }
     }
 
-    fn begin(&mut self, head: Parts, content: Content) {
-        self.has_begun = true;
-        self.exchange.put_head(Response::from_parts(head, content));
-    }
-
-    /// Ends the response after a failure: with a status if it has not begun, unless the client has left.
-    pub(crate) fn fail(&self, client_has_left: bool) {
-        let (status, text) = match self.fault() {
-            Some(fault) => (fault.status, fault.message.as_str()),
-            None => (StatusCode::INTERNAL_SERVER_ERROR, "internal server error"),
-        };
-        if self.has_begun || client_has_left {
-            self.exchange.put_end(End::Broken);
-        } else {
-            self.exchange.put_head(refusal(&self.method, status, text));
+    /// Answers a request whose handler has failed, unless its response has begun.
+    pub(crate) fn fail(&mut self) {
+        match self.fault().cloned() {
+            _ if self.has_begun => {}
+            Some(fault) => self.refuse(fault.status, &fault.message),
+            None => self.refuse(StatusCode::INTERNAL_SERVER_ERROR, "internal server error"),
         }
     }
+
+    pub(crate) fn refuse(&mut self, status: StatusCode, text: &str) {
+        refuse(self.outlet, &self.method, status, text);
+    }
 }
 
-/// A response of the server's own, with one line of text.
-pub(crate) fn refusal(method: &Method, status: StatusCode, text: &str) -> Response<Content> {
-    let text = if method == Method::HEAD { String::new() } else { format!("{text}\n") };
-    let mut response = Response::new(Content::Whole(text.into()));
-    *response.status_mut() = status;
-    let plain = HeaderValue::from_static("text/plain; charset=utf-8");
-    response.headers_mut().insert(CONTENT_TYPE, plain);
-    response
+/// Sends a response of the server's own, with one line of text.
+#[cold]
+pub(crate) fn refuse(outlet: &mut dyn Outlet, method: &Method, status: StatusCode, text: &str) {
+    let (mut head, text) = Response::new(Bytes::from(format!("{text}\n"))).into_parts();
+    head.status = status;
+    head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    let length = Some(text.len() as u64);
+    // The outlet keeps its failure, and there is nobody else to tell.
+    let _ = outlet.send(head, length, if method == Method::HEAD { Bytes::new() } else { text });
 }
 
+/// A `Content-Length`, which is only digits.
+pub(crate) fn parse_length(value: &[u8]) -> Option<u64> {
+    str::from_utf8(value).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
+}
+
+#[inline]
 fn stated_length(headers: &HeaderMap) -> Result<Option<u64>> {
-    let Some(value) = headers.get(CONTENT_LENGTH) else { return Ok(None) };
-    let length = value.to_str().ok().and_then(|text| text.parse().ok());
-    length.map(Some).ok_or_else(|| format!("Content-Length is not a number: {value:?}").into())
+    let mut stated = None;
+    for (name, value) in headers {
+        if name == CONTENT_LENGTH {
+            let length = parse_length(value.as_bytes())
+                .ok_or_else(|| format!("Content-Length is not a number: {value:?}"))?;
+            if stated.replace(length).is_some_and(|other| other != length) {
+                return Err("there are two different Content-Lengths".into());
+            }
+        } else if name == TRANSFER_ENCODING && !value.as_bytes().eq_ignore_ascii_case(b"chunked") {
+            return Err(format!("cannot send the Transfer-Encoding {value:?}").into());
+        }
+    }
+    Ok(stated)
 }
 
-/// What a streamed body is written to.
-struct Out<'a> {
-    exchange: &'a Exchange,
-    idle_timeout: Duration,
+/// What a streamed body is written to. It holds the body to its length.
+pub(crate) struct Out<'a> {
+    outlet: &'a mut dyn Outlet,
     /// How many more bytes `Content-Length` promises.
     left: Option<u64>,
+}
+
+impl Out<'_> {
+    pub(crate) fn write_bytes(&mut self, bytes: Bytes) -> io::Result<()> {
+        self.check_room(bytes.len())?;
+        self.note_sent(bytes.len() as u64);
+        self.outlet.write_bytes(bytes)
+    }
+
+    fn copy(&mut self, reader: &mut dyn Reader) -> io::Result<()> {
+        let spliced = self.outlet.splice(reader, self.left.unwrap_or(u64::MAX))?;
+        self.note_sent(spliced);
+        // With a byte to spare, a reader that is too long fails before its last part is sent.
+        let size = self.left.map_or(32 << 10, |left| left.saturating_add(1).min(64 << 10));
+        let mut buf = vec![0; size as usize];
+        loop {
+            match reader.read(&mut buf) {
+                Ok(0) => return Ok(()),
+                Ok(count) => self.write_all(&buf[..count])?,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn check_room(&self, count: usize) -> io::Result<()> {
+        if self.left.is_some_and(|left| left < count as u64) {
+            let message = "the body is longer than its Content-Length";
+            return Err(io::Error::new(ErrorKind::InvalidInput, message));
+        }
+        Ok(())
+    }
+
+    fn note_sent(&mut self, count: u64) {
+        self.left = self.left.map(|left| left - count);
+    }
 }
 
 impl Write for Out<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if bytes.is_empty() {
             return Ok(0);
-        } else if self.left.is_some_and(|left| left < bytes.len() as u64) {
-            let message = "the body is longer than its Content-Length";
-            return Err(io::Error::new(ErrorKind::InvalidInput, message));
         }
-        let count = self.exchange.put_data(bytes, self.idle_timeout)?;
-        self.left = self.left.map(|left| left - count as u64);
-        Ok(count)
+        self.check_room(bytes.len())?;
+        self.outlet.write(bytes).inspect(|&count| self.note_sent(count as u64))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.exchange.flush(self.idle_timeout)
+        self.outlet.flush()
     }
 }

@@ -1,22 +1,28 @@
 //! A server's settings, and the accepting of connections, which `withy_net::Server` does for it.
 
 use std::io;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use http::{Request, Response};
 use tower_service::Service;
+use withy_runtime::Handle;
 
 use crate::body::Body;
 use crate::connection::Connection;
-use crate::handler::Handler;
+use crate::handler::{Handler, Site};
 use crate::incoming::Incoming;
 use crate::limits::Limits;
-use crate::socket::{Accepted, Listener};
+use crate::listener::Listener;
+use crate::session::Http;
 #[cfg(feature = "tls")]
 use crate::tls::Tls;
-use crate::{Error, Result, session, tower};
+use crate::{Error, Result, tower};
 
-/// Serves HTTP/1.0, HTTP/1.1 and HTTP/2 on one listener, with a task for each request.
+/// Serves HTTP/1.0, HTTP/1.1 and HTTP/2 on one listener.
+///
+/// A handler runs in its connection's task on HTTP/1, and in a task of its own on HTTP/2. A connection that
+/// has been idle for half a second has no task.
 ///
 /// It is built on [`withy_net::Server`], and can be made [`from`](From::from) one. For a timeout,
 /// `Duration::MAX` is none.
@@ -79,7 +85,8 @@ impl<L: Listener> Server<L> {
         Self { tls: Some(tls), ..self }
     }
 
-    /// Stops accepting while `count` connections are open. By default only descriptors limit them.
+    /// Stops accepting while `count` connections are open. By default only descriptors limit them, and
+    /// when those run short, the connections that have been idle longest are closed.
     pub fn max_connections(self, count: usize) -> Self {
         Self { acceptor: self.acceptor.max_connections(count), ..self }
     }
@@ -104,7 +111,7 @@ impl<L: Listener> Server<L> {
     }
 
     /// Limits the requests at once on one HTTP/2 connection: to 100 by default. The client is told the
-    /// number, and a stream beyond it is refused. Each can hold 128 KiB of a body that is not yet read.
+    /// number, and a stream beyond it is refused.
     pub fn max_streams(mut self, count: u32) -> Self {
         self.limits.max_streams = count;
         self
@@ -120,22 +127,21 @@ impl<L: Listener> Server<L> {
     /// Limits how long the server waits for a client that does nothing: to 60 seconds by default.
     ///
     /// That is the wait for a request, for more of its body, and for the client to take more of the
-    /// response. It never limits a handler: `withy::with_timeout` does.
+    /// response. A body may fall behind 256 bytes a second by four times as much. It never limits a handler: `withy::with_timeout` does.
     pub fn idle_timeout(mut self, time: Duration) -> Self {
         self.limits.idle_timeout = time;
         self
     }
 
-    /// Calls `handler` for each request, in a task of its own, until the caller is cancelled.
+    /// Calls `handler` for each request, until the caller is cancelled.
     ///
     /// If the handler fails or panics, the client gets a 500, and the log one line, at `warn` or `error`.
     /// A failure that is the client's fault is logged at `debug`.
     ///
     /// # Cancelling
     ///
-    /// A client that closes its connection, or resets its HTTP/2 stream, cancels its handler. Work that
-    /// must not stop halfway belongs in `withy::shield`. An HTTP/1 client may have closed only its
-    /// sending side, so its handler is cancelled once it has given nothing for a tenth of a second.
+    /// A client that leaves does not cancel its handler. It makes reads of the request's body and writes of
+    /// the response fail, and cancels [`Connection::gone`].
     ///
     /// Once the caller is cancelled, the server closes its listener and its idle connections, and sends
     /// GOAWAY on HTTP/2. Requests in flight get [`drain_timeout`](Self::drain_timeout) to finish, and are
@@ -161,7 +167,8 @@ impl<L: Listener> Server<L> {
     ///
     /// Each request gets a clone of the service, and its [`Connection`] as an extension. The futures are
     /// polled in the request's task, so they may block as any handler may. They must not need tokio's
-    /// runtime, as axum's websockets and tower's timeouts do.
+    /// runtime, as axum's websockets and tower's timeouts do. One that stays pending for
+    /// [`idle_timeout`](Self::idle_timeout) is dropped if its client has left.
     ///
     /// ```no_run
     /// use std::time::Duration;
@@ -183,32 +190,22 @@ impl<L: Listener> Server<L> {
         S: Service<Request<Incoming>, Response = Response<B>, Error: Into<Error>> + Clone + Sync,
         B: http_body::Body<Error: Into<Error>>,
     {
+        let patience = self.limits.idle_timeout;
         self.run(&|request, connection, responder| {
-            tower::call(service.clone(), request, connection, responder)
+            tower::call(service.clone(), request, connection, responder, patience)
         })
     }
 
     #[track_caller]
     fn run(self, handler: &Handler<'_>) -> io::Result<()> {
         self.limits.check()?;
-        self.acceptor.serve(|stream, draining| {
-            // It fails only if the client has gone already.
-            let Ok(Accepted { socket, peer }) = L::take_over(stream) else { return Ok(()) };
-            let connection = Connection { peer, draining: draining.clone() };
-            #[cfg(feature = "tls")]
-            let socket = match &self.tls {
-                None => socket,
-                Some(tls) => match draining.run(|| tls.accept(socket, self.limits.head_timeout)) {
-                    Ok(socket) => socket,
-                    Err(error) => {
-                        let (client, why) = (connection.client(), error.to_string());
-                        log::debug!("no TLS handshake with {client}: {}", why.escape_debug());
-                        return Ok(());
-                    }
-                },
-            };
-            session::serve(socket, &connection, &self.limits, handler);
-            Ok(())
-        })
+        let runtime = Handle::current().expect("cannot serve here: call this inside `withy::run`");
+        let io_timeout = withy_net::internal::io_timeout(&self.acceptor);
+        let site = Site { handler, limits: &self.limits, io_timeout, runtime };
+        #[cfg(feature = "tls")]
+        let tls = self.tls.map(|tls| Box::new(move || tls.new_cipher()) as _);
+        #[cfg(not(feature = "tls"))]
+        let tls = None;
+        withy_net::internal::serve(self.acceptor, &Http::<L> { site, tls, listener: PhantomData })
     }
 }

@@ -1,22 +1,18 @@
-//! TLS: a server's certificate, the handshake, and the stream that is left after an upgrade.
+//! TLS: a server's certificate, and rustls as one connection's cipher.
 
 use std::fmt;
-use std::io::{self, ErrorKind, Read, Write};
-use std::sync::Arc;
-use std::time::Duration;
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures_rustls::TlsAcceptor;
-use futures_rustls::server::TlsStream;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
-use withy_runtime::{block_on, with_timeout};
+use rustls::{ServerConfig, ServerConnection};
 
-use crate::socket::{Blocking, Socket, Transport};
+use crate::transport::Cipher;
 
 /// A server's side of TLS, for [`Server::tls`](crate::Server::tls). Clones share the settings.
 #[derive(Clone)]
-pub struct Tls(TlsAcceptor);
+pub struct Tls(Arc<ServerConfig>);
 
 impl Tls {
     /// TLS 1.2 and 1.3 with one certificate, from the contents of PEM files. They may be one file.
@@ -51,15 +47,12 @@ impl Tls {
         if config.alpn_protocols.is_empty() {
             config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         }
-        Self(Arc::new(config).into())
+        Self(Arc::new(config))
     }
 
-    pub(crate) fn accept(
-        &self,
-        socket: Box<dyn Transport>,
-        time: Duration,
-    ) -> io::Result<Box<dyn Transport>> {
-        Ok(Box::new(with_timeout(time, || block_on(Box::pin(self.0.accept(socket))))??))
+    pub(crate) fn new_cipher(&self) -> io::Result<Box<dyn Cipher>> {
+        let session = ServerConnection::new(self.0.clone()).map_err(io::Error::other)?;
+        Ok(Box::new(Session(Mutex::new(session))))
     }
 }
 
@@ -73,41 +66,43 @@ impl fmt::Debug for Tls {
     }
 }
 
-impl Transport for TlsStream<Box<dyn Transport>> {
-    fn into_blocking(self: Box<Self>) -> Box<dyn Blocking> {
-        let (socket, session) = self.into_inner();
-        Box::new(Encrypted(StreamOwned::new(session, socket.into_blocking())))
+struct Session(Mutex<ServerConnection>);
+
+impl Session {
+    fn lock(&self) -> MutexGuard<'_, ServerConnection> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-struct Encrypted(StreamOwned<ServerConnection, Box<dyn Blocking>>);
-
-impl Blocking for Encrypted {
-    fn socket(&self) -> &dyn Socket {
-        self.0.sock.socket()
-    }
-}
-
-impl Read for Encrypted {
-    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buf)
-    }
-}
-
-impl Write for Encrypted {
-    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        self.0.write(buf)
+impl Cipher for Session {
+    fn is_handshaking(&self) -> bool {
+        self.lock().is_handshaking()
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+    fn receive(&self, socket: &mut dyn Read) -> io::Result<usize> {
+        let mut session = self.lock();
+        let count = session.read_tls(socket)?;
+        let processed = session.process_new_packets();
+        processed.map(|_| count).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
     }
-}
 
-/// Tells the client that the end is meant, if there is room to.
-impl Drop for Encrypted {
-    fn drop(&mut self) {
-        self.0.conn.send_close_notify();
-        let _ = self.socket().set_nonblocking(true).and_then(|()| self.flush());
+    fn decrypt(&self, buf: &mut [u8]) -> io::Result<usize> {
+        self.lock().reader().read(buf)
+    }
+
+    fn encrypt(&self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.lock().writer().write_vectored(bufs)
+    }
+
+    fn transmit(&self, socket: &mut dyn Write) -> io::Result<()> {
+        let mut session = self.lock();
+        while session.wants_write() {
+            session.write_tls(socket)?;
+        }
+        Ok(())
+    }
+
+    fn say_goodbye(&self) {
+        self.lock().send_close_notify();
     }
 }

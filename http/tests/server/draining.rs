@@ -53,7 +53,7 @@ fn a_request_is_in_flight_from_its_first_byte_to_its_responses_last() {
         site.drain();
         sleep(3 * SECOND).unwrap();
         for client in [&mut fresh, &mut used] {
-            assert_eq!(client.send("UT / HTTP/1.1\r\n\r\n").reply().said(), "200 hello");
+            assert_eq!(client.send("UT / HTTP/1.1\r\nHost: a\r\n\r\n").reply().said(), "200 hello");
         }
         assert_eq!(behind.reply().body.len(), 4 << 20);
     });

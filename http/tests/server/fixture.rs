@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use withy::{JoinHandle, time};
 use withy_harness::portable::LocalStream;
-use withy_harness::probes::{Journal, until_cancelled};
+use withy_harness::probes::Journal;
 use withy_http::{Body, Connection, Incoming, Request, Response, Result, Server};
 
 use crate::client::Client;
@@ -41,8 +41,9 @@ impl Site {
     pub fn with(set: impl FnOnce(Server<Listener>) -> Server<Listener> + Send + 'static) -> Self {
         let journal = Journal::default();
         let theirs = journal.clone();
-        let mut site =
-            Self::serving(move |server| set(server).serve(|request, _| routes(request, &theirs)));
+        let mut site = Self::serving(move |server| {
+            set(server).serve(|request, connection| routes(request, connection, &theirs))
+        });
         site.journal = journal;
         site
     }
@@ -94,7 +95,11 @@ impl Drop for Site {
     }
 }
 
-fn routes(request: Request<Incoming>, journal: &Journal) -> Result<Response<Body>> {
+fn routes(
+    request: Request<Incoming>,
+    connection: &Connection,
+    journal: &Journal,
+) -> Result<Response<Body>> {
     let journal = journal.clone();
     let body = match request.uri().path() {
         "/" => "hello".into(),
@@ -111,18 +116,22 @@ fn routes(request: Request<Incoming>, journal: &Journal) -> Result<Response<Body
         }),
         "/hang" => {
             journal.note("hanging");
-            until_cancelled();
+            let cancelled = connection.gone().run(|| withy::sleep(Duration::MAX)).unwrap_err();
             journal.note("cancelled");
-            return Err("cancelled".into());
+            return Err(cancelled.into());
         }
-        "/hang-in-body" => Body::from_writer(move |_| {
-            until_cancelled();
-            journal.note("cancelled");
-            Err("cancelled".into())
-        }),
+        "/hang-in-body" => {
+            let connection = connection.clone();
+            Body::from_writer(move |_| {
+                let cancelled = connection.gone().run(|| withy::sleep(Duration::MAX));
+                journal.note("cancelled");
+                Ok(cancelled?)
+            })
+        }
         path => {
             journal.note("sleeping");
             withy::sleep(Duration::from_secs(path.trim_start_matches("/sleep/").parse()?))?;
+            journal.note("rested");
             "rested".into()
         }
     };

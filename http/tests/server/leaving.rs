@@ -2,17 +2,71 @@
 
 use std::net::Shutdown;
 
-use withy_harness::probes::metrics;
+use withy_harness::probes::{SECOND, metrics};
 use withy_harness::{
     alone, in_virtual_time, on_each_runtime, on_workers, open_descriptors, seeds, wait_until,
 };
+use withy_http::Response;
 
 use crate::client::Client;
-use crate::fixture::{Site, get, post};
+use crate::fixture::{Site, get, post, taking};
 use crate::frames::{DATA, HEADERS, PREFACE};
 
 #[test]
-fn a_client_that_closes_cancels_its_handler() {
+fn a_client_that_leaves_does_not_cancel_its_handler() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let (client, mut resets, mut closes) =
+            (site.send(get("/sleep/3")), site.http2(), site.http2());
+        resets.get(1, "/sleep/3");
+        closes.get(1, "/sleep/3");
+        withy::sleep(SECOND).unwrap();
+        resets.reset(1);
+        drop((client, closes));
+        withy::sleep(3 * SECOND).unwrap();
+        assert_eq!(site.journal.events(), [["sleeping"; 3], ["rested"; 3]].concat());
+    });
+}
+
+#[test]
+fn a_kept_connection_hears_of_the_close_after_it_was_idle_and_does_not_keep_the_socket() {
+    in_virtual_time(|| {
+        let (keep, kept) = withy::channel::unbounded();
+        let site = Site::of(move |_, connection| {
+            keep.send((connection.clone(), connection.gone().clone()))?;
+            Ok(Response::default())
+        });
+        let mut client = site.send(get("/"));
+        let (connection, gone) = kept.recv().unwrap();
+        for _ in 0..2 {
+            client.reply();
+            withy::sleep(5 * SECOND).unwrap();
+            assert!(!gone.is_cancelled());
+            client.send(get("/"));
+        }
+        client.reply();
+        taking(60, || client.assert_closed());
+        assert!(gone.is_cancelled() && connection.gone().is_cancelled());
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")] // Other systems do not tell of an end behind unread input.
+fn a_close_is_seen_behind_input_that_nobody_has_read() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.send(get("/hang"));
+        site.wait_for("hanging");
+        client.send(get("/"));
+        withy::sleep(5 * SECOND).unwrap();
+        assert_eq!(site.journal.events(), ["hanging"]);
+        drop(client);
+        site.wait_for("cancelled");
+    });
+}
+
+#[test]
+fn a_client_that_closes_is_gone() {
     on_each_runtime(|| {
         for request in [get("/hang"), post("/hang", "Content-Length: 2") + "hi"] {
             let site = Site::new();
@@ -25,7 +79,7 @@ fn a_client_that_closes_cancels_its_handler() {
 }
 
 #[test]
-fn a_client_that_closes_cancels_a_writer_whether_it_writes_or_waits() {
+fn a_client_that_closes_fails_a_write_and_ends_a_writers_wait_inside_gone() {
     on_each_runtime(|| {
         for (path, event) in [("/endless", "stopped writing"), ("/hang-in-body", "cancelled")] {
             let site = Site::new();
@@ -36,7 +90,7 @@ fn a_client_that_closes_cancels_a_writer_whether_it_writes_or_waits() {
 }
 
 #[test]
-fn a_reset_cancels_only_its_own_stream_and_a_close_cancels_the_rest() {
+fn a_reset_ends_only_its_own_stream_and_a_close_ends_the_rest() {
     on_each_runtime(|| {
         let site = Site::new();
         let mut client = site.http2();
@@ -55,12 +109,12 @@ fn a_reset_cancels_only_its_own_stream_and_a_close_cancels_the_rest() {
 }
 
 #[test]
-fn a_client_that_only_shuts_down_its_sending_side_gets_responses_that_need_no_wait() {
-    on_each_runtime(|| {
+fn a_client_that_only_shuts_down_its_sending_side_gets_its_responses() {
+    in_virtual_time(|| {
         let site = Site::new();
-        let mut client = site.send(get("/") + &get("/large"));
+        let mut client = site.send(get("/sleep/100") + &get("/large"));
         client.0.get_ref().shutdown(Shutdown::Write).unwrap();
-        assert_eq!(client.reply().said(), "200 hello");
+        assert_eq!(client.reply().said(), "200 rested");
         assert_eq!(client.reply().body.len(), 4 << 20);
         client.assert_closed();
     });

@@ -12,7 +12,7 @@ use withy_http::{Response, Server};
 use crate::fixture::{Site, get, post, taking};
 
 fn head_of(size: usize) -> String {
-    format!("GET / HTTP/1.1\r\nFill: {}\r\n\r\n", "x".repeat(size - 26))
+    format!("GET / HTTP/1.1\r\nHost: a\r\nFill: {}\r\n\r\n", "x".repeat(size - 35))
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn the_longest_timeouts_are_none() {
         let site =
             Site::with(|server| server.head_timeout(Duration::MAX).idle_timeout(Duration::MAX));
         let mut client = site.connect();
-        for part in ["POST /count HTTP/1.1\r\n", "Content-Length: 1\r\n\r\n", "x"] {
+        for part in ["POST /count HTTP/1.1\r\n", "Host: a\r\nContent-Length: 1\r\n\r\n", "x"] {
             sleep(1_000_000 * SECOND).unwrap();
             client.send(part);
         }

@@ -132,7 +132,7 @@ fn where_no_body_may_follow_none_is_sent_and_no_writer_runs() {
                 status => Response::builder().status(&status[1..]).body(never)?,
             })
         });
-        let mut client = site.send("HEAD / HTTP/1.1\r\n\r\nHEAD /200 HTTP/1.1\r\n\r\n");
+        let mut client = site.send((get("/") + &get("/200")).replace("GET", "HEAD"));
         assert_eq!(client.head().header("content-length"), Some("5"));
         assert_eq!(client.head().header("content-length"), None);
         assert_eq!(client.send(get("/204")).head().status, 204);

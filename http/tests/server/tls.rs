@@ -43,7 +43,7 @@ fn http1_works_with_or_without_alpn_and_ends_with_a_close_notify() {
 }
 
 #[test]
-fn a_client_that_leaves_without_a_close_notify_cancels_its_handler() {
+fn a_client_that_leaves_without_a_close_notify_is_gone() {
     on_each_runtime(|| {
         let identity = Identity::new();
         let site = site_of(&identity);

@@ -73,7 +73,7 @@ fn routes_and_extractors_work() {
         let peer = cfg!(windows).then(|| client.0.get_ref().local_addr().unwrap());
         assert_eq!(client.send(get("/peer")).reply().said(), format!("200 {peer:?}"));
         assert_eq!(client.send(get("/nowhere")).reply().status, 404);
-        let head = client.send("HEAD /peer HTTP/1.1\r\n\r\n").head();
+        let head = client.send(get("/peer").replace("GET", "HEAD")).head();
         assert_eq!(head.header("content-length"), Some(&*format!("{peer:?}").len().to_string()));
     });
 }
@@ -113,12 +113,14 @@ fn its_trailers_are_sent() {
 }
 
 #[test]
-fn a_client_that_leaves_has_its_future_dropped() {
-    on_each_runtime(|| {
+fn a_future_that_stays_pending_is_dropped_only_if_its_client_has_left() {
+    in_virtual_time(|| {
         let site = site();
         let client = site.send(get("/hang"));
-        site.wait_for("hanging");
+        withy::sleep(130 * SECOND).unwrap();
+        assert_eq!(site.journal.events(), ["hanging"]);
         drop(client);
-        site.wait_for("dropped");
+        withy::sleep(60 * SECOND).unwrap();
+        assert_eq!(site.journal.events(), ["hanging", "dropped"]);
     });
 }

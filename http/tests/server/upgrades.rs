@@ -15,7 +15,7 @@ use crate::client::Client;
 use crate::fixture::{Site, get, taking};
 use crate::identity::Identity;
 
-const UPGRADE: &str = "GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n";
+const UPGRADE: &str = "GET / HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n";
 
 fn echo(request: Request<Incoming>, _: &Connection) -> Result<Response<Body>> {
     let talk = |mut stream: Upgraded| {
@@ -65,7 +65,9 @@ fn tungstenite_takes_the_stream_with_and_without_tls() {
 fn bytes_that_come_with_the_request_are_not_lost() {
     on_each_runtime(|| {
         let site = Site::of(echo);
-        for (request, status) in [(UPGRADE, 101), ("CONNECT a:1 HTTP/1.1\r\n\r\n", 200)] {
+        for (request, status) in
+            [(UPGRADE, 101), ("CONNECT a:1 HTTP/1.1\r\nHost: a:1\r\n\r\n", 200)]
+        {
             let mut client = site.send(format!("{request}early "));
             assert_eq!(client.head().status, status);
             assert_echoes(client.send("late"), "early late");

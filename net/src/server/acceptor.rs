@@ -5,10 +5,13 @@
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use withy_runtime::{Scope, sleep};
+use withy_runtime::internal::{spawn_scoped_on, worker_index};
+use withy_runtime::task::Builder;
+use withy_runtime::{CancelToken, Scope, sleep};
 
 use super::clients::Clients;
 use super::listener::{self, Listener, Seal};
@@ -31,16 +34,57 @@ pub(super) struct Acceptor {
     /// How many clients the leader has accepted.
     led: AtomicU64,
     no_socket: Shortage,
+    stop: CancelToken,
+}
+
+pub(super) fn accepting_task() -> Builder {
+    Builder::new().name("accept".to_owned())
 }
 
 impl Acceptor {
-    pub(super) fn new(max_connections: usize, io_timeout: Option<Duration>) -> Self {
+    pub(super) fn new(
+        max_connections: usize,
+        io_timeout: Option<Duration>,
+        stop: &CancelToken,
+    ) -> Self {
         let no_socket = Shortage::new("cannot accept a connection");
-        Self { max_connections, io_timeout, led: AtomicU64::new(0), no_socket }
+        Self { max_connections, io_timeout, led: AtomicU64::new(0), no_socket, stop: stop.clone() }
     }
 
-    /// Accepts until the caller is cancelled, or the listener breaks.
+    /// Starts a standby on `worker`.
+    pub(super) fn stand_by<'scope, L: Listener + 'scope, P: Protocol<L::Stream>>(
+        &'scope self,
+        worker: usize,
+        listener: Arc<L>,
+        clients: &'scope Clients<'_, L::Stream, P>,
+        tasks: &'scope Scope<'scope, '_>,
+    ) {
+        let accept = move || {
+            if worker_index() == worker {
+                // If the listener breaks, the leader finds that too.
+                let _ = self.run(Role::Standby, &*listener, clients, tasks);
+            } else if self.stop.run(|| sleep(NAP)).is_ok() {
+                // The worker was busy, so another has stolen this task.
+                self.stand_by(worker, listener, clients, tasks);
+            }
+        };
+        if let Err(error) = spawn_scoped_on(accepting_task(), worker, tasks, accept) {
+            log::warn!("worker {worker} will accept no connections: {error}");
+        }
+    }
+
+    /// Accepts until the server stops, or the listener breaks.
     pub(super) fn run<'scope, L: Listener, P: Protocol<L::Stream>>(
+        &self,
+        role: Role,
+        listener: &L,
+        clients: &'scope Clients<'_, L::Stream, P>,
+        tasks: &'scope Scope<'scope, '_>,
+    ) -> io::Result<Infallible> {
+        self.stop.run(|| self.accept_all(role, listener, clients, tasks))
+    }
+
+    fn accept_all<'scope, L: Listener, P: Protocol<L::Stream>>(
         &self,
         role: Role,
         listener: &L,

@@ -82,6 +82,7 @@ impl<'a, S, P: Protocol<S>> Clients<'a, S, P> {
     /// The body of a connection's task.
     fn serve<'scope>(&'scope self, tasks: &'scope Scope<'scope, '_>, mut client: Client<'a, S, P>) {
         loop {
+            client.entry.set_task(task::current());
             if client.is_new {
                 step!("accept from {:?}", client.peer);
             }
@@ -95,6 +96,7 @@ impl<'a, S, P: Protocol<S>> Clients<'a, S, P> {
                     return step!("close");
                 }
             };
+            client.entry.set_task(None);
             let idle = Client { session, is_new: false, ..client };
             match self.lobby.wait(idle, until, |other| _ = self.start(tasks, other)) {
                 Some(next) => client = next,

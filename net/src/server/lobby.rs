@@ -16,9 +16,8 @@ use std::time::Instant;
 
 use slab::Slab;
 use withy_runtime::future::sleep_until;
+use withy_runtime::internal::worker_index;
 use withy_runtime::{CancelToken, block_on, task, time};
-
-use super::worker_index;
 
 /// A watcher looks at all its guests whenever one has news, so a room is small. A guest's share of the
 /// watcher's stack is still only a few hundred bytes.

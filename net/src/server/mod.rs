@@ -18,11 +18,10 @@ use std::panic::{self, Location};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use withy_runtime::internal::log;
-use withy_runtime::task::Builder;
+use withy_runtime::internal::{log, spawn_scoped_on, worker_index};
 use withy_runtime::{CancelToken, Cancelled, Handle, scope, shield, with_timeout};
 
-use acceptor::{Acceptor, Role};
+use acceptor::{Acceptor, Role, accepting_task};
 use clients::Clients;
 pub use listener::Listener;
 pub(crate) use listener::Seal;
@@ -31,23 +30,6 @@ use protocol::Handler;
 pub use protocol::{IDLE_AFTER, Idle, Peer, Protocol};
 use roster::Roster;
 use shortage::Shortage;
-
-// The runtime does not yet say which worker a task is on, so this relies on its placing of new tasks.
-fn worker_index() -> usize {
-    0
-}
-fn spawn_scoped_on<'scope, T: Send + 'scope>(
-    builder: Builder,
-    worker: usize,
-    scope: &'scope withy_runtime::Scope<'scope, '_>,
-    f: impl FnOnce() -> T + Send + 'scope,
-) -> io::Result<withy_runtime::ScopedJoinHandle<'scope, T>> {
-    if worker == 0 {
-        withy_runtime::internal::spawn_scoped_local(builder, scope, f)
-    } else {
-        builder.spawn_scoped(scope, f)
-    }
-}
 
 /// Runs a handler for each connection, in a task of its own, on all of the runtime's workers.
 ///
@@ -143,7 +125,8 @@ impl<L: Listener> Server<L> {
     ///    inside `token.run(..)`, so idle connections end here. One whose client may send requests
     ///    without waiting for replies ends with [`hang_up`](crate::TcpStream::hang_up);
     /// 3. gives the handlers [`drain_timeout`](Self::drain_timeout) to return;
-    /// 4. cancels those that are left, waits for them, and returns `Ok`.
+    /// 4. cancels those that are left, waits for them, and returns `Ok`. The log names any that take
+    ///    more than a second.
     ///
     /// # Errors
     ///
@@ -210,19 +193,13 @@ impl<L: Listener> Server<L> {
     ) -> io::Result<()> {
         let (roster, listener) = (Roster::default(), Arc::new(self.listener));
         let clients = &Clients::new(&roster, &self.metrics, protocol, origin);
-        let acceptor = &Acceptor::new(self.max_connections, self.io_timeout);
+        let acceptor = &Acceptor::new(self.max_connections, self.io_timeout, stop);
         let workers = Handle::current().map_or(1, |runtime| runtime.metrics().workers);
         scope(|tasks| {
-            let accept =
-                move |role, listener: &L| stop.run(|| acceptor.run(role, listener, clients, tasks));
             for worker in (0..workers).filter(|&worker| worker != worker_index()) {
-                let listener = Arc::clone(&listener);
-                let stand_by = move || drop(accept(Role::Standby, &listener));
-                if let Err(error) = spawn_scoped_on(accepting_task(), worker, tasks, stand_by) {
-                    log::warn!("worker {worker} will accept no connections: {error}");
-                }
+                acceptor.stand_by(worker, Arc::clone(&listener), clients, tasks);
             }
-            let Err(end) = accept(Role::Leader, &listener);
+            let Err(end) = acceptor.run(Role::Leader, &*listener, clients, tasks);
 
             stop.cancel();
             // A standby whose worker is stuck would keep the port open.
@@ -235,12 +212,22 @@ impl<L: Listener> Server<L> {
                 let (left, time) = (roster.len(), self.drain_timeout);
                 log::warn!("cancelling the connections still open after draining {time:?}: {left}");
                 tasks.cancel();
+                shield(|| name_those_left(&roster));
             }
             if Cancelled::from_io(&end).is_some() { Ok(()) } else { Err(end) }
         })
     }
 }
 
-fn accepting_task() -> Builder {
-    Builder::new().name("accept".to_owned())
+/// Waits for the connections that have been cancelled, and logs their tasks if that takes long.
+fn name_those_left(roster: &Roster) {
+    const MOST_NAMED: usize = 10;
+    let mut patience = Duration::from_secs(1);
+    while with_timeout(patience, || roster.wait_for_fewer_than(1)).is_err() {
+        let (left, names) = (roster.len(), roster.task_names(MOST_NAMED).join(", "));
+        log::warn!(
+            "the drain waits for {left} connections that were cancelled, among them {names}"
+        );
+        patience = patience.saturating_mul(4);
+    }
 }

@@ -1,15 +1,15 @@
-//! The open connections of one server: how many there are, and the token of each.
+//! The open connections of one server: how many there are, and the token and the task of each.
 //!
 //! Each connection has a token of its own because a handler enters it for every request: one token
 //! for all would have the workers contend for its lock. The roster's lock is taken only as a
-//! connection opens and closes.
+//! connection opens, closes, becomes idle and wakes.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use slab::Slab;
-use withy_runtime::task::{self, TaskId};
+use withy_runtime::task::{self, Task, TaskId};
 use withy_runtime::{CancelToken, Cancelled};
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub(super) struct Roster(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    tokens: Slab<CancelToken>,
+    tokens: Slab<(CancelToken, Option<Task>)>,
     /// The tasks that wait for a connection to end. Each counts and files its waker under one hold of the
     /// lock, so no ending is missed.
     waiters: BTreeMap<Option<TaskId>, Waker>,
@@ -40,7 +40,7 @@ impl Roster {
         } else if state.is_draining {
             token.cancel();
         }
-        Some(Entry { roster: self, key: state.tokens.insert(token.clone()), token })
+        Some(Entry { roster: self, key: state.tokens.insert((token.clone(), None)), token })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -64,7 +64,13 @@ impl Roster {
     pub(super) fn cancel_tokens(&self) {
         let mut state = self.lock();
         state.is_draining = true;
-        state.tokens.iter().for_each(|(_, token)| token.cancel());
+        state.tokens.iter().for_each(|(_, (token, _))| token.cancel());
+    }
+
+    pub(super) fn task_names(&self, most: usize) -> Vec<String> {
+        let state = self.lock();
+        let tasks = state.tokens.iter().filter_map(|(_, (_, task))| task.as_ref());
+        tasks.take(most).map(Task::to_string).collect()
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -75,6 +81,11 @@ impl Roster {
 impl Entry<'_> {
     pub(super) fn token(&self) -> &CancelToken {
         &self.token
+    }
+
+    /// Notes which task serves the connection, if any does.
+    pub(super) fn set_task(&self, task: Option<Task>) {
+        self.roster.lock().tokens[self.key].1 = task;
     }
 }
 

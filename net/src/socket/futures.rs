@@ -4,16 +4,13 @@ use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
 
 use rustix::net::{self, RecvFlags};
-use withy_runtime::internal::{
-    may_polls_batch, poll_read, poll_send, recv_in_batch, send_in_batch,
-};
+use withy_runtime::internal::{poll_read, poll_send};
 
 use super::stream::MAX_BUFFERS;
 use super::{Socket, StdSocket, opened};
 use crate::sys::{self, SEND};
 
-/// Up to this many bytes, buffers are copied into one: a `send` costs less than a `sendmsg`, and can join
-/// a batch.
+/// Up to this many bytes, buffers are copied into one: a `send` costs less than a `sendmsg`.
 const MAX_GATHERED: usize = 4096;
 
 impl<T: StdSocket> Socket<T> {
@@ -26,11 +23,7 @@ impl<T: StdSocket> Socket<T> {
             return Poll::Ready(self.std().map(|_| 0));
         }
         let len = buf.len();
-        let recv = |socket: &T| {
-            let batched =
-                may_polls_batch().then(|| recv_in_batch(sys::borrow(socket), buf)).flatten();
-            batched.unwrap_or_else(|| sys::recv(socket, buf, RecvFlags::empty()))
-        };
+        let recv = |socket: &T| sys::recv(socket, buf, RecvFlags::empty());
         poll_read(&self.green, context, len, opened(recv)).map(|read| self.or_reset(read?))
     }
 
@@ -39,11 +32,7 @@ impl<T: StdSocket> Socket<T> {
         context: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(context, |socket| {
-            let batched =
-                may_polls_batch().then(|| send_in_batch(sys::borrow(socket), buf)).flatten();
-            batched.unwrap_or_else(|| Ok(net::send(socket, buf, SEND)?))
-        })
+        self.poll_send(context, |socket| Ok(net::send(socket, buf, SEND)?))
     }
 
     pub(crate) fn poll_write_vectored(

@@ -31,8 +31,6 @@ pub(crate) struct Reactor {
     pub(super) waker: Waker,
     /// Whether an entry has fired that was filed with `waker`.
     has_fired_own: Cell<bool>,
-    /// See `internal::let_polls_batch`.
-    pub(crate) may_batch: Cell<bool>,
     /// Sorted by registration and direction, with one entry for each.
     descriptors: RefCell<SmallVec<[Entry; 1]>>,
     /// The waits in a row that a wake has ended.
@@ -69,7 +67,6 @@ impl Reactor {
             signal,
             waker,
             has_fired_own: Cell::new(false),
-            may_batch: Cell::new(false),
             descriptors: RefCell::default(),
             wakes: Cell::new(0),
             failure: Cell::new(None),

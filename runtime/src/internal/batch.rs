@@ -5,7 +5,6 @@ use std::io;
 use crate::Runtime;
 use crate::engine::batch;
 use crate::engine::sys::{BorrowedFd, Sock, Transfer};
-use crate::future::reactor::Reactor;
 
 /// A `recv` with `MSG_DONTWAIT`. It gives `None` if the caller must make the call itself.
 #[inline(always)]
@@ -17,19 +16,6 @@ pub fn recv_in_batch(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<io::Re
 #[inline(always)]
 pub fn send_in_batch(socket: BorrowedFd<'_>, bytes: &[u8]) -> Option<io::Result<usize>> {
     batch::join(Transfer::send(Sock::of(socket), bytes))
-}
-
-/// Lets the sockets that the current `block_on` polls join batches, and so switch tasks within a poll. Its
-/// future must hold no thread lock while it polls them.
-#[inline]
-pub fn let_polls_batch() {
-    Reactor::with_current(|reactor| reactor.may_batch.set(true));
-}
-
-/// Whether [`let_polls_batch`] has been called in the current `block_on`.
-#[inline]
-pub fn may_polls_batch() -> bool {
-    Reactor::with_current(|reactor| reactor.may_batch.get())
 }
 
 /// For tests: [`Runtime::batch_io`], even for a call that has no company.

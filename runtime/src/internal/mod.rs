@@ -11,9 +11,7 @@ mod lookup;
 use std::io;
 use std::panic::Location;
 
-pub use self::batch::{
-    batch_every_call, let_polls_batch, may_polls_batch, recv_in_batch, send_in_batch,
-};
+pub use self::batch::{batch_every_call, recv_in_batch, send_in_batch};
 pub use self::child::wait_for_child;
 pub use self::descriptor::{closing, has_entry, register, wait_once};
 pub use self::descriptor::{linger, stop_lingering, wait_resumed};
@@ -41,19 +39,22 @@ pub fn spend_budget_regardless() {
     crate::engine::wait::spend_budget_regardless();
 }
 
-/// [`Scope::spawn_local`], which gives an error if no stack can be mapped.
-#[track_caller]
-pub fn spawn_scoped_local<'scope, T: 'scope>(
-    builder: Builder,
-    scope: &'scope Scope<'scope, '_>,
-    f: impl FnOnce() -> T + 'scope,
-) -> io::Result<ScopedJoinHandle<'scope, T>> {
-    scope.spawn_local_with(builder.options(), f)
+/// The index of the caller's worker, even while the caller is away from it. On a plain thread it is 0.
+pub fn worker_index() -> usize {
+    crate::engine::worker::current::worker_index().unwrap_or(0)
 }
 
-/// It does nothing.
-#[inline]
-pub fn yield_to_child() {}
+/// [`Builder::spawn_scoped`], on that worker of the caller's runtime. Unless it is the caller's own, the task
+/// is stolen if it cannot start there soon.
+#[track_caller]
+pub fn spawn_scoped_on<'scope, T: Send + 'scope>(
+    builder: Builder,
+    worker: usize,
+    scope: &'scope Scope<'scope, '_>,
+    f: impl FnOnce() -> T + Send + 'scope,
+) -> io::Result<ScopedJoinHandle<'scope, T>> {
+    scope.spawn_on(worker, builder.options(), f)
+}
 
 /// [`Builder::spawn_scoped`], for a task that logs and dumps should say was spawned at `location`.
 pub fn spawn_scoped_at<'scope, T: Send + 'scope>(

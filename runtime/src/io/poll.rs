@@ -1,7 +1,7 @@
 //! A `Green`'s calls for futures: where a call would wait, it leaves that to the `block_on` around it.
 //!
-//! They never switch tasks, because protocol crates poll while they hold std's locks; an `op` may, after
-//! `let_polls_batch`. Timeouts and the non-blocking flag belong to the calls that wait, and have no effect.
+//! They never switch tasks, because protocol crates poll while they hold std's locks.
+//! Timeouts and the non-blocking flag belong to the calls that wait, and have no effect.
 
 use std::io;
 use std::task::{Context, Poll};

@@ -21,6 +21,9 @@ pub(crate) enum Place<'a> {
     AnyWorker(Option<&'a Arc<Shared>>),
     /// The same, with these thread-locals.
     OnBlock(&'a Arc<dyn TlsBlock>),
+    /// On the worker of the caller's runtime that has this index. Unless that is the caller's own, another
+    /// may steal the task.
+    Worker(usize),
     /// On any worker of this runtime.
     Runtime(&'a Arc<Shared>),
 }
@@ -79,6 +82,10 @@ fn launch(task: Runnable, stack_size: Option<usize>, place: Place<'_>) -> io::Re
     let task = Unstarted { task, stack, hold, virtual_task };
     match place {
         Place::Runtime(_) => worker::place(runtime, task),
+        Place::Worker(index) if current::worker_index() == Some(index) => {
+            current::enqueue(runtime, task, true);
+        }
+        Place::Worker(index) => worker::place_at(runtime, index, task),
         _ => current::enqueue(runtime, task, is_local),
     }
     Ok(())

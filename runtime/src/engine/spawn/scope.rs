@@ -146,6 +146,17 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     #[track_caller]
+    pub(crate) fn spawn_on<T: Send + 'scope>(
+        &'scope self,
+        worker: usize,
+        options: Options,
+        f: impl FnOnce() -> T + Send + 'scope,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>> {
+        // SAFETY: as in `spawn_with`.
+        unsafe { start(self.enrol(options), Place::Worker(worker), f) }.map(ScopedJoinHandle::new)
+    }
+
+    #[track_caller]
     pub(crate) fn spawn_local_with<T: 'scope>(
         &'scope self,
         options: Options,

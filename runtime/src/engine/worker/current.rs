@@ -194,6 +194,11 @@ pub(crate) fn shared() -> Option<Arc<Shared>> {
     unsafe { with_home(|_, shared| shared.clone()) }
 }
 
+pub(crate) fn worker_index() -> Option<usize> {
+    // SAFETY: it only reads a field.
+    unsafe { with_home(|worker, _| worker.index) }
+}
+
 pub(crate) fn is_in_runtime_other_than(shared: Option<&Shared>) -> bool {
     // SAFETY: it only compares addresses.
     unsafe {

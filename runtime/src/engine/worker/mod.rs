@@ -42,7 +42,7 @@ pub(crate) use self::fiber::{Fiber, RUNNING, Request, Wait};
 pub(crate) use self::key::{Address, Key};
 pub(crate) use self::mail::{Message, mailbox};
 pub(crate) use self::placed::Unstarted;
-pub(crate) use self::placement::place;
+pub(crate) use self::placement::{place, place_at};
 pub(crate) use self::run::Worker;
 pub(crate) use self::seat::Seat;
 pub(crate) use self::shared::{Counts, OutsideWork, PoolJob, Remote, Settings, Shared};

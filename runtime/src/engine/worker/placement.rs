@@ -32,6 +32,11 @@ pub(crate) fn place(shared: &Shared, task: Unstarted) {
     place_on(shared, least_loaded(shared, 0), task, Instant::now());
 }
 
+/// Places a task on the worker with this index, from where it may be stolen like any other.
+pub(crate) fn place_at(shared: &Shared, index: usize, task: Unstarted) {
+    place_on(shared, &shared.workers[index], task, Instant::now());
+}
+
 /// In a tie, that is `preferred`.
 fn least_loaded(shared: &Shared, preferred: usize) -> &Remote {
     let load = |worker: &&Arc<Remote>| {
