@@ -35,7 +35,7 @@ fn main() -> ExitCode {
     })
 }
 
-fn route(request: Request<Incoming>, _: &Connection) -> Result<Response<Body>> {
+fn route(request: Request<Incoming>, connection: &Connection) -> Result<Response<Body>> {
     let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
     match request.uri().path() {
         "/" if is_get => text(StatusCode::OK, GREETING),
@@ -51,11 +51,17 @@ fn route(request: Request<Incoming>, _: &Connection) -> Result<Response<Body>> {
                 text(StatusCode::BAD_REQUEST, "expected a whole number of milliseconds\n")
             }
             Some(Ok(millis)) => {
-                withy::sleep(Duration::from_millis(millis))?;
+                nap(Duration::from_millis(millis), connection)?;
                 text(StatusCode::OK, GREETING)
             }
         },
     }
+}
+
+/// A long nap ends when its client has left. A short one goes on, since `nc` looks the same, and still reads.
+fn nap(time: Duration, connection: &Connection) -> Result<()> {
+    let is_long = time > Duration::from_secs(5);
+    Ok(if is_long { connection.gone().run(|| withy::sleep(time)) } else { withy::sleep(time) }?)
 }
 
 const GREETING: &str = "Hello, world!\n";

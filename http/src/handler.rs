@@ -28,6 +28,7 @@ pub(crate) struct Site<'a> {
     pub(crate) limits: &'a Limits,
     /// The read and write timeout of an upgraded connection.
     pub(crate) io_timeout: Option<Duration>,
+    pub(crate) drain_timeout: Duration,
     pub(crate) runtime: Handle,
 }
 

@@ -201,7 +201,8 @@ impl<L: Listener> Server<L> {
         self.limits.check()?;
         let runtime = Handle::current().expect("cannot serve here: call this inside `withy::run`");
         let io_timeout = withy_net::internal::io_timeout(&self.acceptor);
-        let site = Site { handler, limits: &self.limits, io_timeout, runtime };
+        let drain_timeout = withy_net::internal::drain_timeout(&self.acceptor);
+        let site = Site { handler, limits: &self.limits, io_timeout, drain_timeout, runtime };
         #[cfg(feature = "tls")]
         let tls = self.tls.map(|tls| Box::new(move || tls.new_cipher()) as _);
         #[cfg(not(feature = "tls"))]

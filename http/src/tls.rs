@@ -79,6 +79,10 @@ impl Cipher for Session {
         self.lock().is_handshaking()
     }
 
+    fn has_input(&self) -> bool {
+        !self.lock().wants_read()
+    }
+
     fn receive(&self, socket: &mut dyn Read) -> io::Result<usize> {
         let mut session = self.lock();
         let count = session.read_tls(socket)?;

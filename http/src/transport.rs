@@ -17,6 +17,8 @@ pub(crate) struct Transport {
 /// One connection's TLS. Each call holds a thread's lock, so a `socket` that two tasks share must not wait.
 pub(crate) trait Cipher: Send + Sync {
     fn is_handshaking(&self) -> bool;
+    /// Whether `decrypt` has something to give.
+    fn has_input(&self) -> bool;
     /// Reads once from `socket`, and gives how much came.
     fn receive(&self, socket: &mut dyn Read) -> io::Result<usize>;
     /// Gives what has been received, or fails with `WouldBlock`.
@@ -91,6 +93,11 @@ impl Transport {
         self.tls.iter().for_each(|tls| tls.say_goodbye());
         self.flush()?;
         self.socket.finish_sending()
+    }
+
+    /// Whether input has arrived that has not been read.
+    pub(crate) fn has_input(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.has_input()) || self.socket.has_input()
     }
 
     /// Tells a client of TLS that the close is meant, if there is room to. It does not wait.

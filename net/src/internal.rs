@@ -25,6 +25,11 @@ pub fn io_timeout<L>(server: &Server<L>) -> Option<Duration> {
     server.io_timeout
 }
 
+/// The server's [`drain_timeout`](Server::drain_timeout).
+pub fn drain_timeout<L>(server: &Server<L>) -> Duration {
+    server.drain_timeout
+}
+
 /// Forgets which kind of listener `stream` came from.
 pub fn into_stream<L: Listener>(stream: L::Stream) -> Stream {
     L::into_stream(Seal::NEW, stream)

@@ -4,21 +4,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::driver::{HTTP, Server};
 
-fn last_reply() -> String {
-    HTTP.reply.replace("keep-alive", "close")
-}
-
 #[test]
 fn a_connection_persists_as_its_version_and_headers_say() {
-    let server = HTTP.start();
-    for request in [HTTP.request, "GET /a HTTP/1.0\r\nconnection: Keep-Alive\r\n\r\n"] {
-        server.connect().send(request).expect(HTTP.reply).send(request).expect(HTTP.reply);
-    }
-    for request in
-        ["GET / HTTP/1.0\r\n\r\n", "GET / HTTP/1.1\r\nHost: a\r\nConnection: TE, close\r\n\r\n"]
+    let (server, old) = (HTTP.start(), |reply: String| reply.replace("HTTP/1.1", "HTTP/1.0"));
+    let kept = old(HTTP.last_reply().replace("close", "keep-alive"));
+    for (request, reply) in
+        [(HTTP.request, HTTP.reply), ("GET /a HTTP/1.0\r\nconnection: Keep-Alive\r\n\r\n", &kept)]
     {
-        server.connect().send(request).expect(last_reply()).expect_close();
+        server.connect().send(request).expect(reply).send(request).expect(reply);
     }
+    server.connect().send("GET / HTTP/1.0\r\n\r\n").expect(old(HTTP.last_reply())).expect_close();
+    let request = "GET / HTTP/1.1\r\nHost: a\r\nConnection: TE, close\r\n\r\n";
+    server.connect().send(request).expect(HTTP.last_reply()).expect_close();
 }
 
 #[test]
@@ -55,17 +52,16 @@ fn a_bad_request_gets_its_status_and_a_close() {
         (with_headers("Content-Length: +1\r\n"), "400"),
         (with_headers("Content-Length: 1\r\nContent-Length: 2\r\n"), "400"),
         (with_headers("Content-Length: 99999999999999999999\r\n"), "400"),
-        (with_headers("Transfer-Encoding: chunked\r\n"), "411"),
+        (with_headers("Transfer-Encoding: gzip\r\n"), "400"),
         (with_headers(&"A: b\r\n".repeat(100)), "431"),
         (with_headers(&format!("A: {}\r\n", "b".repeat(1 << 20))), "431"),
     ] {
         let mut client = server.connect();
         client.send(request).expect(format!("HTTP/1.1 {status} "));
         while client.line() != "\r\n" {}
-        assert!(client.line().starts_with(status));
+        assert!(client.line().starts_with("the request"));
         client.expect_close();
     }
-    server.wait_for_log("411 Length Required");
 }
 
 #[test]
@@ -79,7 +75,7 @@ fn a_head_may_have_100_headers() {
 fn a_reply_has_the_date() {
     let server = HTTP.start();
     let (mut client, before) = (server.connect(), SystemTime::now() - Duration::from_secs(1));
-    let line = client.send(HTTP.request).expect("HTTP/1.1 200 OK\r\nDate: ").line();
+    let line = client.send(HTTP.request).expect(HTTP.reply.split("***").next().unwrap()).line();
     let date = httpdate::parse_http_date(line.trim()).unwrap();
     assert!((before..=SystemTime::now()).contains(&date), "{line}");
 }
@@ -87,7 +83,7 @@ fn a_reply_has_the_date() {
 #[test]
 fn a_refused_head_request_gets_no_body() {
     let server = HTTP.start();
-    for rest in ["\r\n", "junk\r\n", "Host: a\r\nTransfer-Encoding: chunked\r\n\r\n"] {
+    for rest in ["\r\n", "junk\r\n", "Host: a\r\nTransfer-Encoding: gzip\r\n\r\n"] {
         let mut client = server.connect();
         client.send(format!("HEAD / HTTP/1.1\r\n{rest}")).expect("HTTP/1.1 4");
         while client.line() != "\r\n" {}
@@ -98,8 +94,8 @@ fn a_refused_head_request_gets_no_body() {
 #[test]
 fn requests_behind_one_that_asks_for_the_close_cause_no_reset() {
     let server = HTTP.start();
-    let requests = format!("GET / HTTP/1.0\r\n\r\n{}", HTTP.request.repeat(500));
-    server.connect().send(requests).expect(last_reply()).expect_end();
+    let requests = HTTP.request.repeat(500).replacen("Host", "Connection: close\r\nHost", 1);
+    server.connect().send(requests).expect(HTTP.last_reply()).expect_end();
 }
 
 /// One after another, these replies would take longer than any wait in these tests may.

@@ -76,10 +76,13 @@ fn with_64_descriptors_a_server_logs_once_does_not_spin_and_serves_500_clients()
     let _turn = claim_descriptors(500);
     for speech in [FIB, REVERSE, HTTP] {
         let server = Server::from_command(&mut command_under("ulimit -n 64", speech.line));
-        let mut clients: Vec<_> = (0..500).map(|_| server.connect()).collect();
-        for client in &mut clients {
+        // http_hello makes room by closing idle connections, so none of these may be one before its reply.
+        let ask = |_| {
+            let mut client = server.connect();
             client.send(speech.request);
-        }
+            client
+        };
+        let clients: Vec<_> = (0..500).map(ask).collect();
         server.wait_for_log("Too many open files");
         wait_until_it_rests(&server);
         for mut client in clients {

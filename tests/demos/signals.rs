@@ -47,7 +47,7 @@ fn idle_connections_close_while_a_request_in_flight_gets_its_reply() {
             server.signal(signal);
             silent.expect_close();
             idle.expect_close();
-            busy.send(rest).expect(speech.reply.replace("keep-alive", "close")).expect_close();
+            busy.send(rest).expect(speech.last_reply()).expect_close();
             server.finish().assert_success();
         }
     }

@@ -37,7 +37,7 @@ impl App {
                 }
                 outcome => outcome,
             });
-        // Outside the timeout, a cancel means that the client has left, or the drain is over.
+        // Outside the timeout, a cancel means that the drain is over.
         withy::checkpoint()?;
         let response = response.inspect_err(|_| self.metrics.count_failure())?;
         self.metrics.count(response.status());

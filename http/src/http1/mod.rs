@@ -82,6 +82,7 @@ struct Loop<'scope, 'env> {
     name: TaskName,
     /// The last response's map of headers, which becomes the next request's.
     spare_headers: HeaderMap,
+    draining_since: Option<Instant>,
 }
 
 impl Loop<'_, '_> {
@@ -139,12 +140,17 @@ impl Loop<'_, '_> {
             Ok(Some(0)) => Err(Stop::Close(None)),
             Ok(Some(count)) => Ok(input.note_read(count)),
             Ok(None) => Err(Stop::Quiet(moment)),
-            Err(error) if Cancelled::from_io(&error).is_some() && !is_cancelled() => {
-                // The server drains. The last response may still be on its way.
-                let is_in_transit = session.transport.socket.unacknowledged() > 0;
+            Err(error) if Cancelled::from_io(&error).is_none() || is_cancelled() => {
+                Err(error.into())
+            }
+            // The server drains. A cancelled read may have left a request behind.
+            Err(_) if self.session.transport.has_input() && self.read_within(moment)? > Some(0) => {
+                Ok(())
+            }
+            Err(_) => {
+                let is_in_transit = self.session.transport.socket.unacknowledged() > 0;
                 Err(Stop::Close(is_in_transit.then_some(Linger::BRIEF)))
             }
-            Err(error) => Err(error.into()),
         }
     }
 
@@ -159,8 +165,8 @@ impl Loop<'_, '_> {
     /// Calls the handler, and writes its response. The connection goes on if this gives `Ok`.
     #[inline]
     fn answer(&mut self, Head { request, terms, body }: Head) -> Result<(), Stop> {
-        let Self { site, connection, input, output, .. } = self;
-        (self.session.has_had_request, self.session.expiry) = (true, None);
+        let Self { session, site, connection, input, output, draining_since, .. } = self;
+        (session.has_had_request, session.expiry) = (true, None);
         // Responses to pipelined requests go out together, but none waits for a later handler.
         if output.is_holding() {
             output.flush_soon()?;
@@ -170,7 +176,16 @@ impl Loop<'_, '_> {
         // A body that has yet to arrive takes the input with it, since any task may read it.
         let (body, loan) = Loan::lend(input, body, terms, output, site.limits)?;
         let request = request.map(|()| body);
-        let mut reply = Reply::new(output, terms, loan.as_ref(), &connection.draining);
+        // A drain answers the requests that have arrived, and leaves half of its time for the last to get there.
+        let mut must_close = || {
+            connection.draining.is_cancelled() && {
+                let now = time::now();
+                let is_late = now - *draining_since.get_or_insert(now) >= site.drain_timeout / 2;
+                let has_next = !input.unread().is_empty() || session.transport.has_input();
+                is_late || loan.is_some() || !has_next
+            }
+        };
+        let mut reply = Reply::new(output, terms, loan.as_ref(), &mut must_close);
         self.name.set(&request);
         handler::respond(site, request, connection, &mut reply, &self.name);
         let (ending, is_last) = reply.end(&mut self.spare_headers);
@@ -239,8 +254,8 @@ impl Loop<'_, '_> {
     }
 
     fn refuse(&mut self, status: StatusCode, why: &str) {
-        let mut reply =
-            Reply::new(&mut self.output, Terms::UNKNOWN, None, &self.connection.draining);
+        let must_close = &mut || true;
+        let mut reply = Reply::new(&mut self.output, Terms::UNKNOWN, None, must_close);
         let is_head = self.input.unread().starts_with(b"HEAD ");
         refuse(&mut reply, if is_head { &Method::HEAD } else { &Method::GET }, status, why);
     }
@@ -267,9 +282,17 @@ impl Session {
             let has_expired = self.expiry.is_some_and(|(at, _)| at <= time::now())
                 && !transport.socket.has_input();
             let output = Output::new(transport, tasks);
-            let (input, name, spare_headers) = Default::default();
-            let mut this =
-                Loop { session: self, site, connection, input, output, name, spare_headers };
+            let (input, name, spare_headers, draining_since) = Default::default();
+            let mut this = Loop {
+                session: self,
+                site,
+                connection,
+                input,
+                output,
+                name,
+                spare_headers,
+                draining_since,
+            };
             let stop = if has_expired { Stop::Quiet(Duration::ZERO) } else { this.run() };
             this.conclude(stop)
         })

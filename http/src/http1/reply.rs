@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use withy_runtime::{CancelToken, is_cancelled};
+use withy_runtime::is_cancelled;
 
 use super::head::{Terms, has_token};
 use super::loan::Loan;
@@ -19,7 +19,8 @@ pub(super) struct Reply<'a, 'scope, 'env> {
     output: &'a mut Output<'scope, 'env>,
     terms: Terms,
     loan: Option<&'a Loan>,
-    draining: &'a CancelToken,
+    /// Says, as the head is written, whether the server wants the connection to end.
+    must_close: &'a mut dyn FnMut() -> bool,
     framing: Framing,
     ending: Ending,
     /// The connection closes after this response.
@@ -57,10 +58,10 @@ impl<'a, 'scope, 'env> Reply<'a, 'scope, 'env> {
         output: &'a mut Output<'scope, 'env>,
         terms: Terms,
         loan: Option<&'a Loan>,
-        draining: &'a CancelToken,
+        must_close: &'a mut dyn FnMut() -> bool,
     ) -> Self {
         let (framing, ending, is_last) = (Framing::None, Ending::Broken, terms.is_last);
-        Self { output, terms, loan, draining, framing, ending, is_last, headers: None }
+        Self { output, terms, loan, must_close, framing, ending, is_last, headers: None }
     }
 
     /// Gives how the response has ended, and whether it is the connection's last.
@@ -86,7 +87,7 @@ impl<'a, 'scope, 'env> Reply<'a, 'scope, 'env> {
         self.framing =
             if is_tunnel && framing != Framing::Upgrade { Framing::Close } else { framing };
         self.is_last |= self.framing == Framing::Close
-            || self.draining.is_cancelled()
+            || (self.must_close)()
             || self.loan.is_some_and(Loan::is_hopeless);
         let may_be_read = self.loan.is_some_and(Loan::is_out);
         let (terms, framing, is_last) = (self.terms, self.framing, &mut self.is_last);

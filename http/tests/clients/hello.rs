@@ -78,7 +78,7 @@ fn curl_hears_of_each_limit_that_it_passes() {
     for (flag, _) in PROTOCOLS {
         let ask = |rest: &str| curl(&format!("{flag} --write-out %{{http_code}} {url}{rest}"));
         assert_says(ask("/echo --data four"), &["limit of 3 bytes", "413"]);
-        assert_eq!(ask(&format!("/ --header fill:{}", "x".repeat(40_000))), "431\n");
+        assert!(ask(&format!("/ --header fill:{}", "x".repeat(40_000))).ends_with("431\n"));
     }
 }
 
@@ -148,7 +148,7 @@ fn five_thousand_idle_connections_take_little_memory_and_hold_up_neither_a_clien
 fn slow_clients_hold_up_nobody_and_are_served_in_the_end() {
     let server = Server::start("hello --workers 1");
     let mut deaf = server.connect();
-    deaf.send("POST /echo HTTP/1.1\r\nContent-Length: 1000000000\r\n\r\n").flood("x");
+    deaf.send("POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000000\r\n\r\n").flood("x");
     let mut slow: Vec<_> = (0..50).map(|_| server.connect()).collect();
     for byte in get("/").bytes() {
         slow.iter_mut().for_each(|client| _ = client.send([byte]));
@@ -170,7 +170,7 @@ fn clients_that_vanish_leave_no_task_and_no_line_in_the_log() {
             Some(TIMED_OUT)
         );
     }
-    let half_a_body = "POST /echo HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf";
+    let half_a_body = "POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf";
     for request in [&get(FOR_EVER), "GET / HT", half_a_body] {
         for resets in [false, true] {
             let mut client = server.connect();

@@ -224,7 +224,7 @@ fn a_database_that_stops_answering_outlasts_neither_the_timeout_nor_the_drain() 
 fn the_timeout_covers_a_body_that_stops() {
     let server = Server::from_command(&mut service_command(NOWHERE, "--timeout 0.1"));
     let mut client = server.connect();
-    client.send("POST /notes HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf");
+    client.send("POST /notes HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf");
     assert_eq!(reply(client), TOO_LONG);
 }
 

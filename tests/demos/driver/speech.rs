@@ -18,12 +18,16 @@ pub const REVERSE: Speech =
 pub const HTTP: Speech = Speech {
     line: "http_hello --workers 1",
     request: "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
-    reply: "HTTP/1.1 200 OK\r\nDate: ***, ** *** **** **:**:** GMT\r\n\
-            Content-Type: text/plain\r\nContent-Length: 14\r\n\
-            Connection: keep-alive\r\n\r\nHello, world!\n",
+    reply: "HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\ncontent-length: 14\r\n\
+            date: ***, ** *** **** **:**:** GMT\r\n\r\nHello, world!\n",
 };
 
 impl Speech {
+    /// The reply after which the server closes.
+    pub fn last_reply(self) -> String {
+        self.reply.replace("date:", "connection: close\r\ndate:")
+    }
+
     pub fn start(self) -> Server {
         Server::start(self.line)
     }
