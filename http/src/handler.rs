@@ -7,7 +7,7 @@ use std::{fmt, iter};
 
 use http::Request;
 use http_body::Body as _;
-use log::Level;
+use withy_runtime::internal::log::{self, Level};
 use withy_runtime::{Cancelled, Handle, is_cancelled, task};
 
 use crate::Result;

@@ -80,11 +80,8 @@ mod manual {
     #[doc = include_str!("../../docs/http.md")]
     mod http {}
 
-    #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
-    mod with_virtual_threads {
-        #[doc = include_str!("../../README.md")]
-        mod readme {}
-        #[doc = include_str!("../../docs/production.md")]
-        mod production {}
-    }
+    #[doc = include_str!("../../docs/production.md")]
+    mod production {}
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
 }

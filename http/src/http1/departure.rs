@@ -7,6 +7,7 @@ use std::future::poll_fn;
 use std::sync::{Arc, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
+use withy_runtime::internal::log;
 use withy_runtime::sync::{Mutex, MutexGuard};
 use withy_runtime::{CancelToken, Cancelled, Handle, JoinHandle, block_on, shield, sleep, task};
 

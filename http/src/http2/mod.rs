@@ -23,6 +23,7 @@ use http::header::HOST;
 use http::{Request, StatusCode};
 use withy_net::internal::{IDLE_AFTER, Idle};
 use withy_runtime::future::{Sleep, sleep_until};
+use withy_runtime::internal::log;
 use withy_runtime::task::{self, Builder, Task};
 use withy_runtime::{CancelToken, Scope, block_on, scope, time, with_timeout, yield_now};
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use withy_runtime::internal::{spawn_scoped_on, worker_index};
+use withy_runtime::internal::{log, spawn_scoped_on, worker_index};
 use withy_runtime::task::Builder;
 use withy_runtime::{CancelToken, Scope, sleep};
 
