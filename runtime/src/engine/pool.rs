@@ -8,10 +8,9 @@
 //! which runs the jobs that this thread has queued, and no others.
 
 use std::cell::Cell;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::task::Wake;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
@@ -66,8 +65,9 @@ struct State<J> {
     threads: HashMap<thread::ThreadId, thread::JoinHandle<()>>,
     /// The threads that have a helper.
     helped: HashSet<thread::ThreadId>,
-    /// The parkers of the threads that wait for a job. The latest is last.
-    idle: VecDeque<Arc<Parker>>,
+    /// The parkers of the threads that wait for a job. They are numbered in the order of their coming.
+    idle: BTreeMap<u64, Arc<Parker>>,
+    last_idler: u64,
     /// The last thread to end for want of work. It joins the one before it.
     leaving: Option<thread::JoinHandle<()>>,
     closed: bool,
@@ -86,7 +86,8 @@ impl<J: Job> Pool<J> {
             latest: 0,
             threads: HashMap::new(),
             helped: HashSet::new(),
-            idle: VecDeque::new(),
+            idle: BTreeMap::new(),
+            last_idler: 0,
             leaving: None,
             closed: false,
         });
@@ -129,7 +130,7 @@ impl<J: Job> Pool<J> {
     pub(crate) fn close(&self) {
         let mut state = self.state.lock();
         state.closed = true;
-        state.idle.drain(..).for_each(|parker| parker.nudge());
+        mem::take(&mut state.idle).into_values().for_each(|parker| parker.nudge());
         let threads = mem::take(&mut state.threads).into_values().chain(state.leaving.take());
         drop(state);
         threads.for_each(|thread| drop(thread.join()));
@@ -140,7 +141,7 @@ impl<J: Job> Pool<J> {
         let parent = self.has_this_thread().then(|| thread::current().id());
         let mut state = self.state.lock();
         // A job wakes its waiter before its thread is back, and the waiter may come with the next at once.
-        // That thread is about to look at the queue, so waking another would only cost time.
+        // That thread is about to check the queue, so waking another would only cost time.
         let latest = state.running.get(state.latest).and_then(Option::as_ref);
         let is_coming_back = latest.is_some_and(|job| job.finished.is_set());
         // A helper may end instead.
@@ -164,9 +165,10 @@ impl<J: Job> Pool<J> {
         }
         let within_bound = (state.queue.len() >= QUEUE_BOUND).then(Arc::<Latch>::default);
         state.queue.push_back(Queued { job, admitted: within_bound.clone(), parent });
-        if let Some(idle) = state.idle.pop_back() {
-            idle.wake();
-        }
+        let idle = state.idle.pop_last();
+        // The woken thread may take this core at once, and must not find the lock held.
+        drop(state);
+        idle.inspect(|(_, parker)| parker.nudge());
         Ok(within_bound)
     }
 
@@ -212,7 +214,9 @@ impl<J: Job> Pool<J> {
             }
             let deadline = (state.threads.len() > self.min).then(|| Instant::now() + KEEP_ALIVE);
             let is_only_idler = state.idle.is_empty();
-            state.idle.push_back(parker.clone());
+            state.last_idler += 1;
+            let number = state.last_idler;
+            state.idle.insert(number, parker.clone());
             drop(state);
             if self.may_spin && is_only_idler {
                 spin.until(|| parker.is_signalled());
@@ -221,11 +225,7 @@ impl<J: Job> Pool<J> {
             parker.park(deadline);
             state = self.state.lock();
             let is_late = deadline.is_some_and(|it| it <= Instant::now());
-            // Whoever wakes the thread has taken it off the list, which spares it the search.
-            if !parker.take_wake() {
-                let place = state.idle.iter().position(|idle| Arc::ptr_eq(idle, &parker));
-                place.and_then(|place| state.idle.remove(place));
-            }
+            state.idle.remove(&number);
             if is_late && state.queue.is_empty() && state.threads.len() > self.min {
                 return Self::leave(state);
             }

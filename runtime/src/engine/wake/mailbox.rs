@@ -94,8 +94,10 @@ impl<M> Mailbox<M> {
     /// Says whether the worker was asleep.
     pub(crate) fn notify(&self) -> bool {
         let asleep = self.state.swap(NOTIFIED, Ordering::SeqCst) == ASLEEP;
-        if asleep && let Some((_, interrupt)) = &*self.inbox.lock() {
-            interrupt.wake_by_ref();
+        if asleep {
+            // The worker may take this core at once, and must not find the lock held.
+            let interrupt = self.inbox.lock().as_ref().map(|(_, interrupt)| interrupt.clone());
+            interrupt.into_iter().for_each(Waker::wake);
         }
         asleep
     }
