@@ -56,8 +56,11 @@ per_thread! {
 #[must_use = "a Select does nothing until `wait` is called"]
 pub struct Select<'a, T> {
     arms: Vec<InlineArm<'a, T>>,
-    deadline: Option<(Instant, Box<dyn FnOnce() -> T + 'a>)>,
+    /// Boxed, since the `Select` is copied with each arm that is added.
+    deadline: Option<Box<Deadline<'a, T>>>,
 }
+
+type Deadline<'a, T> = (Instant, Box<dyn FnOnce() -> T + 'a>);
 
 impl<'a, T> Select<'a, T> {
     /// Starts with no arms.
@@ -177,8 +180,8 @@ impl<'a, T> Select<'a, T> {
     ///
     /// An arm that is ready wins even after the deadline, so a deadline of now polls.
     pub fn deadline(mut self, deadline: Instant, then: impl FnOnce() -> T + 'a) -> Self {
-        if self.deadline.as_ref().is_none_or(|(earliest, _)| deadline < *earliest) {
-            self.deadline = Some((deadline, Box::new(then)));
+        if self.deadline.as_deref().is_none_or(|(earliest, _)| deadline < *earliest) {
+            self.deadline = Some(Box::new((deadline, Box::new(then))));
         }
         self
     }
@@ -220,7 +223,7 @@ impl<'a, T> Select<'a, T> {
         let outcome = self.decide(&mut waiting);
         waiting.into_iter().for_each(|(index, place)| self.arms[index].get().unregister(place));
 
-        match (outcome, self.deadline.take()) {
+        match (outcome, self.deadline.take().map(|deadline| *deadline)) {
             (Ok((index, waited)), _) => Ok(self.arms[index].get().finish(waited)),
             // The caller's own regions come before the deadline arm.
             (Err(_), Some((deadline, then))) if time::now() >= deadline => {
@@ -259,7 +262,7 @@ impl<'a, T> Select<'a, T> {
             }
         }
         let wait = || wait_for_winner(&choice, conditions, met);
-        match &self.deadline {
+        match self.deadline.as_deref() {
             Some((deadline, _)) => with_deadline(*deadline, wait),
             None => wait(),
         }
@@ -300,7 +303,7 @@ impl<T> fmt::Debug for Select<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Select")
             .field("arms", &self.arms.len())
-            .field("deadline", &self.deadline.as_ref().map(|(deadline, _)| deadline))
+            .field("deadline", &self.deadline.as_deref().map(|(deadline, _)| deadline))
             .finish()
     }
 }

@@ -42,8 +42,10 @@ pub struct Generator<Y> {
     coroutine: Option<Coroutine<bool, Y, thread::Result<()>>>,
     /// An `Rc`, since the body borrows it while this moves.
     ambient: Rc<Ambient>,
-    /// While the body is suspended: its spans, and `destroyed_locals` as it was then.
-    suspended: Option<(Spans, u32)>,
+    /// `destroyed_locals` as it was when the body was last suspended.
+    suspended_at: Option<u32>,
+    /// The spans that the suspended body has entered, if there is a subscriber.
+    spans: Option<Box<Spans>>,
 }
 
 /// What a generator's body emits through.
@@ -124,18 +126,19 @@ impl<Y> Generator<Y> {
         };
         // SAFETY: the caller's promise; and `drop` runs the coroutine to its end, or leaks it.
         let coroutine = Some(unsafe { Coroutine::new(stack, main) });
-        Self { coroutine, ambient, suspended: None }
+        Self { coroutine, ambient, suspended_at: None, spans: None }
     }
 
     /// Runs the body, as part of the caller, until it emits or ends.
+    #[inline]
     fn resume(&mut self, dropped: bool) -> Option<thread::Result<Y>> {
-        let outer_span = Spans::innermost();
-        match self.suspended.take() {
-            Some((_, seen)) if seen != destroyed_locals() => {
-                mem::forget((self.coroutine.take(), self.ambient.clone()))
-            }
-            Some((spans, _)) => spans.enter(),
-            None => {}
+        if self.suspended_at.is_some_and(|seen| seen != destroyed_locals()) {
+            mem::forget((self.coroutine.take(), self.ambient.clone()));
+            (self.suspended_at, self.spans) = (None, None);
+        }
+        let outer_span = if Spans::are_possible() { Spans::innermost() } else { None };
+        if let Some(spans) = self.spans.take() {
+            spans.enter();
         }
         let coroutine = self.coroutine.as_mut()?;
         // SAFETY: `main` catches every panic, and the ambient lasts as long as the coroutine.
@@ -143,10 +146,14 @@ impl<Y> Generator<Y> {
             CoroutineResult::Yield(item) => {
                 self.ambient.regions.unwatch_all();
                 current::guard_thread_locals();
-                self.suspended = Some((Spans::exit_to(outer_span), destroyed_locals()));
+                self.suspended_at = Some(destroyed_locals());
+                if Spans::are_possible() {
+                    self.spans = Some(Box::new(Spans::exit_to(outer_span)));
+                }
                 Some(Ok(item))
             }
             CoroutineResult::Return(result) => {
+                self.suspended_at = None;
                 current::recycle_stack(self.coroutine.take()?.into_stack());
                 result.err().map(Err)
             }
@@ -157,6 +164,7 @@ impl<Y> Generator<Y> {
 impl<Y> Iterator for Generator<Y> {
     type Item = Y;
 
+    #[inline]
     fn next(&mut self) -> Option<Y> {
         Some(self.resume(false)?.unwrap_or_else(|payload| resume_panic(payload)))
     }
@@ -190,6 +198,7 @@ impl<Y> Yielder<Y> {
     /// # Panics
     ///
     /// Unless it is called by the generator's own body, and not by a task or a generator inside that.
+    #[inline]
     #[track_caller]
     pub fn emit(&self, value: Y) -> Result<(), Cancelled> {
         assert!(
