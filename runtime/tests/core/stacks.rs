@@ -1,7 +1,9 @@
 //! How many stacks there can be, what happens when there are no more, and their memory going back.
 
+use std::cell::RefCell;
 use std::hint::black_box;
 use std::io::ErrorKind;
+use std::rc::Rc;
 
 use withy::{JoinHandle, Runtime, spawn, yield_now};
 use withy_harness::heap::heap_bytes;
@@ -166,4 +168,85 @@ fn a_worker_with_no_stacks_to_give_back_does_not_wake_to_look_for_any() {
         withy::sleep(700 * MS).unwrap();
         assert!(metrics().polls - before <= 2);
     });
+}
+
+#[test]
+fn the_stacks_of_a_burst_of_tasks_stay_warm_for_the_next() {
+    alone(|| {
+        let root = || {
+            let pages = Rc::new(RefCell::new(Vec::new()));
+            for pages in std::iter::repeat_n(pages.clone(), 2000) {
+                withy::spawn_local(move || {
+                    let page = touch_stack();
+                    yield_now();
+                    pages.borrow_mut().push(page);
+                });
+            }
+            // This goes on in the round in which they end, so no trim comes in between.
+            (0..2).for_each(|_| yield_now());
+            assert_eq!(pages.take().into_iter().filter(|&page| is_resident(page)).count(), 2000);
+        };
+        Runtime::new().stack_size(256 << 10).run(root).unwrap();
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")] // Only there does withy release a part of a stack.
+fn a_task_that_waits_for_long_gives_back_its_dead_pages_and_keeps_its_live_ones() {
+    use std::cell::Cell;
+
+    skip_if!(is_emulated(), "an emulator does not say which pages take memory");
+    skip_if!(
+        std::env::var_os("ASAN_OPTIONS").is_some(),
+        "the sanitizer has no backtraces of tasks"
+    );
+    withy_harness::skip_on_virtual_threads!("it takes six seconds, and they share the code");
+    on_workers(1, || {
+        let (pages, done) = (<[Cell<usize>; 3]>::default(), withy::CancelToken::new());
+        let wait_with_data = |page: &Cell<usize>| {
+            let live = black_box([7_u8; 16 << 10]);
+            page.set(touch_stack());
+            done.cancelled().unwrap();
+            assert!(*black_box(&live) == [7; 16 << 10]);
+        };
+        withy::scope(|scope| {
+            scope.spawn_local(|| {
+                let body =
+                    |out: &withy::Yielder<()>| out.emit(()).map(|()| wait_with_data(&pages[0]));
+                withy::Generator::<()>::scoped(body, |items| items.count())
+            });
+            #[cfg(all(target_env = "gnu", target_arch = "x86_64"))]
+            scope.spawn_local(|| on_a_local_array(&|| wait_with_data(&pages[1])));
+            yield_now();
+            scope.spawn_local(|| wait_with_data(&pages[2]));
+            yield_now();
+            assert!(is_resident(pages[2].get()));
+            wait_until("the page is released", || !is_resident(pages[2].get()));
+            done.cancel();
+        });
+    });
+}
+
+/// Calls `f` on a stack that lies inside the caller's, above frames that are still needed.
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+#[allow(unsafe_code)]
+fn on_a_local_array(f: &dyn Fn()) {
+    extern "C" fn enter(f: &&dyn Fn()) {
+        f();
+    }
+    #[inline(never)]
+    fn switch_to(stack: &mut [u8], f: &dyn Fn()) {
+        // SAFETY: the new context runs on `stack`, and returns to this frame. glibc passes it a whole word.
+        unsafe {
+            let [mut outer, mut inner]: [libc::ucontext_t; 2] = std::mem::zeroed();
+            libc::getcontext(&mut inner);
+            (inner.uc_stack.ss_sp, inner.uc_stack.ss_size) =
+                (stack.as_mut_ptr().cast(), stack.len());
+            inner.uc_link = &mut outer;
+            let enter = std::mem::transmute::<extern "C" fn(&&dyn Fn()), extern "C" fn()>(enter);
+            libc::makecontext(&mut inner, enter, 1, &f);
+            libc::swapcontext(&mut outer, &inner);
+        }
+    }
+    switch_to(&mut [0; 256 << 10], f);
 }

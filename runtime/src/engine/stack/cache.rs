@@ -2,6 +2,9 @@
 //!
 //! `spawn` reserves a cold stack, so that running out is its error. When the task starts, it swaps
 //! that for the warmest one. So 10,000 tasks that run one after another touch a single stack.
+//!
+//! To release a stack's memory is a system call, which a task's end never makes. Instead a trim sets aside
+//! the warm stacks that were not needed since the last one, and the worker releases those a few at a time.
 
 use std::io;
 
@@ -10,7 +13,6 @@ use super::slot::round_size;
 
 /// How many cold stacks move to or from the slabs at once.
 const BATCH: usize = 32;
-const MAX_WARM: usize = 1024;
 /// The warm stacks that an idle worker keeps.
 const KEPT_WARM: usize = 4;
 const MAX_SIZES: usize = 8;
@@ -18,6 +20,8 @@ const MAX_SIZES: usize = 8;
 /// `W` is a warm stack, or something that owns one.
 pub(crate) struct StackCache<W> {
     bins: Vec<Bin<W>>,
+    /// The warm stacks that a trim has set aside.
+    unneeded: Vec<W>,
     wants_trim: bool,
 }
 
@@ -33,7 +37,7 @@ struct Bin<W> {
 
 impl<W> Default for StackCache<W> {
     fn default() -> Self {
-        Self { bins: Vec::new(), wants_trim: false }
+        Self { bins: Vec::new(), unneeded: Vec::new(), wants_trim: false }
     }
 }
 
@@ -80,14 +84,14 @@ impl<W> StackCache<W> {
         Ok(warm)
     }
 
-    /// Keeps a warm stack of `size` bytes, or gives it back for want of room.
+    /// Keeps a warm stack of `size` bytes, or gives it back if there are too many sizes.
     #[inline(always)]
     pub(crate) fn recycle(&mut self, size: usize, warm: W) -> Result<(), W> {
         let bin = match self.bin(size) {
             Some(bin) => Some(bin),
             None => self.bin_or_new(size),
         };
-        let Some(bin) = bin.filter(|bin| bin.warm.len() < MAX_WARM) else {
+        let Some(bin) = bin else {
             self.wants_trim = true;
             return Err(warm);
         };
@@ -105,21 +109,33 @@ impl<W> StackCache<W> {
         self.wants_trim = true;
     }
 
-    /// Takes out the warm stacks that were not needed since the last trim.
-    pub(crate) fn trim(&mut self) -> Vec<W> {
-        let mut unneeded = Vec::new();
+    /// Sets aside the warm stacks that were not needed since the last trim.
+    pub(crate) fn trim(&mut self) {
         for bin in &mut self.bins {
             let spare = bin.spare.min(bin.warm.len().saturating_sub(KEPT_WARM));
-            unneeded.extend(bin.warm.drain(..spare));
+            self.unneeded.extend(bin.warm.drain(..spare));
             bin.spare = bin.warm.len();
         }
         self.wants_trim =
-            !unneeded.is_empty() || self.bins.iter().any(|bin| bin.warm.len() > KEPT_WARM);
-        unneeded
+            !self.unneeded.is_empty() || self.bins.iter().any(|bin| bin.warm.len() > KEPT_WARM);
     }
 
-    /// Empties it, and gives the warm stacks.
-    pub(crate) fn clear(&mut self) -> Vec<W> {
-        self.bins.drain(..).flat_map(|bin| bin.warm).collect()
+    /// Sets aside all the warm stacks, and gives the cold ones back to their slabs.
+    pub(crate) fn clear(&mut self) {
+        self.unneeded.extend(self.bins.drain(..).flat_map(|bin| bin.warm));
+        self.wants_trim = true;
+    }
+
+    /// How many stacks are set aside.
+    pub(crate) fn unneeded(&self) -> usize {
+        self.unneeded.len()
+    }
+
+    /// Takes out up to `most` of those, for the caller to drop.
+    pub(crate) fn take_unneeded(&mut self, most: usize) -> Vec<W> {
+        match self.unneeded.len().saturating_sub(most) {
+            0 => std::mem::take(&mut self.unneeded),
+            rest => self.unneeded.split_off(rest),
+        }
     }
 }

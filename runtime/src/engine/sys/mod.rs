@@ -60,7 +60,8 @@ pub(crate) use self::os::descriptor::{
 };
 pub(crate) use self::os::fault::{SignalStack, abort_with, handle_faults};
 pub(crate) use self::os::memory::{
-    Growth, MIN_STACK_SIZE, Mapping, growth_methods, guard_size, page_size, release, trim_heap,
+    Growth, MIN_STACK_SIZE, Mapping, growth_methods, guard_size, page_size, release,
+    top_has_memory, trim_heap,
 };
 pub(crate) use self::os::own_poller::{OwnEvents, OwnPoller};
 pub use self::os::process::pidfd;

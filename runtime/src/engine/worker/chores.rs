@@ -9,7 +9,6 @@ use super::run::Worker;
 use super::shutdown::Hold;
 use crate::engine::base::earlier;
 use crate::engine::stack::TRIM_PERIOD;
-use crate::engine::sys;
 use crate::engine::task::Role;
 
 /// Tasks that outlive the root by this long are named, and again each time that the wait doubles.
@@ -30,7 +29,7 @@ impl Worker {
     pub(super) fn do_chores(&self) -> Option<Instant> {
         let trim = self.stacks.wants_trim().then(|| self.trim_if_due());
         earlier(
-            trim,
+            earlier(trim, self.sweep_if_due()),
             self.chores.closing.get().and_then(|times| self.name_stragglers_if_due(times)),
         )
     }
@@ -38,16 +37,11 @@ impl Worker {
     #[cold]
     fn trim_if_due(&self) -> Instant {
         let (now, trim_at) = (Instant::now(), &self.chores.trim_at);
-        if trim_at.get().is_some_and(|due| due <= now) {
-            trim_at.set(None);
-            if self.trim_stacks(now) {
-                self.ready.shrink();
-                self.remote.placed.shrink();
-                // Headers and fibers are a tenth of a parked task.
-                sys::trim_heap();
-            }
-        }
-        let due = trim_at.get().unwrap_or(now + TRIM_PERIOD);
+        let due = match trim_at.get() {
+            None => now + TRIM_PERIOD,
+            Some(due) if now < due => due,
+            Some(_) => now + self.trim_stacks(now),
+        };
         trim_at.set(Some(due));
         due
     }

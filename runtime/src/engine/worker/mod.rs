@@ -19,6 +19,7 @@ mod census;
 mod chores;
 mod clock;
 pub(crate) mod current;
+mod dead_pages;
 mod fiber;
 mod key;
 mod load;

@@ -6,15 +6,20 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::dead_pages::Sweep;
 use super::fiber::Fiber;
 use super::placed::Unstarted;
 use super::run::Worker;
-use crate::engine::stack::{self, Stack, StackCache};
+use crate::engine::stack::{self, Stack, StackCache, TRIM_PERIOD};
+use crate::engine::sys;
 
 /// Fewer tasks than this leave too little behind to matter.
 const BURST: usize = 4096;
+/// Unneeded stacks are released in steps of this many, with a pause after each.
+const STEP: usize = 64;
+const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Stacks {
@@ -22,6 +27,7 @@ pub(super) struct Stacks {
     for_generators: RefCell<StackCache<Stack>>,
     /// The most fibers that there have been since the last burst.
     peak: Cell<usize>,
+    pub(super) sweep: Sweep,
 }
 
 impl Stacks {
@@ -87,29 +93,48 @@ impl Worker {
         self.tasks.remove(fiber.key.get().slot());
     }
 
-    /// Gives back the stacks and slabs that were not needed since the last trim. Says whether a burst of
-    /// tasks has just ended.
-    pub(super) fn trim_stacks(&self, now: Instant) -> bool {
-        let alive = self.remote.counts.alive.get() as usize;
-        let after_burst = self.stacks.peak.get() > BURST.max(8 * alive);
-        if after_burst {
-            self.free_stacks();
-            self.stacks.peak.set(self.tasks.len());
-            self.tasks.shrink();
+    /// Takes one step in giving back the stacks and slabs that were not needed for a `TRIM_PERIOD`, and says
+    /// how long to wait before the next.
+    pub(super) fn trim_stacks(&self, now: Instant) -> Duration {
+        let Stacks { vacant, for_generators, peak, .. } = &self.stacks;
+        let unneeded = || vacant.borrow().unneeded() + for_generators.borrow().unneeded();
+        let is_after_burst = |fibers: usize| peak.get() > BURST.max(8 * fibers);
+        if unneeded() == 0 {
+            vacant.borrow_mut().trim();
+            for_generators.borrow_mut().trim();
+            // Even the few stacks that a worker usually keeps would keep slabs mapped, and its table long.
+            if is_after_burst(self.tasks.len() - vacant.borrow().unneeded()) {
+                vacant.borrow_mut().clear();
+            }
         }
-        let mut vacant = self.stacks.vacant.borrow_mut();
-        vacant.trim().into_iter().for_each(|fiber| self.remove_fiber(fiber));
-        drop(self.stacks.for_generators.borrow_mut().trim());
+        self.release_unneeded(STEP);
+        if unneeded() > 0 {
+            return PAUSE;
+        }
         if stack::trim_slabs(now) {
-            vacant.ask_for_trim();
+            vacant.borrow_mut().ask_for_trim();
         }
-        after_burst
+        if is_after_burst(self.tasks.len()) {
+            peak.set(self.tasks.len());
+            self.tasks.shrink();
+            self.ready.shrink();
+            self.remote.placed.shrink();
+            // Headers and fibers are a tenth of a parked task.
+            sys::trim_heap();
+        }
+        TRIM_PERIOD
+    }
+
+    fn release_unneeded(&self, most: usize) {
+        let vacant = self.stacks.vacant.borrow_mut().take_unneeded(most);
+        vacant.into_iter().for_each(|fiber| self.remove_fiber(fiber));
+        drop(self.stacks.for_generators.borrow_mut().take_unneeded(most));
     }
 
     /// Gives every cached stack back to its slab.
     pub(super) fn free_stacks(&self) {
-        let vacant = self.stacks.vacant.borrow_mut().clear();
-        vacant.into_iter().for_each(|fiber| self.remove_fiber(fiber));
-        drop(self.stacks.for_generators.borrow_mut().clear());
+        self.stacks.vacant.borrow_mut().clear();
+        self.stacks.for_generators.borrow_mut().clear();
+        self.release_unneeded(usize::MAX);
     }
 }

@@ -114,6 +114,15 @@ impl TaskTableOwner {
         unsafe { fiber.status.take_task() }
     }
 
+    /// A bound on the slots that are in use.
+    pub(crate) fn slots(&self) -> usize {
+        self.read(Slab::capacity)
+    }
+
+    pub(crate) fn at(&self, slot: usize) -> Option<Rc<Fiber>> {
+        self.read(|fibers| fibers.get(slot)?.clone())
+    }
+
     /// The fiber with this key. Its task may have ended, and then waking it does nothing.
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<Rc<Fiber>> {

@@ -119,6 +119,17 @@ pub(crate) unsafe fn release(pages: Range<usize>) {
     unsafe { libc::madvise(ptr::with_exposed_provenance_mut(pages.start), pages.len(), advice) };
 }
 
+/// Whether any of the highest few of these pages takes memory. Only Linux is asked.
+pub(crate) fn top_has_memory(pages: Range<usize>) -> bool {
+    let mut states = [0; 16];
+    let len = pages.len().min(states.len() * page_size());
+    let start = ptr::without_provenance_mut(pages.end - len);
+    cfg!(target_os = "linux")
+        // SAFETY: it writes a byte for each page.
+        && unsafe { libc::mincore(start, len, states.as_mut_ptr()) } == 0
+        && states.iter().any(|state| state & 1 == 1)
+}
+
 /// Gives the heap's free memory back to the system. glibc keeps all that lies below its top block.
 pub(crate) fn trim_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -129,6 +129,11 @@ pub(crate) unsafe fn release(stack: Range<usize>) {
     };
 }
 
+/// A part of a stack cannot be released here, so the answer is never needed.
+pub(crate) fn top_has_memory(_pages: Range<usize>) -> bool {
+    false
+}
+
 pub(crate) fn trim_heap() {}
 
 fn out_of_memory(message: &str) -> io::Error {
