@@ -122,3 +122,11 @@ fn output_is_captured_for_each_test_and_shown_only_for_those_that_fail() {
         );
     }
 }
+
+#[withy::test]
+fn tasks_that_inherit_the_capture_need_no_kernel_threads() {
+    let is_virtual = withy::spawn(withy_runtime::internal::is_virtual).join().unwrap();
+    withy_harness::skip_if!(!is_virtual, "each task has a kernel thread here");
+    assert!(!withy_runtime::internal::is_pinned());
+    assert!(!withy::spawn(withy_runtime::internal::is_pinned).join().unwrap());
+}

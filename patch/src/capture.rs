@@ -22,12 +22,18 @@ unsafe impl Send for Start {}
 
 thread_local! {
     static IS_WANTED: Cell<bool> = const { Cell::new(false) };
+    static IS_STARTING: Cell<bool> = const { Cell::new(false) };
     static TAKEN: Cell<Option<Start>> = const { Cell::new(None) };
 }
 
 /// For a `pthread_create` of std's. If it is [`inheriting`]'s, this gives its result, and it must start no thread.
 pub(crate) fn take_start(routine: Routine, argument: *mut c_void) -> Option<c_int> {
     IS_WANTED.take().then(|| TAKEN.set(Some(Start(routine, argument)))).map(|()| 0)
+}
+
+/// Whether the caller is inside std's routine, which asks for the kernel's id of its thread only to print it.
+pub(crate) fn is_starting() -> bool {
+    IS_STARTING.get()
 }
 
 /// Makes `block` begin with the caller's capture.
@@ -58,8 +64,10 @@ unsafe impl TlsBlock for Inheriting {
         self.block.begin(stack);
         if let Some(Start(routine, argument)) = self.start.lock().ok().and_then(|mut it| it.take())
         {
+            IS_STARTING.set(true);
             // SAFETY: it runs once, and first on its thread-locals, as it would on a new thread.
             unsafe { routine(argument) };
+            IS_STARTING.set(false);
         }
     }
 

@@ -113,6 +113,9 @@ pub(super) fn refuse(call: &str) -> c_int {
 /// An id is of use only if it stays the caller's. But std asks for one at the start of each thread and at
 /// each panic, only to print it.
 pub(super) fn before_gettid() {
+    if crate::capture::is_starting() {
+        return;
+    }
     let (process, thread) = (Process::get(), VirtualThread::current());
     let calls_of_std = process.filter(|_| thread.is_some_and(|it| it.is_adopted));
     let calls_of_std = calls_of_std.map_or(0, |process| process.std_thread.gettid_calls);
