@@ -57,8 +57,10 @@ fn no_local_task_runs_in_the_middle_of_a_librarys_call() {
 #[withy::test(workers = 2)]
 fn no_local_task_runs_in_the_middle_of_a_generators_call_of_a_library() {
     let generate = || {
-        let body =
-            |out: &withy::Yielder<()>| out.emit(SCRATCH.with_borrow_mut(|_| library_waits()));
+        let body = |out: &withy::Yielder<()>| {
+            SCRATCH.with_borrow_mut(|_| library_waits());
+            out.emit(())
+        };
         assert_eq!(withy::Generator::new(body).count(), 1);
     };
     withy::scope(|scope| (0..3).for_each(|_| drop(scope.spawn_local(generate))));

@@ -1,6 +1,7 @@
 //! `read` and `write`, which take any kind of descriptor. Each is tried as a socket call first.
 
 use std::ffi::{c_int, c_void};
+use std::os::fd::AsRawFd;
 use std::{io, mem};
 
 use libc::{ENOTSOCK, PIPE_BUF, iovec};
@@ -102,7 +103,27 @@ fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usi
         return read();
     }
     call.be_fair(|| true)?;
-    call.retry(|| if_ready(fd, inode, Direction::Recv, &read))
+    let mut is_first = kind == Kind::Pipe;
+    call.retry(|| match if_ready(fd, inode, Direction::Recv, &read) {
+        result
+            if mem::take(&mut is_first)
+                && failed_with(&result, libc::EAGAIN)
+                && is_unused_fifo(fd) =>
+        {
+            Ok(0)
+        }
+        result => result,
+    })
+}
+
+/// Whether this is an empty FIFO with no writer. A read then gives 0, but `poll` reports nothing unless there has
+/// been a writer since the open. `tee` tells the two apart, and takes no byte.
+fn is_unused_fifo(fd: c_int) -> bool {
+    !descriptor::is_anonymous_pipe(fd)
+        && io::pipe().is_ok_and(|(_reader, scrap)| {
+            // SAFETY: no memory is passed.
+            unsafe { libc::tee(fd, scrap.as_raw_fd(), 1, libc::SPLICE_F_NONBLOCK) == 0 }
+        })
 }
 
 /// `write` is given the count of bytes that have gone, and how many more it may write.

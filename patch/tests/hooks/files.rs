@@ -171,3 +171,20 @@ fn short_writes_to_one_pipe_from_many_workers_stay_whole() {
         assert!(got.chunks(PIPE_BUF).all(|record| record == [record[0]; PIPE_BUF]));
     });
 }
+
+#[test]
+fn a_fifo_that_has_no_writer_yet_is_at_its_end_and_one_that_has_is_waited_for() {
+    both(|| {
+        let path = format!("{}/fifo-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+        let name = std::ffi::CString::new(&*path).unwrap();
+        c!(mkfifo(name.as_ptr(), 0o600)).unwrap();
+        let reader =
+            own(c!(open(name.as_ptr(), libc::O_RDONLY | libc::O_NONBLOCK | libc::O_CLOEXEC)));
+        set_nonblocking(&reader, false);
+        let read = || withy::with_timeout(500 * BRIEF, || READS[0](fd(&reader), &mut [0], 0));
+        assert_eq!(read(), Ok(0));
+        let writer = File::create(&path).unwrap();
+        std::fs::remove_file(path).unwrap();
+        assert_eq!(meanwhile(read, || put(&writer, b"x")).0, Ok(1));
+    });
+}

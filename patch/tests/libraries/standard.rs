@@ -134,8 +134,12 @@ fn a_timeout_does_not_make_a_slow_spawn_panic() {
     in_patched_task(|| {
         let spawn = |program| {
             let mut command = Command::new(program);
+            let dawdle = || {
+                thread::sleep(3 * BRIEF);
+                Ok(())
+            };
             // SAFETY: a sleep is safe after a fork.
-            unsafe { command.pre_exec(|| Ok(thread::sleep(3 * BRIEF))) };
+            unsafe { command.pre_exec(dawdle) };
             withy::with_timeout(BRIEF, || command.spawn())
         };
         assert!(spawn("true").unwrap().wait().unwrap().success());
