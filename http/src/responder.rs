@@ -33,6 +33,10 @@ pub(crate) trait Outlet: Write {
         Ok(0)
     }
 
+    /// Keeps back the last byte of a body that has failed although it has reached its length, if that is
+    /// still possible and nothing else would show the failure.
+    fn withhold(&mut self) {}
+
     /// Whether the client has left, or has stopped taking the response.
     fn has_failed(&self) -> bool;
 }
@@ -100,7 +104,11 @@ impl<'a> Responder<'a> {
         }
         self.outlet.begin(head, length)?;
         let mut out = Out { outlet: self.outlet, left: length };
-        let trailers = write(&mut out)?;
+        let trailers = write(&mut out).inspect_err(|_| {
+            if out.left == Some(0) {
+                out.outlet.withhold();
+            }
+        })?;
         if let Some(left @ 1..) = out.left {
             return Err(format!("the body is {left} bytes short of its Content-Length").into());
         }

@@ -166,6 +166,10 @@ impl Outlet for Reply<'_, '_, '_> {
         super::file::send(self.output, reader, most, is_chunked)
     }
 
+    fn withhold(&mut self) {
+        let _ = self.output.outbox.lock().map(|mut held| held.bytes.pop());
+    }
+
     fn has_failed(&self) -> bool {
         self.output.has_failed()
     }

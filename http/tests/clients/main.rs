@@ -12,6 +12,7 @@ mod tools;
 
 mod hello;
 #[cfg(feature = "tls")]
+mod others;
 mod service;
 #[cfg(all(target_env = "gnu", target_arch = "x86_64"))]
 mod virtual_threads;

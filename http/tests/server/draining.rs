@@ -117,3 +117,34 @@ fn an_idle_http2_client_that_ignores_the_goaway_holds_up_the_drain_for_a_second(
         assert!(client.rest().contains(&GOAWAY));
     });
 }
+
+#[test]
+fn pipelined_requests_that_have_arrived_are_answered() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.send(get("/sleep/1") + &get("/").repeat(100));
+        site.wait_for("sleeping");
+        site.drain();
+        let closes: Vec<_> =
+            (0..101).map(|_| client.reply().header("connection").is_some()).collect();
+        assert_eq!(closes.iter().position(|&closes| closes), Some(100));
+    });
+}
+
+#[test]
+fn the_log_names_the_requests_that_hold_up_a_drain() {
+    withy_harness::alone(|| {
+        withy_harness::capture_logs(log::LevelFilter::Warn);
+        in_virtual_time(|| {
+            let site = Site::of(|_, _| {
+                Ok(withy::shield(|| sleep(10 * SECOND)).map(|()| Response::default())?)
+            });
+            let (_client, mut multiplexed) = (site.send(get("/one?secret")), site.http2());
+            multiplexed.get(1, "/two");
+            sleep(SECOND).unwrap();
+        });
+        let lines: Vec<_> =
+            withy_harness::logs().into_iter().filter(|it| it.contains("drain waits")).collect();
+        withy_harness::probes::assert_says(&lines[0], &["\"GET /one\"", "\"GET /two\""]);
+    });
+}

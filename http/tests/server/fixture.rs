@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use withy::net::{SocketAddr, TcpListener, TcpStream};
 use withy::{JoinHandle, time};
 use withy_harness::portable::LocalStream;
 use withy_harness::probes::Journal;
@@ -92,6 +93,35 @@ impl Drop for Site {
             self.drain();
             self.join();
         }
+    }
+}
+
+/// A server on TCP, for what a Unix socket does not show.
+pub struct OverTcp {
+    address: SocketAddr,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub server: JoinHandle<io::Result<()>>,
+}
+
+impl OverTcp {
+    pub fn serving(
+        serve: impl FnOnce(Server<TcpListener>) -> io::Result<()> + Send + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self {
+            address: listener.local_addr().unwrap(),
+            server: withy::spawn(|| serve(Server::new(listener))),
+        }
+    }
+
+    pub fn socket(&self) -> TcpStream {
+        TcpStream::connect(self.address).unwrap()
+    }
+
+    pub fn send(&self, request: impl AsRef<[u8]>) -> Client<TcpStream> {
+        let mut client = Client::new(self.socket());
+        client.send(request);
+        client
     }
 }
 

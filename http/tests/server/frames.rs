@@ -54,13 +54,25 @@ impl<S: Read + Write> Http2<S> {
 
     /// Sends a request's head. With `END_STREAM` it has no body.
     pub fn request(&mut self, stream: u32, method: &str, path: &str, flags: u8) {
+        self.request_with(stream, method, path, &[], flags);
+    }
+
+    pub fn request_with(
+        &mut self,
+        stream: u32,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        flags: u8,
+    ) {
         let literal = |(name, value): (&str, &str)| {
             [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()]
                 .concat()
         };
         let fields =
             [(":method", method), (":scheme", "http"), (":path", path), (":authority", "a")];
-        self.send(HEADERS, END_HEADERS | flags, stream, &fields.map(literal).concat());
+        let block: Vec<_> = fields.iter().chain(headers).copied().flat_map(literal).collect();
+        self.send(HEADERS, END_HEADERS | flags, stream, &block);
     }
 
     pub fn get(&mut self, stream: u32, path: &str) {

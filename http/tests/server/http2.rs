@@ -157,3 +157,105 @@ fn a_stream_that_stalls_frees_its_handler_while_others_keep_the_connection() {
         assert_eq!([client.next(HEADERS).stream, client.next(HEADERS).stream], [3, 1]);
     });
 }
+
+#[test]
+fn a_handler_sees_one_cookie_header() {
+    on_each_runtime(|| {
+        let site = Site::of(|request, _| {
+            Ok(Response::new(request.headers()["cookie"].to_str()?.to_owned().into()))
+        });
+        let mut client = site.http2();
+        client.request_with(1, "GET", "/", &[("cookie", "a=1"), ("cookie", "b=2")], END_STREAM);
+        assert_eq!(client.body(), "a=1; b=2");
+    });
+}
+
+#[test]
+fn a_client_that_expects_100_is_told_to_go_on() {
+    on_each_runtime(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        client.request_with(1, "POST", "/count", &[("expect", "100-continue")], 0);
+        assert_ne!(client.next(HEADERS).payload[0], OK);
+        client.send(DATA, END_STREAM, 1, b"hi");
+        assert_eq!(client.body(), "2");
+    });
+}
+
+#[test]
+fn a_request_may_send_a_megabyte_ahead_of_its_handler() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        client.next(WINDOW_UPDATE);
+        client.request(1, "POST", "/sleep/3", 0);
+        (0..64).for_each(|_| client.send(DATA, 0, 1, &[0; 16 << 10]));
+        assert_eq!(client.body(), "rested");
+    });
+}
+
+#[test]
+fn a_body_that_is_reset_does_not_look_whole() {
+    in_virtual_time(|| {
+        let (done, outcomes) = withy::channel::unbounded();
+        let site = Site::of(move |request, _| {
+            sleep(SECOND)?;
+            done.send(std::io::read_to_string(request.into_body()).is_ok())?;
+            Ok(Response::default())
+        });
+        let mut client = site.http2();
+        for (stream, code) in [(1, 0_u32), (3, 8)] {
+            client.request(stream, "POST", "/", 0);
+            client.send(DATA, 0, stream, b"half");
+            sleep(MS).unwrap();
+            client.send(RST_STREAM, 0, stream, &code.to_be_bytes());
+            assert_eq!(outcomes.recv(), Ok(false), "after the code {code}");
+        }
+    });
+}
+
+#[test]
+fn giving_up_many_requests_at_once_spares_the_others() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let (mut client, mut burst) = (site.http2(), Http2(std::io::Cursor::new(Vec::new())));
+        client.get(1, "/sleep/1");
+        (3..123).step_by(2).for_each(|stream| burst.get(stream, "/sleep/1"));
+        (3..123).step_by(2).for_each(|stream| burst.reset(stream));
+        client.0.write_all(burst.0.get_ref()).unwrap();
+        assert_eq!(client.body(), "rested");
+    });
+}
+
+#[test]
+fn requests_wait_while_the_client_leaves_a_connections_budget_unread() {
+    in_virtual_time(|| {
+        let journal = Journal::default();
+        let theirs = journal.clone();
+        let site = Site::of(move |_, _| {
+            theirs.note("handled");
+            Ok(Response::new(vec![0; 1 << 20].into()))
+        });
+        let mut client = site.http2();
+        (1..100).step_by(2).for_each(|stream| client.get(stream, "/"));
+        sleep(SECOND).unwrap();
+        assert!(journal.events().len() <= 24, "{} handlers have run", journal.events().len());
+        for stream in (1..100).step_by(2).chain([0]) {
+            client.send(WINDOW_UPDATE, 0, stream, &(1_u32 << 30).to_be_bytes());
+        }
+        let ends =
+            std::iter::repeat_with(|| client.next(DATA)).filter(|it| it.flags & END_STREAM != 0);
+        assert_eq!(ends.take(50).count(), 50);
+    });
+}
+
+#[test]
+fn a_whole_response_that_stalls_is_reset_while_other_requests_come() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        client.get(1, "/large");
+        client.get(3, "/sleep/100");
+        assert_eq!(taking(60, || client.next(RST_STREAM)).stream, 1);
+    });
+}

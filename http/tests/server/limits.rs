@@ -133,6 +133,24 @@ fn a_body_may_be_slow_but_one_that_stops_gets_a_408() {
 }
 
 #[test]
+fn a_body_that_only_trickles_gets_a_408_and_one_that_keeps_its_pace_does_not() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        for (part, said) in [
+            (3000, "200 300000"),
+            (1, "408 the request's body is slower than 256 bytes a second\n"),
+        ] {
+            let mut client = site.send(post("/count", &format!("Content-Length: {}", 100 * part)));
+            for _ in 0..if part == 1 { 24 } else { 100 } {
+                sleep(10 * SECOND).unwrap();
+                client.send("x".repeat(part));
+            }
+            assert_eq!(taking(0, || client.reply()).said(), said);
+        }
+    });
+}
+
+#[test]
 fn a_client_may_read_slowly_but_one_that_stops_is_dropped() {
     in_virtual_time(|| {
         let site = Site::new();

@@ -2,16 +2,23 @@
 
 mod bodies;
 mod client;
+mod differential;
 mod draining;
 mod failures;
+mod files;
 mod fixture;
 mod frames;
+mod framing;
+mod gathering;
 mod http2;
 mod identity;
+mod idle;
 mod leaving;
 mod limits;
+mod oracle;
 mod place;
 mod requests;
+mod slow_readers;
 mod tls;
 mod tower;
 mod upgrades;
