@@ -30,7 +30,8 @@ def code(file: Path) -> str:
 
 def imported(folder: Path, prefix: str) -> Iterator[str]:
     """The names that follow `prefix::` in the folder's files, alone or in braces."""
-    for file in folder.rglob("*.rs"):
+    # The loom models are tests, which may import anything.
+    for file in (it for it in folder.rglob("*.rs") if "models" not in it.parts):
         for names in re.findall(rf"\b{prefix}::(\w+|\{{[^;]*)", code(file)):
             yield from re.findall(r"(?<!::)\b\w+", names)
 

@@ -38,8 +38,7 @@ check_threads() {
   on_oldest_glibc
   on_newest_glibc
   under env LD_PRELOAD=/usr/lib/x86_64-linux-gnu/libjemalloc.so.2
-  # The tests of placement tell workers apart by their threads' ids.
-  cargo test "${CORE[@]}" -p withy-http --test server --features withy-harness/virtual-threads -- --skip placement::
+  WITHY_TEST_VIRTUAL=1 cargo test --workspace "${SHARED_SUITES[@]}"
   cd patch/ecosystem
   cargo fmt --check
   cargo test --locked

@@ -173,7 +173,7 @@ hooks! {
         notes command::note_redirection(old, new)
     }
     fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, len: socklen_t) -> c_int {
-        notes if (level, name) == (libc::SOL_SOCKET, libc::SO_RCVTIMEO) { internal::stop_lingering(fd) }
+        notes if (level, name) == (libc::SOL_SOCKET, libc::SO_RCVTIMEO) { internal::stop_keeping_armed(fd) }
     }
 
     fn exit(status: c_int) -> ! { exits }

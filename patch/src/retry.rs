@@ -12,7 +12,7 @@ use crate::descriptor::{self, Direction, fail, failed_with};
 use crate::set::WaitSet;
 use crate::{cancel, pause};
 
-/// A socket *lingers*: it stays in the poller after a receive. The next receive then waits *on trust*, which
+/// A socket is *kept armed*: it stays in the poller after a receive. The next receive then waits *on trust*, which
 /// is to say that it assumes the socket is still armed and has no short timeout. After this long it checks
 /// both, so a change that no hook has seen delays a call by this much at most.
 const ON_TRUST: Duration = Duration::from_millis(20);
@@ -33,8 +33,8 @@ pub(crate) struct Call {
     waiting: Option<Waiting>,
     /// Whether the descriptor polls as ready once an attempt would succeed.
     is_announced: bool,
-    /// Whether the descriptor is a socket that may linger in the poller, for the next receive.
-    may_linger: bool,
+    /// Whether the descriptor is a socket that may be kept armed, for the next receive.
+    may_stay_armed: bool,
     /// When it began to wait *on trust*: without asking for the socket's timeout, or arming it.
     trusted_since: Option<Instant>,
     timed_out: bool,
@@ -64,7 +64,7 @@ impl Call {
             partner_fd: -1,
             waiting: never_waits.then_some(Waiting::Never),
             is_announced: true,
-            may_linger: false,
+            may_stay_armed: false,
             trusted_since: None,
             timed_out: false,
             must_finish: |_| false,
@@ -140,12 +140,12 @@ impl Call {
             }
             let Waiting::Until(deadline) = self.waiting()? else { return result };
             let is_patient = |now: &Instant| deadline.is_none_or(|it| it > *now + ON_TRUST);
-            let began = self.may_linger.then(time::now).filter(is_patient);
+            let began = self.may_stay_armed.then(time::now).filter(is_patient);
             self.suspend(|call| call.wait(has_waited, deadline, &mut pauses, &mut edges))?;
             if let (Some(registration), Some(began)) = (&self.registration, began) {
                 // A wait on trust that runs out costs a wake for nothing.
                 let is_slow = time::now() >= self.trusted_since.unwrap_or(began) + ON_TRUST;
-                internal::linger(registration, is_slow);
+                internal::keep_armed(registration, is_slow);
             }
             (self.timed_out, has_waited) = (pause::has_passed(deadline), true);
         }
@@ -158,7 +158,7 @@ impl Call {
         expects_reply: bool,
         attempt: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
-        self.may_linger = true;
+        self.may_stay_armed = true;
         if expects_reply {
             self.wait_on_trust()?;
         }
@@ -168,7 +168,8 @@ impl Call {
     /// Waits, once in a call, where an earlier receive has left the socket in the poller and found no
     /// short timeout. That saves three system calls. It says whether it did.
     fn wait_on_trust(&mut self) -> io::Result<bool> {
-        let is_first = self.may_linger && self.waiting.is_none() && self.trusted_since.is_none();
+        let is_first =
+            self.may_stay_armed && self.waiting.is_none() && self.trusted_since.is_none();
         // The mode is asked each time: the caller of a non-blocking receive may hold a thread lock.
         let can_trust = |it: &&Registration| {
             is_first && it.can_resume() && descriptor::blocks(self.fd, Direction::Recv)

@@ -2,11 +2,11 @@
 
 use std::panic::Location;
 
-use crate::engine::base::Mutex;
-use crate::engine::spawn::scope::scope;
-use crate::engine::spawn::{Options, spawned};
-use crate::engine::wait::{Cancelled, checkpoint};
+use crate::engine::InnerMutex as Mutex;
+use crate::engine::internal::spawn_scoped_at;
 use crate::sync::Semaphore;
+use crate::task::Builder;
+use crate::{Cancelled, checkpoint, scope};
 
 /// Calls `f` on each item, each in a task of its own and at most `limit` at a time, and returns the
 /// results in the items' order.
@@ -70,20 +70,20 @@ where
             checkpoint()?;
             results.lock().push(None);
             let (f, results, first_error) = (&f, &results, &first_error);
-            spawned(scope.spawn_with(
-                Options { spawned_at: caller, ..Options::new() },
-                move || {
-                    // Held until an error has cancelled the scope, so that no later item starts.
-                    let _place = place;
-                    match f(item) {
-                        Ok(result) => results.lock()[index] = Some(result),
-                        Err(error) => {
-                            keep_first(first_error, error);
-                            scope.cancel();
-                        }
+            let call = move || {
+                // Held until an error has cancelled the scope, so that no later item starts.
+                let _place = place;
+                match f(item) {
+                    Ok(result) => results.lock()[index] = Some(result),
+                    Err(error) => {
+                        keep_first(first_error, error);
+                        scope.cancel();
                     }
-                },
-            ));
+                }
+            };
+            if let Err(error) = spawn_scoped_at(Builder::new(), caller, scope, call) {
+                panic!("{error}");
+            }
         }
         // An iterator that waits, such as a channel's, ends early when it is cancelled.
         checkpoint()

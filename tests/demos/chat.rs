@@ -121,7 +121,7 @@ fn a_client_that_is_back_at_the_same_address_is_a_new_member() {
 
 #[test]
 fn when_stacks_run_short_each_client_is_served_in_its_turn() {
-    skip_on_windows!("Windows has no such limit");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no such limit");
     let server = Server::start("chat --workers 1");
     let (mut speaker, leaver) = (join(&server), join(&server));
     server.limit_address_space();

@@ -56,7 +56,7 @@ impl Drop for Home {
 
 #[test]
 fn a_daemon_starts_serves_logs_and_stops() {
-    skip_on_windows!("Windows has no daemons");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no daemons");
     let home = Home::new("cycle");
     assert!(!home.runs());
     let started = home.run(&format!("{START} --log-file log --header-width 2"));
@@ -81,7 +81,7 @@ fn a_daemon_starts_serves_logs_and_stops() {
 
 #[test]
 fn start_fails_when_a_daemon_already_runs() {
-    skip_on_windows!("Windows has no daemons");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no daemons");
     let home = Home::new("twice");
     let address = home.run(START).address();
     let pid = home.pid();
@@ -92,7 +92,7 @@ fn start_fails_when_a_daemon_already_runs() {
 
 #[test]
 fn of_starts_that_race_one_wins_and_its_pidfile_is_intact() {
-    skip_on_windows!("Windows has no daemons");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no daemons");
     let home = Home::new("race");
     let starts = [(); 4].map(|()| home.spawn(START)).map(|mut start| start.finish());
     let (winners, losers): (Vec<_>, Vec<_>) =
@@ -109,7 +109,7 @@ fn of_starts_that_race_one_wins_and_its_pidfile_is_intact() {
 
 #[test]
 fn start_gives_the_cause_of_a_failure_and_leaves_no_daemon() {
-    skip_on_windows!("Windows has no daemons");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no daemons");
     let home = Home::new("failure");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let on_taken_port = format!("start --listen {}", taken.local_addr().unwrap());
@@ -121,7 +121,7 @@ fn start_gives_the_cause_of_a_failure_and_leaves_no_daemon() {
 
 #[test]
 fn a_stale_pidfile_gets_nobody_signalled_and_does_not_stop_a_start() {
-    skip_on_windows!("Windows has no daemons");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no daemons");
     let home = Home::new("stale");
     let bystander = FIB.start();
     let leave_stale_pidfile =
@@ -137,7 +137,7 @@ fn a_stale_pidfile_gets_nobody_signalled_and_does_not_stop_a_start() {
 
 #[test]
 fn restart_drains_its_clients_and_takes_the_same_port() {
-    skip_on_windows!("Windows has no daemons");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no daemons");
     let home = Home::new("restart");
     // No other test uses this address, so none can take the port in between.
     let address = home.run("restart --listen 127.0.0.2:0").address();

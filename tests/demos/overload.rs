@@ -42,7 +42,10 @@ fn connect_many(server: &Server, count: usize, request: &str, reply: &str) -> Ve
 
 #[test]
 fn ten_thousand_connections_at_once_are_all_answered() {
-    skip_on_windows!("Wine takes minutes for so many connections");
+    withy_harness::skip_if!(
+        crate::driver::is_for_windows(),
+        "Wine takes minutes for so many connections"
+    );
     let _turn = claim_descriptors(10_000);
     let server = Server::start("fib");
     let mut clients = connect_many(&server, 10_000, FIB.request, FIB.reply);
@@ -72,7 +75,7 @@ fn an_idle_server_does_not_even_wake() {
 
 #[test]
 fn with_64_descriptors_a_server_logs_once_does_not_spin_and_serves_500_clients() {
-    skip_on_windows!("Windows has no such limit");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no such limit");
     let _turn = claim_descriptors(500);
     for speech in [FIB, REVERSE, HTTP] {
         let server = Server::from_command(&mut command_under("ulimit -n 64", speech.line));
@@ -94,7 +97,7 @@ fn with_64_descriptors_a_server_logs_once_does_not_spin_and_serves_500_clients()
 
 #[test]
 fn the_servers_with_their_own_accept_loop_outlast_a_lack_of_descriptors() {
-    skip_on_windows!("Windows has no such limit");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no such limit");
     for speech in [EXPLICIT_YIELD, ECHO] {
         let server = Server::from_command(&mut command_under("ulimit -n 64", speech.line));
         let mut clients: Vec<_> = (0..70).map(|_| server.connect()).collect();
@@ -116,7 +119,10 @@ fn wait_until_it_rests(server: &Server) {
 
 #[test]
 fn after_50_000_connections_memory_and_descriptors_are_back() {
-    skip_on_windows!("Wine takes minutes for so many connections");
+    withy_harness::skip_if!(
+        crate::driver::is_for_windows(),
+        "Wine takes minutes for so many connections"
+    );
     let server = Server::from_command(command("reverse --workers 2").env("RUST_LOG", "error"));
     let sockets = server.sockets();
     let come_and_go = |count: usize| {
@@ -144,7 +150,10 @@ fn after_50_000_connections_memory_and_descriptors_are_back() {
 
 #[test]
 fn clients_that_promise_16_mib_cost_memory_only_for_what_they_sent() {
-    skip_on_windows!("Wine takes minutes for so many connections");
+    withy_harness::skip_if!(
+        crate::driver::is_for_windows(),
+        "Wine takes minutes for so many connections"
+    );
     let _turn = claim_descriptors(2_000);
     let server = Server::start("reverse --workers 1 --header-width 10");
     let (request, reply) = ("0000000002ab", "0000000002ba");
@@ -163,7 +172,7 @@ fn clients_that_promise_16_mib_cost_memory_only_for_what_they_sent() {
 
 #[test]
 fn when_stacks_run_short_no_client_is_dropped() {
-    skip_on_windows!("Windows has no such limit");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no such limit");
     for speech in [FIB, REVERSE, HTTP, EXPLICIT_YIELD] {
         let server = speech.start();
         // explicit_yield pauses for a second whenever it has no stack, so there must be several.
@@ -183,7 +192,7 @@ fn when_stacks_run_short_no_client_is_dropped() {
 
 #[test]
 fn when_no_more_threads_can_start_large_numbers_are_still_answered() {
-    skip_on_windows!("Windows has no such limit");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no such limit");
     for line in [FIB.line, "fib --workers 1 --mode pool", EXPLICIT_YIELD.line] {
         let server = Server::start(line);
         let sockets = server.sockets();

@@ -55,7 +55,10 @@ fn idle_connections_close_while_a_request_in_flight_gets_its_reply() {
 
 #[test]
 fn a_client_that_pipelines_gets_a_reply_to_each_request_that_has_arrived_and_no_reset() {
-    skip_on_windows!("under Wine this much work can outlast the drain");
+    withy_harness::skip_if!(
+        crate::driver::is_for_windows(),
+        "under Wine this much work can outlast the drain"
+    );
     for speech in [FIB, REVERSE, HTTP] {
         println!("{}", speech.line);
         let mut server = speech.start();
@@ -77,7 +80,10 @@ fn a_client_that_pipelines_gets_a_reply_to_each_request_that_has_arrived_and_no_
 
 #[test]
 fn a_client_that_never_stops_sending_gets_whole_replies_and_then_the_end() {
-    skip_on_windows!("under Wine this much work can outlast the drain");
+    withy_harness::skip_if!(
+        crate::driver::is_for_windows(),
+        "under Wine this much work can outlast the drain"
+    );
     std::thread::scope(|scope| {
         for speech in [FIB, REVERSE, HTTP] {
             scope.spawn(move || {
@@ -120,7 +126,10 @@ fn a_request_in_flight_is_computed_in_every_fib_mode() {
 
 #[test]
 fn a_reply_that_is_on_its_way_out_arrives_whole() {
-    skip_on_windows!("under Wine this much work can outlast the drain");
+    withy_harness::skip_if!(
+        crate::driver::is_for_windows(),
+        "under Wine this much work can outlast the drain"
+    );
     let mut server = Server::start("reverse --header-width 8");
     let mut client = server.connect();
     // More than the kernel holds, so the server is still writing when the signal comes.
@@ -161,7 +170,7 @@ fn a_request_that_would_never_end_gets_five_seconds() {
 
 #[test]
 fn sigusr1_logs_a_dump_each_time_and_the_server_goes_on() {
-    skip_on_windows!("Windows has no SIGUSR1");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no SIGUSR1");
     for (name, times) in SERVICES.into_iter().zip([2, 1, 1, 1]) {
         let mut server = Server::start(name);
         let sockets = server.sockets();
@@ -180,7 +189,7 @@ fn sigusr1_logs_a_dump_each_time_and_the_server_goes_on() {
 
 #[test]
 fn sigusr1_is_answered_while_the_only_worker_is_stuck() {
-    skip_on_windows!("Windows has no SIGUSR1");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no SIGUSR1");
     let server = Server::start("fib --workers 1 --max-n 90 --mode tasks");
     let mut client = server.connect();
     client.send("10\n90\n").expect("55\n");

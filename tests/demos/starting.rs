@@ -71,7 +71,7 @@ fn there_is_a_worker_for_each_core_unless_the_flag_says_otherwise() {
 
 #[test]
 fn a_server_raises_its_soft_limit_on_descriptors() {
-    skip_on_windows!("Windows has no such limit");
+    withy_harness::skip_if!(crate::driver::is_for_windows(), "Windows has no such limit");
     let server = Server::from_command(&mut command_under("ulimit -Sn 64", FIB.line));
     let _clients: Vec<_> = (0..100).map(|_| FIB.served_client(&server)).collect();
     assert!(server.descriptors() > 100);

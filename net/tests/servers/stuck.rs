@@ -8,13 +8,13 @@ use std::thread;
 use std::time::Duration;
 
 use withy_harness::probes::on_drop;
-use withy_harness::{on_workers, skip_on_virtual_threads, wait_until};
+use withy_harness::{on_workers, wait_until};
 
 use crate::fixture::{Service, expect, send};
 
 #[test]
 fn the_last_worker_that_is_free_accepts_for_all() {
-    skip_on_virtual_threads!("these handlers must keep their workers");
+    withy_harness::skip_if!(withy_harness::on_threads(), "these handlers must keep their workers");
     const WORKERS: usize = 3;
     on_workers(WORKERS, || {
         let (stuck, is_freed) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));

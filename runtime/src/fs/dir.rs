@@ -6,7 +6,7 @@ use std::fs::{self, FileType, Metadata};
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::blocking::file_call;
+use crate::engine::file_call;
 
 /// How many entries one trip to the pool fetches.
 const BATCH: usize = 128;

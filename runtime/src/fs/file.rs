@@ -8,8 +8,8 @@ use std::{fmt, thread};
 
 use super::retry::retry;
 use super::sys::{CachedFile, FileKind};
-use crate::blocking::{file_call, finish_file_call, spawn_blocking_in};
 use crate::engine::{current_runtime, spend_budget};
+use crate::engine::{file_call, finish_file_call, spawn_blocking_in};
 use crate::shield;
 use crate::sync::Mutex;
 

@@ -6,7 +6,7 @@ use std::{fmt, fs, io};
 use super::file::File;
 use super::retry::retry;
 use super::sys::{self, FileKind, Opened};
-use crate::blocking::file_call;
+use crate::engine::file_call;
 use crate::engine::spend_budget;
 
 /// How to open a file: the twin of [`std::fs::OpenOptions`].

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::file::File;
 use super::read_write::{MOST_ON_WORKER, into_string};
 use super::sys;
-use crate::blocking::file_call;
+use crate::engine::file_call;
 use crate::engine::spend_budget;
 
 /// Defines twins that run std's function of the same name on the pool.

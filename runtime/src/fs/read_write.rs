@@ -5,8 +5,8 @@ use std::{fmt, fs};
 
 use super::file::File;
 use super::sys::{self, CachedFile, FileKind};
-use crate::blocking::{file_call, finish_file_call};
 use crate::engine::spend_budget;
+use crate::engine::{file_call, finish_file_call};
 use crate::io::blocking_mode;
 
 /// The most that one call copies on the worker. It takes about as long as a trip to the pool.

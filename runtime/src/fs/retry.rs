@@ -5,7 +5,7 @@
 use std::io;
 
 use crate::engine::Backoff;
-use crate::time::sleeping::sleep;
+use crate::sleep;
 
 /// Calls `attempt` until it gives something, with growing pauses in between.
 pub(super) fn retry<T>(mut attempt: impl FnMut() -> io::Result<Option<T>>) -> io::Result<T> {

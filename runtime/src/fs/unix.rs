@@ -12,7 +12,7 @@ use super::dir::{DirBuilder, DirEntry};
 use super::file::File;
 use super::options::OpenOptions;
 use super::paths::on_pool;
-use crate::blocking::file_call;
+use crate::engine::file_call;
 
 on_pool! { std::os::unix::fs:
     /// Changes the owner and the group of a file. `None` leaves one as it is.

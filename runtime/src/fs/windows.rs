@@ -12,7 +12,7 @@ use std::path::Path;
 use super::file::File;
 use super::options::OpenOptions;
 use super::paths::on_pool;
-use crate::blocking::file_call;
+use crate::engine::file_call;
 
 on_pool! { std::os::windows::fs:
     /// Creates a symbolic link at `link`, which points to the file `original`.

@@ -9,8 +9,8 @@ use std::io;
 
 use super::sys::{self, Stream};
 use super::wait::{Wait, wait};
-use crate::blocking::file_call;
 use crate::engine::descriptor::{BorrowedFd, Direction};
+use crate::engine::file_call;
 use crate::engine::spend_budget;
 
 pub(crate) fn read(stream: &impl Stream, buf: &mut [u8]) -> io::Result<usize> {

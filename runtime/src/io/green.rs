@@ -282,7 +282,7 @@ impl<T: AsFd> Green<T> {
 /// borrowed it, and no `op` may be running or use it later. Call this once.
 pub fn retire<T: AsFd>(green: &Green<T>) {
     green.closed.store(true, Relaxed);
-    green.registration.retire();
+    green.registration.surrender();
 }
 
 /// The error of a call after a close.

@@ -6,6 +6,7 @@ mod sys;
 mod wait;
 
 pub(crate) mod blocking_mode;
+pub(crate) mod child;
 mod patience;
 mod read_ahead;
 

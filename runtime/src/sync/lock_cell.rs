@@ -16,7 +16,7 @@ use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 
 use super::raw_lock::{Access, RawLock};
 use crate::Cancelled;
-use crate::engine::deadlock::HeldLock;
+use crate::engine::HeldLock;
 use crate::engine::{const_unless_loom, unwinding};
 
 pub(super) struct LockCell<T: ?Sized> {

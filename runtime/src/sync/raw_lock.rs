@@ -25,11 +25,11 @@ use smallvec::SmallVec;
 
 use crate::engine::atomic::AtomicUsize;
 use crate::engine::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::engine::deadlock::{self, Node};
 use crate::engine::{
     Cause, InnerGuard, InnerMutex, Spin, const_unless_loom, may_spin, park_for, park_until,
     spend_budget, spend_budget_regardless,
 };
+use crate::engine::{LockWait, note_lock_wait};
 use crate::{Cancelled, task, time};
 
 /// Every newcomer must queue, and the last holder to unlock must wake the next waiter.
@@ -83,7 +83,7 @@ struct Waiter {
     waker: Waker,
     /// When it becomes overdue. `None` if it has lost its turn.
     due: Option<Instant>,
-    node: Option<Node>,
+    node: Option<LockWait>,
 }
 
 impl RawLock {
@@ -170,7 +170,7 @@ impl RawLock {
         // The holder may have left since the caller tried.
         let (wakers, mut cycle) = (self.advance(&mut queue), None);
         if let Some(waiter) = queue.asleep.get_mut(&place) {
-            (waiter.node, cycle) = deadlock::note_wait(self.address());
+            (waiter.node, cycle) = note_lock_wait(self.address());
         }
         drop(queue);
         wakers.into_iter().for_each(Waker::wake);

@@ -35,7 +35,8 @@ fn reader() -> (JoinHandle<bool>, impl FnOnce()) {
 
 #[test]
 fn every_call_that_need_not_wait_spends_budget() {
-    withy_harness::skip_on_virtual_threads!(
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
         "a hook counts the calls of std's socket a second time"
     );
     on_each_runtime(|| {

@@ -121,7 +121,7 @@ fn a_logger_may_emit_from_the_generator_that_it_is_called_in() {
 static SINK: Mutex<()> = Mutex::new(());
 
 #[test]
-fn a_logger_may_take_a_green_lock_that_a_lingering_task_holds() {
+fn a_logger_may_take_a_green_lock_that_a_straggler_holds() {
     alone(|| {
         static LOGGING: LazyLock<Flag> = LazyLock::new(Flag::default);
         capture_logs_with(LevelFilter::Warn, || (LOGGING.raise(), drop(SINK.lock())).1);
@@ -131,7 +131,7 @@ fn a_logger_may_take_a_green_lock_that_a_lingering_task_holds() {
             shield(|| sleep(MS)).unwrap();
         };
         Runtime::new().stall_warning(None).run(|| drop(waiting(hold_the_lock))).unwrap();
-        assert!(!logs_with("lingers").is_empty(), "{:#?}", logs());
+        assert!(!logs_with("is still there").is_empty(), "{:#?}", logs());
     });
 }
 

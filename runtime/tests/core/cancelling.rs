@@ -302,7 +302,10 @@ fn waits_in_a_lasting_token_leave_nothing_behind() {
 
 #[test]
 fn explicit_waits_that_time_out_leave_nothing_behind() {
-    withy_harness::skip_on_virtual_threads!("the worker frees what the task counts as its own");
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
+        "the worker frees what the task counts as its own"
+    );
     alone(|| {
         in_virtual_time(|| {
             let (near, _far) = socket_pair();

@@ -63,6 +63,10 @@ fn a_dump_says_what_each_task_waits_for() {
 
 #[test]
 fn a_dump_has_the_id_worker_place_time_and_backtrace_and_disturbs_nobody() {
+    withy_harness::skip_if!(
+        withy_harness::is_sanitized(),
+        "backtraces are empty in a sanitized build"
+    );
     let began = std::time::Instant::now();
     on_workers(2, move || {
         let start = || (named("mole").spawn_local(wait_in_the_cellar).unwrap(), yield_now()).0;
@@ -84,6 +88,10 @@ fn a_dump_has_the_id_worker_place_time_and_backtrace_and_disturbs_nobody() {
 
 #[test]
 fn equal_stacks_form_one_group_and_the_odd_one_out_comes_first() {
+    withy_harness::skip_if!(
+        withy_harness::is_sanitized(),
+        "backtraces are empty in a sanitized build"
+    );
     on_workers(1, || {
         for number in 0..101 {
             let wait = if number == 50 { wait_in_the_cellar } else { until_cancelled };
@@ -100,7 +108,10 @@ fn equal_stacks_form_one_group_and_the_odd_one_out_comes_first() {
 
 #[test]
 fn a_dump_answers_while_a_worker_is_stuck() {
-    withy_harness::skip_on_virtual_threads!("joining a thread does not hold the worker");
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
+        "joining a thread does not hold the worker"
+    );
     on_workers(1, || {
         named("parked").spawn(until_cancelled).unwrap();
         yield_now();
@@ -172,12 +183,16 @@ fn a_wait_that_times_out_and_begins_again_keeps_its_time() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_task_that_computes_has_a_backtrace() {
+    withy_harness::skip_if!(
+        withy_harness::is_sanitized(),
+        "backtraces are empty in a sanitized build"
+    );
     #[inline(never)]
     fn churn_until(is_done: impl Fn() -> bool) {
         while !black_box(is_done()) {}
     }
     withy_harness::skip_if!(
-        std::env::var_os("WITHY_TEST_RUNNER").is_some(),
+        withy_harness::system::is_emulated(),
         "an emulator hides a thread's state"
     );
     withy_harness::alone(|| {

@@ -79,7 +79,7 @@ fn a_task_that_is_woken_twice_is_resumed_once() {
 
 #[test]
 fn the_worker_does_not_poll_inside_a_round() {
-    withy_harness::skip_on_virtual_threads!("a spawn may wait for a block");
+    withy_harness::skip_if!(withy_harness::on_threads(), "a spawn may wait for a block");
     on_workers(1, || {
         let (near, _far) = socket_pair();
         spawn(move || (&near).read(&mut [0]));

@@ -46,6 +46,7 @@ fn an_overflow_on_another_worker_is_reported() {
 
 #[test]
 fn a_frame_larger_than_the_guard_page_does_not_jump_it() {
+    withy_harness::skip_if!(withy_harness::is_sanitized(), "a sanitized build has no stack probes");
     assert_aborts(&["\"wide\""], || {
         let wide = || black_box(&mut [0_u8; 200 << 10]).len();
         withy::run(|| named("wide").stack_size(64 << 10).spawn(wide).unwrap().join().unwrap());

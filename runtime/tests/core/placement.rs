@@ -71,23 +71,29 @@ fn shares(count: usize, start: fn(Box<dyn FnOnce() + Send>)) -> Vec<usize> {
     shares
 }
 
+const BY_THREAD: &str = "it tells workers apart by their threads";
+
 #[test]
 fn spawn_evens_out_the_live_tasks() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     assert_eq!(shares(5, |task| drop(spawn(task))), [2, 2, 2]);
 }
 
 #[test]
 fn a_handle_evens_out_the_live_tasks() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     assert_eq!(shares(5, |task| drop(Handle::current().unwrap().spawn(task))), [2, 2, 2]);
 }
 
 #[test]
 fn spawn_local_stays_on_a_crowded_worker() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     assert_eq!(shares(5, |task| drop(spawn_local(task))), [6]);
 }
 
 #[test]
 fn a_worker_with_no_more_tasks_than_the_others_keeps_a_new_one() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         let _hog = hog(|| ());
         let steals = metrics().steals;
@@ -98,6 +104,7 @@ fn a_worker_with_no_more_tasks_than_the_others_keeps_a_new_one() {
 
 #[test]
 fn tasks_that_have_not_started_count_in_placing() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         let _hog = hog(|| ());
         let journal = Journal::default();
@@ -112,6 +119,7 @@ fn tasks_that_have_not_started_count_in_placing() {
 
 #[test]
 fn spawn_and_spawn_local_share_one_order_on_a_worker() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         let _hog = hog(crowd_this_worker);
         let journal = Journal::default();
@@ -129,6 +137,7 @@ fn spawn_and_spawn_local_share_one_order_on_a_worker() {
 
 #[test]
 fn a_stuck_worker_is_robbed_and_then_passed_over_until_it_gets_on() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         let (stuck, hog) = hog(|| ());
         crowd_this_worker();
@@ -149,6 +158,7 @@ fn a_stuck_worker_is_robbed_and_then_passed_over_until_it_gets_on() {
 
 #[test]
 fn a_worker_that_is_never_idle_steals_too() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         let _hog = hog(|| ());
         crowd_this_worker();
@@ -162,6 +172,7 @@ fn a_worker_that_is_never_idle_steals_too() {
 
 #[test]
 fn a_sleeping_worker_is_roused_to_rob_a_spawner_that_goes_on_computing() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         let other = [crowd_another_worker()];
         for _ in 0..3 {
@@ -207,11 +218,13 @@ fn assert_the_free_worker_steals(
 
 #[test]
 fn a_worker_that_was_to_rob_a_stuck_one_and_gets_busy_passes_that_on() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     assert_the_free_worker_steals(crowd_this_worker, |wake| (spawn(|| ()), wake()).0);
 }
 
 #[test]
 fn a_new_task_is_stolen_from_behind_a_reader_that_woke_with_it() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     assert_the_free_worker_steals(
         || (),
         |wake| {
@@ -224,6 +237,7 @@ fn a_new_task_is_stolen_from_behind_a_reader_that_woke_with_it() {
 
 #[test]
 fn the_second_of_two_tasks_that_wake_a_worker_is_stolen_from_behind_the_first() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     for _ in 0..10 {
         on_workers(2, || {
             let workers = [this_thread(), crowd_another_worker()];
@@ -240,6 +254,7 @@ fn the_second_of_two_tasks_that_wake_a_worker_is_stolen_from_behind_the_first() 
 
 #[test]
 fn a_stolen_task_leaves_no_gap_in_the_order_of_the_rest() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         crowd_another_worker();
         let (journal, release) = (Journal::default(), Flag::default());
@@ -256,6 +271,7 @@ fn a_stolen_task_leaves_no_gap_in_the_order_of_the_rest() {
 
 #[test]
 fn local_and_started_tasks_wait_for_their_own_worker_while_it_is_robbed() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         crowd_another_worker();
         let started = spawn_local(|| (until_cancelled(), here()).1);
@@ -271,6 +287,7 @@ fn local_and_started_tasks_wait_for_their_own_worker_while_it_is_robbed() {
 
 #[test]
 fn a_started_task_keeps_its_thread_through_every_kind_of_wait() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(3, || {
         let waits: [fn(); 4] = [
             yield_now,
@@ -293,6 +310,7 @@ fn a_started_task_keeps_its_thread_through_every_kind_of_wait() {
 
 #[test]
 fn the_tasks_of_a_scope_run_on_all_workers_at_once() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(3, || {
         let all_running = std::sync::Barrier::new(3);
         let leaders = withy::scope(|scope| {
@@ -305,6 +323,7 @@ fn the_tasks_of_a_scope_run_on_all_workers_at_once() {
 
 #[test]
 fn a_task_that_was_stolen_by_a_worker_which_then_gets_stuck_is_stolen_again() {
+    withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
         let (started, placed, journal) = (Flag::default(), Flag::default(), Journal::default());
         let (has_started, is_placed, noted) = (started.clone(), placed.clone(), journal.clone());

@@ -42,6 +42,10 @@ fn walk_at_each_instruction(f: impl FnOnce()) {
 
 #[test]
 fn the_stack_can_be_walked_at_each_instruction_of_every_kind_of_switch() {
+    withy_harness::skip_if!(
+        withy_harness::is_sanitized(),
+        "backtraces are empty in a sanitized build"
+    );
     skip_if!(on_kernel_threads(), "the trap flag would stay with the root's thread");
     alone(|| {
         on_workers(1, || {

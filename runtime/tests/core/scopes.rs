@@ -196,7 +196,10 @@ fn a_plain_thread_spawns_on_the_scope_of_a_task() {
 
 #[test]
 fn ended_scopes_leave_nothing_with_their_callers_regions() {
-    withy_harness::skip_on_virtual_threads!("the worker frees what the task counts as its own");
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
+        "the worker frees what the task counts as its own"
+    );
     in_virtual_time(|| {
         let step = || scope(|scope| drop(scope.spawn(|| sleep(SECOND))));
         CancelToken::new().run(|| assert_heap_stays_flat(step));

@@ -179,7 +179,7 @@ fn a_spawn_that_races_with_the_end_is_either_run_or_refused() {
 }
 
 #[test]
-fn the_first_tasks_that_linger_are_named_and_the_rest_are_counted() {
+fn the_first_tasks_that_outlive_the_root_are_named_and_the_rest_are_counted() {
     alone(|| {
         capture_logs(LevelFilter::Warn);
         let release = CancelToken::new();
@@ -201,9 +201,12 @@ fn the_first_tasks_that_linger_are_named_and_the_rest_are_counted() {
         let logs = logs();
         for record in &logs[..20] {
             let (place, state) = (file!(), "it has waited");
-            assert_says(record, &["WARN task", "\"limpet\"", place, "lingers", state, "a token"]);
+            assert_says(
+                record,
+                &["WARN task", "\"limpet\"", place, "is still there", state, "a token"],
+            );
         }
-        assert_says(&logs[20], &["WARN 3 more tasks linger", "after the root ended"]);
+        assert_says(&logs[20], &["WARN 3 more tasks are still there", "after the root ended"]);
         assert_says(&logs[21], &["WARN the blocking pool has 1 job"]);
         assert!(began.elapsed() >= SECOND);
         assert!(logs.len() == 22 || began.elapsed() >= 2 * SECOND, "{logs:#?}");

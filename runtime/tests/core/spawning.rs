@@ -123,7 +123,10 @@ fn a_result_goes_with_its_handle_and_not_with_a_task_or_a_waker() {
 
 #[test]
 fn ended_tasks_leave_nothing_on_the_heap() {
-    withy_harness::skip_on_virtual_threads!("the worker frees what the task counts as its own");
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
+        "the worker frees what the task counts as its own"
+    );
     withy::task_local!(static WORD: String = "word".into());
     on_workers(1, || {
         assert_heap_stays_flat(|| {

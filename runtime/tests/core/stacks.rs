@@ -200,7 +200,10 @@ fn a_task_that_waits_for_long_gives_back_its_dead_pages_and_keeps_its_live_ones(
         std::env::var_os("ASAN_OPTIONS").is_some(),
         "the sanitizer has no backtraces of tasks"
     );
-    withy_harness::skip_on_virtual_threads!("it takes six seconds, and they share the code");
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
+        "it takes six seconds, and they share the code"
+    );
     on_workers(1, || {
         let (pages, done) = (<[Cell<usize>; 3]>::default(), withy::CancelToken::new());
         let wait_with_data = |page: &Cell<usize>| {

@@ -11,7 +11,7 @@ use withy_harness::probes::{Flag, MS};
 
 #[test]
 fn a_worker_that_steals_task_after_task_still_serves_its_sockets() {
-    withy_harness::skip_on_virtual_threads!("the root's spawns may wait for blocks");
+    withy_harness::skip_if!(withy_harness::on_threads(), "the root's spawns may wait for blocks");
     on_workers(2, || {
         let (reader, writer) = std_pair();
         let runtime = Handle::current().unwrap();

@@ -54,7 +54,7 @@ fn each_turn_has_its_tasks_name_what_it_then_did_and_how_long_it_was_ready() {
 #[test]
 fn a_timeline_is_bounded_and_says_how_many_turns_it_has_dropped() {
     skip_if!(on_threads(), "so many turns take long there");
-    skip_if!(std::env::var_os("WITHY_TEST_RUNNER").is_some(), "so many turns take long there");
+    skip_if!(withy_harness::system::is_emulated(), "so many turns take long there");
     in_virtual_time(|| {
         let timeline = record(|| (0..501_000).for_each(|_| yield_now()));
         assert!((1000..1010).contains(&timeline.dropped()), "{timeline:?}");

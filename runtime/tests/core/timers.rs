@@ -113,7 +113,10 @@ fn the_timer_of_an_earlier_wait_neither_delays_nor_disturbs_the_next() {
 
 #[test]
 fn timeouts_that_never_expire_take_one_entry_and_no_memory() {
-    withy_harness::skip_on_virtual_threads!("the worker frees what the task counts as its own");
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
+        "the worker frees what the task counts as its own"
+    );
     on_workers(1, || {
         let mut limit = 2 * HOUR;
         assert_heap_stays_flat(|| {

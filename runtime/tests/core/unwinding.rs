@@ -70,7 +70,10 @@ fn a_destructor_does_the_io_that_need_not_wait() {
 
 #[test]
 fn a_spent_budget_does_not_switch_in_mid_unwind() {
-    withy_harness::skip_on_virtual_threads!("no neighbour sees the panic, so it does switch");
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
+        "no neighbour sees the panic, so it does switch"
+    );
     on_workers(1, || {
         let done = CancelToken::new();
         done.cancel();

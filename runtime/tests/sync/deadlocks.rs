@@ -156,7 +156,7 @@ fn chain(order: Vec<usize>, at_full_length: impl FnOnce(&Mutex<()>)) {
 
 #[test]
 fn a_chain_of_waits_takes_work_in_step_with_its_length_from_either_end() {
-    withy_harness::skip_on_virtual_threads!("each counts its own allocations");
+    withy_harness::skip_if!(withy_harness::on_threads(), "each counts its own allocations");
     for is_reversed in [false, true] {
         // A search allocates as it goes.
         let work = move |len: usize| {

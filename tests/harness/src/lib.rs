@@ -50,8 +50,16 @@ pub fn in_chosen_mode(runtime: Runtime) -> Runtime {
     if is_batching() { withy_runtime::internal::batch_every_call(runtime) } else { runtime }
 }
 
-/// Whether [`run`], and so each function below, makes every task a virtual thread.
-pub const ON_VIRTUAL_THREADS: bool = cfg!(feature = "virtual-threads");
+/// Whether `WITHY_TEST_VIRTUAL` asks that [`run`], and so each function below, makes every task a virtual
+/// thread. That needs the feature `virtual-threads`, which `cargo test --workspace` turns on.
+pub fn on_virtual_threads() -> bool {
+    env::var_os("WITHY_TEST_VIRTUAL").is_some()
+}
+
+/// Whether the tests run under AddressSanitizer.
+pub fn is_sanitized() -> bool {
+    env::var_os("ASAN_OPTIONS").is_some()
+}
 
 /// Whether `WITHY_KERNEL_THREADS` asks that [`run`] gives every task a kernel thread.
 pub fn on_kernel_threads() -> bool {
@@ -60,7 +68,7 @@ pub fn on_kernel_threads() -> bool {
 
 /// Whether [`run`] gives every task thread-locals of its own, in either way.
 pub fn on_threads() -> bool {
-    ON_VIRTUAL_THREADS || on_kernel_threads()
+    on_virtual_threads() || on_kernel_threads()
 }
 
 /// [`Runtime::run`], or the same on virtual or kernel threads.
@@ -70,8 +78,10 @@ pub fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Re
         return withy_runtime::internal::run_on_kernel_threads(runtime, root);
     }
     #[cfg(feature = "virtual-threads")]
-    return withy_patch::VirtualThreads::new(runtime).run(root);
-    #[cfg(not(feature = "virtual-threads"))]
+    if on_virtual_threads() {
+        return withy_patch::VirtualThreads::new(runtime).run(root);
+    }
+    assert!(!on_virtual_threads(), "WITHY_TEST_VIRTUAL needs `cargo test --workspace`");
     runtime.run(root)
 }
 
@@ -161,14 +171,6 @@ macro_rules! skip_if {
         if $condition {
             return $crate::report_skip($reason);
         }
-    };
-}
-
-/// [`skip_if`], for a promise that only plain tasks make, or that a test can check only of them.
-#[macro_export]
-macro_rules! skip_on_virtual_threads {
-    ($reason:expr) => {
-        $crate::skip_if!($crate::on_threads(), $reason)
     };
 }
 

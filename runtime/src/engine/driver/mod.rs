@@ -15,4 +15,4 @@ pub(crate) use self::edges::Edges;
 pub(crate) use self::readiness::Driver;
 pub(crate) use self::remote::RemotePoller;
 pub use self::table::{Registration, Subscription};
-pub(crate) use self::table::{closing, has_entry, stop_lingering};
+pub(crate) use self::table::{closing, has_entry, stop_keeping_armed};

@@ -1,26 +1,34 @@
 //! The process's one table of descriptors: who uses each number, and which pollers have it.
 //!
 //! Whoever may wait for a descriptor holds a [`Registration`]: a `Green`, an `io::wait`, a `Selector`
-//! or a patched call. Three things happen to an entry, each under its lock:
+//! or a patched call. Three things happen to a number's entry, each under its lock:
 //!
-//! - **Arming** puts the descriptor into a worker's poller, unless the registration is closed.
-//! - **The last registration's drop** takes it out of every poller. That comes before the descriptor
-//!   is closed: epoll would go on reporting it while a duplicate is open, and could not be told to stop.
-//! - **A close in spite of waiters** (`Green::close`, or a hook's `close` or `dup2`) marks the
-//!   registrations closed, takes the descriptor out of every poller, and wakes every waiter.
+//! - **Arming** puts the descriptor into a worker's poller, unless the registration is closed. It also gives
+//!   the registration an *id*, which the poller's events carry. An event with an old id reaches nobody.
+//! - **The last registration's drop** takes the descriptor out of every poller. That comes before it is
+//!   closed: epoll would go on reporting it while a duplicate is open, and could not be told to stop.
+//! - **A close in spite of waiters** marks the registrations closed, takes the descriptor out of every
+//!   poller, and wakes every waiter. So a waiter either finds its registration closed, or is woken.
 //!
-//! So a waiter either finds its registration closed, or is woken.
+//! There are three such closes:
 //!
-//! A patched call can make a descriptor *linger*: it stays in its pollers after the last registration,
-//! until a hook closes it or a `Green` around it is dropped. The next call resumes under the same id, with
-//! no `epoll_ctl`. A close that has no hook leaves that id stale, so such a wait must have a deadline.
+//! | Function | For | What becomes of the number |
+//! |---|---|---|
+//! | `revoke` | `Green::close` | Its owner may still use it, so it is made to refer to a *placeholder*: a useless file, on which every call fails. |
+//! | `surrender` | The same on Windows, which has no placeholder | The caller closes it next. |
+//! | `closing` | A hook's `close` or `dup2` | The hook closes or replaces it. |
 //!
-//! `block_on` waits for descriptors that it cannot borrow, since its future may drop them. It holds a
-//! [weak](Registration::downgrade) registration, which is not counted, and which its owner's drop closes.
-//! The last drop would not do: others may hold the number past its close.
+//! Three cases need more:
 //!
-//! The child of a fork shares its parent's pollers, and must leave them alone. So it has a table of its
-//! own, which an inherited registration enters when it is first used there.
+//! - A patched call can *keep a descriptor armed* after its registration is gone, until a hook closes it or
+//!   a `Green` around it is dropped. The next call resumes under the same id, with no `epoll_ctl`. But a close
+//!   that no hook sees takes the descriptor out of the poller, and a resumed wait for the number's next
+//!   file would then get no event. So such a wait must have a deadline.
+//! - `block_on` waits for descriptors that it cannot borrow, since its future may drop them. It holds a
+//!   [weak](Registration::downgrade) registration, which is not counted. That is closed when the owner's
+//!   registration is dropped, even if others remain, since the owner closes the descriptor next.
+//! - The child of a fork shares its parent's pollers, and must leave them alone. So it has a table of its
+//!   own, which an inherited registration enters when it is first used there.
 
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -60,17 +68,17 @@ struct Entry {
     registrations: AtomicU32,
     /// How often the number has been closed in spite of them.
     closes: AtomicU32,
-    /// How often an owner has left it that may have had weak registrations.
-    departures: AtomicU32,
+    /// How often an owner's registration has been dropped. Each such drop closes the weak ones.
+    owner_drops: AtomicU32,
     /// The calls of [`Registration::while_open`] that are under way.
     attempts: AtomicU32,
     /// 0, unless `Green::close` has revoked the number. Then it is the placeholder's inode, or `REVOKED`.
     revoked: AtomicU64,
     /// It has been locked for arming since the last registration left.
     is_armed: AtomicBool,
-    /// The id under which it lingers, or 0.
-    lingering: AtomicU32,
-    /// Its last wait was too long for the next to be worth a deadline.
+    /// The id under which it is kept armed, or 0.
+    kept_id: AtomicU32,
+    /// Its last wait outlasted a resumed wait's deadline. The next would too, so it is not resumed.
     is_slow: AtomicBool,
     watchers: Mutex<Watchers>,
 }
@@ -142,17 +150,17 @@ impl Watchers {
 }
 
 /// Someone's use of a descriptor. It must be dropped before the descriptor is closed, except by
-/// `revoke`, `retire` or `closing`.
+/// `revoke`, `surrender` or `closing`.
 #[derive(Debug)]
 pub struct Registration {
     pub(crate) sock: Sock,
     kind: Kind,
-    /// The table that counts it.
+    /// Which process's table counts it: see `TABLES`.
     forks: AtomicU32,
     /// Tells it from the number's other registrations. It is 0 until it is first armed.
     id: AtomicU32,
     /// It is closed and no longer counted, and the number may be another file's.
-    is_retired: AtomicBool,
+    is_surrendered: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -161,7 +169,7 @@ enum Kind {
     Owner,
     /// One call's. It is closed once the entry's `closes` differs from this.
     Wait(u32),
-    /// A `block_on`'s. It is closed once the entry's `departures` differs from this.
+    /// A `block_on`'s. It is closed once the entry's `owner_drops` differs from this.
     Weak(u32),
 }
 
@@ -184,8 +192,8 @@ impl Registration {
     }
 
     fn with(sock: Sock, kind: Kind, id: u32) -> Self {
-        let (forks, is_retired) = (AtomicU32::new(sys::forks()), AtomicBool::new(false));
-        Self { sock, kind, forks, id: AtomicU32::new(id), is_retired }
+        let (forks, is_surrendered) = (AtomicU32::new(sys::forks()), AtomicBool::new(false));
+        Self { sock, kind, forks, id: AtomicU32::new(id), is_surrendered }
     }
 
     /// A stand-in for this owner, which may outlive the descriptor. The two share their place in a poller.
@@ -193,12 +201,12 @@ impl Registration {
     pub(crate) fn downgrade(&self) -> Self {
         let entry = self.entry();
         if self.id() == 0 {
-            // This gives it an id, and so has its drop counted in `departures`.
+            // This gives it an id, and so has its drop counted in `owner_drops`.
             drop(self.lock());
         }
-        let kind = Kind::Weak(entry.departures.load(SeqCst));
+        let kind = Kind::Weak(entry.owner_drops.load(SeqCst));
         let weak = Self::with(self.sock, kind, self.id());
-        weak.is_retired.store(self.is_retired(), Relaxed);
+        weak.is_surrendered.store(self.is_surrendered(), Relaxed);
         weak
     }
 
@@ -209,14 +217,15 @@ impl Registration {
     }
 
     fn is_counted(&self) -> bool {
-        !matches!(self.kind, Kind::Weak(_)) && !self.is_retired()
+        !matches!(self.kind, Kind::Weak(_)) && !self.is_surrendered()
     }
 
     #[inline]
-    fn is_retired(&self) -> bool {
-        !sys::CLOSE_REPLACES && self.is_retired.load(SeqCst)
+    fn is_surrendered(&self) -> bool {
+        !sys::CLOSE_REPLACES && self.is_surrendered.load(SeqCst)
     }
 
+    /// Its number's entry. In the child of a fork, this first enters it in the child's table.
     fn entry(&self) -> &'static Entry {
         let forks = sys::forks();
         if self.forks.load(Relaxed) != forks && self.forks.swap(forks, Relaxed) != forks {
@@ -246,11 +255,11 @@ impl Registration {
     pub fn is_closed(&self) -> bool {
         let entry = self.entry();
         entry.is_revoked()
-            || self.is_retired()
+            || self.is_surrendered()
             || match self.kind {
                 Kind::Owner => false,
                 Kind::Wait(seen) => seen != entry.closes.load(SeqCst),
-                Kind::Weak(seen) => seen != entry.departures.load(SeqCst),
+                Kind::Weak(seen) => seen != entry.owner_drops.load(SeqCst),
             }
     }
 
@@ -266,24 +275,24 @@ impl Registration {
     }
 
     /// Keeps the descriptor in its pollers after this is dropped, if it has been armed.
-    pub(crate) fn linger(&self, is_slow: bool) {
+    pub(crate) fn keep_armed(&self, is_slow: bool) {
         self.entry().is_slow.store(is_slow, Relaxed);
         if self.id() != 0
             && let Some(_watchers) = self.lock()
         {
-            self.entry().lingering.store(self.id(), SeqCst);
+            self.entry().kept_id.store(self.id(), SeqCst);
         }
     }
 
-    /// Says whether the descriptor lingers, after a short wait.
+    /// Whether the descriptor is kept armed, and its last wait was short.
     #[inline]
     pub fn can_resume(&self) -> bool {
-        self.entry().lingering.load(Relaxed) != 0 && !self.entry().is_slow.load(Relaxed)
+        self.entry().kept_id.load(Relaxed) != 0 && !self.entry().is_slow.load(Relaxed)
     }
 
-    /// Calls `wait` under the id with which the descriptor lingers. A later wait arms it anew.
+    /// Calls `wait` under the id with which the descriptor is kept armed. A later wait arms it anew.
     pub(crate) fn resumed<T>(&self, wait: impl FnOnce() -> T) -> T {
-        self.id.store(self.entry().lingering.load(SeqCst), Relaxed);
+        self.id.store(self.entry().kept_id.load(SeqCst), Relaxed);
         let result = wait();
         self.id.store(0, Relaxed);
         result
@@ -302,7 +311,8 @@ impl Registration {
         let entry = self.entry();
         entry.revoked.store(REVOKED, SeqCst);
         entry.close(self.sock);
-        // Of two closes at once, the one that replaces last must also be the last to say with what.
+        // Two closes may run at once. Under the lock, `revoked` ends up with the inode of whichever
+        // placeholder is put in last.
         let (placeholder, _in_turn) = (placeholder?, entry.watchers.lock());
         entry.revoked.store(REVOKED, SeqCst);
         placeholder.replace(descriptor)?;
@@ -312,9 +322,9 @@ impl Registration {
 
     /// Closes this, which is the only counted registration, so that the descriptor may be closed
     /// before this is dropped. It is for systems that have no placeholder.
-    pub(crate) fn retire(&self) {
+    pub(crate) fn surrender(&self) {
         assert!(!sys::CLOSE_REPLACES && self.is_counted());
-        self.is_retired.store(true, SeqCst);
+        self.is_surrendered.store(true, SeqCst);
         self.entry().close(self.sock);
         self.leave();
     }
@@ -323,18 +333,18 @@ impl Registration {
     fn leave(&self) {
         let entry = entry(self.sock);
         // The descriptor is about to be closed, and so must leave its pollers.
-        if matches!(self.kind, Kind::Owner) && entry.lingering.load(SeqCst) != 0 {
-            entry.lingering.store(0, SeqCst);
+        if matches!(self.kind, Kind::Owner) && entry.kept_id.load(SeqCst) != 0 {
+            entry.kept_id.store(0, SeqCst);
         }
         if matches!(self.kind, Kind::Owner) && self.id() != 0 {
             // Under the lock, so that no weak registration is being armed when the descriptor closes.
             let watchers = entry.watchers.lock();
-            entry.departures.fetch_add(1, SeqCst);
+            entry.owner_drops.fetch_add(1, SeqCst);
             // A thread's poll(2) would keep the file open.
             watchers.wake_subscribers();
         }
         if entry.registrations.fetch_sub(1, SeqCst) == 1
-            && entry.lingering.load(SeqCst) == 0
+            && entry.kept_id.load(SeqCst) == 0
             && (entry.is_armed.load(SeqCst) || entry.is_revoked())
         {
             let mut watchers = entry.watchers.lock();
@@ -395,16 +405,16 @@ impl Entry {
             futex_wait(&self.attempts, attempts, Some(Duration::from_micros(20)));
         }
         let mut watchers = self.watchers.lock();
-        self.lingering.store(0, SeqCst);
+        self.kept_id.store(0, SeqCst);
         watchers.wake_all(sock);
     }
 }
 
-/// Ends the lingering of `sock`. It neither blocks nor allocates, so it serves in a signal handler.
-pub(crate) fn stop_lingering(sock: Sock) {
-    let lingers = |entry: &&Entry| entry.lingering.load(SeqCst) != 0 && sys::is_counted_process();
-    let Some(entry) = find_entry(sock).filter(lingers) else { return };
-    entry.lingering.store(0, SeqCst);
+/// Stops keeping `sock` armed. It neither blocks nor allocates, so it serves in a signal handler.
+pub(crate) fn stop_keeping_armed(sock: Sock) {
+    let is_kept = |entry: &&Entry| entry.kept_id.load(SeqCst) != 0 && sys::is_counted_process();
+    let Some(entry) = find_entry(sock).filter(is_kept) else { return };
+    entry.kept_id.store(0, SeqCst);
     // A registration leaves the pollers at its drop, and a worker at an event that nobody waits for.
     if let Some(mut watchers) = entry.watchers.try_lock()
         && entry.registrations.load(SeqCst) == 0
@@ -419,7 +429,7 @@ pub(crate) fn closing<T>(sock: Sock, close: impl FnOnce() -> T) -> T {
     let is_used =
         |entry: &&Entry| entry.registrations.load(SeqCst) > 0 && sys::is_counted_process();
     let find = || find_entry(sock).filter(is_used);
-    stop_lingering(sock);
+    stop_keeping_armed(sock);
     if let Some(entry) = find() {
         entry.close(sock);
         entry.revoked.store(0, SeqCst);

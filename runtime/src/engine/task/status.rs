@@ -56,6 +56,7 @@ pub(crate) enum Cause {
     Scope,
     Token,
     Pool,
+    Abandonable,
     Waker,
 }
 
@@ -89,6 +90,7 @@ impl fmt::Display for Waiting {
             Cause::Scope => f.write_str("the tasks of a scope"),
             Cause::Token => f.write_str("a token"),
             Cause::Pool => f.write_str("the blocking pool"),
+            Cause::Abandonable => f.write_str("a call in `abandonable`"),
             Cause::Waker => f.write_str("a waker"),
         }
     }
@@ -211,6 +213,7 @@ impl Status {
             Scope,
             Token,
             Pool,
+            Abandonable,
         ];
         let stored = self.cause.load(Relaxed);
         let cause = causes.into_iter().find(|&cause| cause as u8 == stored).unwrap_or(Waker);

@@ -32,7 +32,7 @@ pub fn calls_past_budget() -> Option<u16> {
 
 /// Counts a call that may not have to wait. When the budget is spent it yields, as a wait.
 #[inline]
-pub(crate) fn spend_budget() -> Result<(), Cancelled> {
+pub fn spend_budget() -> Result<(), Cancelled> {
     #[cold]
     fn yield_or_refuse() -> Result<(), Cancelled> {
         status().map(|_| end_turn()).map_err(refuse)
@@ -42,7 +42,7 @@ pub(crate) fn spend_budget() -> Result<(), Cancelled> {
 
 /// The same, for a call that cannot fail.
 #[inline]
-pub(crate) fn spend_budget_regardless() {
+pub fn spend_budget_regardless() {
     /// A yield renews the budget. A cancelled caller's stays spent, so that its next call that can fail does.
     #[cold]
     fn yield_regardless() {
@@ -58,7 +58,7 @@ pub(crate) fn spend_budget_regardless() {
 
 /// Lets the other tasks run, also those whose socket or timer the worker has yet to poll.
 pub fn end_turn() {
-    current::look_soon();
+    current::poll_soon();
     give_way();
 }
 

@@ -14,9 +14,10 @@ mod park;
 
 pub(crate) mod queue;
 
+pub(crate) use self::budget::is_spent;
 pub(crate) use self::budget::{admit_or_refuse, refuse};
 pub use self::budget::{calls_past_budget, checkpoint, end_turn};
-pub(crate) use self::budget::{is_spent, spend_budget, spend_budget_regardless};
+pub use self::budget::{spend_budget, spend_budget_regardless};
 pub use self::cancel::{Cancelled, is_cancelled, shield, with_deadline, with_timeout};
 pub(crate) use self::cancel::{
     Entered, Inheritance, Surroundings, admit, nearest_deadline, status, status_at, unwinding,

@@ -33,6 +33,7 @@ impl Worker {
     pub(super) fn take_census(&self, census: &Census) {
         let (mut all, mut trace) = (Vec::new(), census.trace.lock());
         let clock = self.shared.clock.tick();
+        let trace = &mut *trace;
         let own_frames = trace();
         for task in self.tasks.all() {
             let mut frames = Vec::new();

@@ -93,10 +93,13 @@ impl Worker {
         let warn = |line: String| self.shared.log.log(Level::Warn, format_args!("{line}"));
         for task in tasks.iter().take(MOST_NAMED) {
             let (header, state) = (task.header(), task.status.activity(clock));
-            warn(format!("{header}, spawned at {}, lingers {late}: it {state}", header.spawned_at));
+            warn(format!(
+                "{header}, spawned at {}, is still there {late}: it {state}",
+                header.spawned_at
+            ));
         }
         if tasks.len() > MOST_NAMED {
-            warn(format!("{} more tasks linger {late}", tasks.len() - MOST_NAMED));
+            warn(format!("{} more tasks are still there {late}", tasks.len() - MOST_NAMED));
         }
         if let (0, jobs @ 1..) = (self.remote.index, self.shared.pool.headers().len()) {
             warn(format!("the blocking pool has {jobs} jobs left {late}"));

@@ -17,7 +17,7 @@ pub(crate) struct Clock {
     /// What the watchdog sleeps on.
     pub(crate) watchdog: Parker,
     /// It sleeps until a worker wakes.
-    watchdog_is_parked: AtomicBool,
+    pub(crate) watchdog_is_parked: AtomicBool,
 }
 
 impl Clock {

@@ -252,7 +252,7 @@ pub(crate) fn note_empty(sock: Sock) {
 }
 
 /// See `Pace::poll_soon`.
-pub(crate) fn look_soon() {
+pub(crate) fn poll_soon() {
     // SAFETY: it only changes a field.
     unsafe { with_worker(|worker| worker.map(|worker| worker.pace.poll_soon())) };
 }

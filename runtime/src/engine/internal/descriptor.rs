@@ -59,18 +59,18 @@ pub fn wait_once<'a>(
 
 /// Keeps a descriptor that has been waited for in its pollers, for [`wait_resumed`]. Under virtual time
 /// it does nothing, since that wait's deadline would move the clock. One that `is_slow` is not resumed.
-pub fn linger(it: &Registration, is_slow: bool) {
+pub fn keep_armed(it: &Registration, is_slow: bool) {
     if current::shared().is_some_and(|runtime| !runtime.has_virtual_time()) {
-        it.linger(is_slow);
+        it.keep_armed(is_slow);
     }
 }
 
-/// Undoes [`linger`].
-pub fn stop_lingering(fd: RawFd) {
-    driver::stop_lingering(Sock(fd as u32));
+/// Undoes [`keep_armed`].
+pub fn stop_keeping_armed(fd: RawFd) {
+    driver::stop_keeping_armed(Sock(fd as u32));
 }
 
-/// [`wait_once`] for input on a descriptor that lingers, which takes no system call. If the number has
+/// [`wait_once`] for input on a descriptor that is kept armed, which takes no system call. If the number has
 /// been closed without [`closing`] and given to another file, only `deadline` ends it.
 pub fn wait_resumed(it: &Registration, deadline: Instant) {
     // The caller's next wait, which is exact, meets the same error.

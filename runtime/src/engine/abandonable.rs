@@ -1,14 +1,16 @@
 //! A call on a thread of its own, which the caller can stop waiting for.
 
+use std::sync::Arc;
 use std::{io, thread};
 
-use crate::blocking::unblock_cancellable;
-use crate::channel::{self, RecvError};
+use crate::engine::base::Mutex;
+use crate::engine::blocking::unblock_cancellable;
 use crate::engine::spawn::{self, Options, Place, spawned};
-use crate::engine::task::{Role, unpatched};
+use crate::engine::task::{Cause, Role, unpatched};
 use crate::engine::thread_state::in_callers_span;
 use crate::engine::virtual_threads;
 use crate::engine::wait::{self, Cancelled};
+use crate::engine::wake::{Latch, Reason};
 use crate::engine::worker::current;
 
 /// Runs `f` on a thread of its own, a virtual one if the caller is. A cancel ends the wait, and leaves `f`
@@ -39,32 +41,36 @@ pub fn abandonable<T: Send + 'static>(
     f: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Cancelled> {
     wait::status().map_err(wait::refuse)?;
-    let (sender, outcome) = channel::bounded(1);
+    let outcome = Arc::new((Mutex::new(None), Latch::default()));
+    let (shared, wait) =
+        (outcome.clone(), || wait::wait_for_latch(&outcome.1, Cause::Abandonable.into()));
     let f = in_callers_span(f);
-    let call = move || drop(sender.try_send(spawn::catch(f)));
-    let received = if virtual_threads::is_on_tls_block() {
+    let call = move || {
+        let result = spawn::catch(f);
+        *shared.0.lock() = Some(result);
+        shared.1.set(Reason::Done);
+    };
+    let waited = if virtual_threads::is_on_tls_block() {
         let options = Options { role: Role::Detached, ..Options::new() };
         #[allow(unsafe_code)]
         // SAFETY: it borrows nothing, and is `Send`.
         drop(spawned(unsafe { spawn::start(options, Place::AnyWorker(None), call) }));
-        outcome.recv()
+        wait()
     } else {
         spawned(start_thread(call));
         match current::shared() {
             // As for a job on the pool, virtual time stands still and a deadline counts in real time.
-            Some(runtime) if runtime.has_virtual_time() => unblock_cancellable(|| outcome.recv()),
+            Some(runtime) if runtime.has_virtual_time() => unblock_cancellable(wait),
             runtime => {
                 // This tells the watchdog that a task which waits here is in no deadlock.
                 let _work = runtime.map(|it| it.begin_outside_work());
-                outcome.recv()
+                wait()
             }
         }
     };
-    match received {
-        Ok(result) => Ok(result.unwrap_or_else(|payload| spawn::resume_panic(payload))),
-        Err(RecvError::Cancelled(why)) => Err(why),
-        Err(_) => unreachable!("the thread sends before it ends"),
-    }
+    waited?;
+    let result = outcome.0.lock().take().expect("the latch is set after the result");
+    Ok(result.unwrap_or_else(|payload| spawn::resume_panic(payload)))
 }
 
 fn start_thread(call: impl FnOnce() + Send + 'static) -> io::Result<()> {

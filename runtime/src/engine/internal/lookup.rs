@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use crate::blocking::spawn_blocking_in;
+use crate::engine::blocking::spawn_blocking_in;
 use crate::engine::spawn;
 use crate::engine::worker::current;
 use crate::{checkpoint, is_cancelled};
