@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use super::trace::{Trace, tracer};
 use crate::engine::spawn::Task;
 use crate::engine::sys;
-use crate::engine::task::{Activity, Cause, Waiting, unpatched};
+use crate::engine::task::{Activity, Cause, Status, TaskId, Waiting, unpatched};
 use crate::engine::wait;
 use crate::engine::worker::{Census, Message, Remote, Shared, Sighting, current};
 
@@ -90,6 +90,24 @@ fn read_table(worker: &Remote, clock: u64) -> (Vec<Sighting>, u64) {
     (tasks, unlisted)
 }
 
+/// Whether a task that was seen to run on `thread` does so now.
+fn is_still_on(thread: u32, worker: &Remote, task: TaskId) -> bool {
+    let activity = |all: &mut dyn Iterator<Item = &Status>| {
+        all.filter(|it| it.header().id == task).map(|it| it.activity(0)).next()
+    };
+    worker.tasks.read(activity).and_then(|activity| thread_of(activity, worker)) == Some(thread)
+}
+
+/// The kernel thread that runs a task of `worker`'s, if that is known.
+fn thread_of(activity: Activity, worker: &Remote) -> Option<u32> {
+    let thread = match activity {
+        Activity::Running => worker.thread.get() as u32,
+        Activity::Away { thread, .. } => thread,
+        _ => 0,
+    };
+    (thread != 0).then_some(thread)
+}
+
 impl Dump {
     pub(crate) fn collect(runtime: &Shared) -> Self {
         let ask = |worker: &Arc<Remote>| {
@@ -110,16 +128,14 @@ impl Dump {
                 tasks
             });
             for (header, activity, mut frames) in tasks {
-                let thread = match activity {
-                    Activity::Running => worker.thread.get() as u32,
-                    Activity::Away { thread, .. } => thread,
-                    _ => 0,
-                };
-                if thread != 0
+                if let Some(thread) = thread_of(activity, worker)
                     && Some(header.id) != current::task_id()
                     && Instant::now() < traced_by
                 {
                     frames = unpatched(|| sys::trace_thread(thread));
+                    if !is_still_on(thread, worker, header.id) {
+                        frames.clear();
+                    }
                 }
                 let cause = match activity {
                     Activity::Waiting { waiting, .. } => Some(waiting.cause),

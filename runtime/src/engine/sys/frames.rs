@@ -1,14 +1,24 @@
 //! Keeping the stack fit for a profiler to walk. `task/coroutine.rs` says why.
 
+use std::mem::MaybeUninit;
+
 /// A value whose place on the stack gives its function a frame pointer. Elsewhere than on x86-64, functions
 /// that make calls have one anyway.
 #[cfg_attr(all(unix, target_arch = "x86_64"), repr(align(32)))]
-pub(crate) struct Aligned<T>(pub(crate) T);
+pub(crate) struct Aligned<T>(pub(crate) T, pub(crate) MaybeUninit<u8>);
+
+impl<T> Aligned<T> {
+    /// The second field gives it a place even if `value` has no size.
+    #[inline(always)]
+    pub(crate) fn new(value: T) -> Self {
+        Self(value, MaybeUninit::uninit())
+    }
+}
 
 /// Gives the calling function a frame pointer.
 #[inline(always)]
 pub(crate) fn keep_frame_pointer() {
-    std::hint::black_box(&Aligned(std::mem::MaybeUninit::<u8>::uninit()));
+    std::hint::black_box(&Aligned::new(()));
 }
 
 /// For the moment before a coroutine is resumed.

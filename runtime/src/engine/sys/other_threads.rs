@@ -49,18 +49,25 @@ mod imp {
     /// That thread's return addresses, innermost first, which it gives in a signal handler.
     ///
     /// It gives none if the program uses that signal itself, or if the thread is in a system call other than
-    /// a futex's wait: the signal could make that call fail.
+    /// a futex's wait with no timeout: the signal could make that call fail with `EINTR`. It still can if the
+    /// thread is just about to make one.
     pub(crate) fn trace_thread(thread: u32) -> Vec<usize> {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let call =
             fs::read_to_string(format!("/proc/self/task/{thread}/syscall")).unwrap_or_default();
-        let number = call.split_whitespace().next().unwrap_or_default();
+        let is_safe = match call.split_whitespace().collect::<Vec<_>>()[..] {
+            ["running"] => true,
+            [number, _, _, _, timeout, ..] => {
+                number.parse() == Ok(libc::SYS_futex) && timeout == "0x0"
+            }
+            _ => false,
+        };
         let _alone = ONE_AT_A_TIME.lock();
-        if (number != "running" && number.parse() != Ok(libc::SYS_futex)) || ASKED.load(SeqCst) != 0
-        {
+        if !is_safe || ASKED.load(SeqCst) != 0 {
             return Vec::new();
         }
-        // SAFETY: all zeros is a valid `sigaction`, and the handler neither locks nor allocates.
+        // SAFETY: all zeros is a valid `sigaction`, and the handler does not allocate. The unwinder of
+        // glibc 2.35 and later takes no lock either, unless a JIT compiler has registered frames with it.
         unsafe {
             let (mut ours, mut before): (libc::sigaction, libc::sigaction) = mem::zeroed();
             libc::sigaction(SIGNAL, ptr::null(), &mut before);
@@ -78,7 +85,11 @@ mod imp {
                 thread::sleep(Duration::from_micros(100));
             }
             let _ = ASKED.compare_exchange(thread, 0, SeqCst, SeqCst);
-            libc::sigaction(SIGNAL, &before, ptr::null_mut());
+            let mut meanwhile = ours;
+            libc::sigaction(SIGNAL, &before, &mut meanwhile);
+            if meanwhile.sa_sigaction != ours.sa_sigaction {
+                libc::sigaction(SIGNAL, &meanwhile, ptr::null_mut());
+            }
         }
         FRAMES.iter().map(|place| place.load(SeqCst)).take_while(|&address| address != 0).collect()
     }

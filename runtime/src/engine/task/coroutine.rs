@@ -30,7 +30,7 @@ impl<I, Y, R> Coroutine<I, Y, R> {
     /// The coroutine must have ended, been reset or been leaked when the borrows of `main` end.
     pub(crate) unsafe fn new(stack: Stack, main: impl FnOnce(&Yielder<I, Y>, I) -> R) -> Self {
         let start = Start(0, main);
-        let main = move |yielder: &corosensei::Yielder<_, _>, Aligned(input)| {
+        let main = move |yielder: &corosensei::Yielder<_, _>, Aligned(input, _)| {
             // SAFETY: `Yielder` is transparent.
             let result = { start }.1(unsafe { &*ptr::from_ref(yielder).cast() }, input);
             // The last switch is in this closure's caller, which it is inlined into.
@@ -44,8 +44,8 @@ impl<I, Y, R> Coroutine<I, Y, R> {
     #[inline(always)]
     pub(crate) fn resume(&mut self, input: I) -> CoroutineResult<Y, R> {
         sys::end_walks_in_unoptimised_switch();
-        match self.0.resume(Aligned(input)) {
-            CoroutineResult::Yield(Aligned(value)) => CoroutineResult::Yield(value),
+        match self.0.resume(Aligned::new(input)) {
+            CoroutineResult::Yield(Aligned(value, _)) => CoroutineResult::Yield(value),
             CoroutineResult::Return(result) => CoroutineResult::Return(result),
         }
     }
@@ -69,6 +69,6 @@ impl<I, Y, R> Coroutine<I, Y, R> {
 impl<I, Y> Yielder<I, Y> {
     #[inline(always)]
     pub(crate) fn suspend(&self, value: Y) -> I {
-        self.0.suspend(Aligned(value)).0
+        self.0.suspend(Aligned::new(value)).0
     }
 }

@@ -12,6 +12,7 @@ pub(crate) use self::without::{Spans, in_callers_span};
 mod with {
     use smallvec::SmallVec;
     use tracing_core::span::Id;
+    use tracing_core::subscriber::NoSubscriber;
     use tracing_core::{Dispatch, LevelFilter, dispatcher};
 
     /// Spans that have been exited for a while, innermost first. This keeps them open.
@@ -62,7 +63,9 @@ mod with {
     pub(crate) fn in_callers_span<T, F: FnOnce() -> T>(f: F) -> impl FnOnce() -> T + use<T, F> {
         let span = Spans::innermost().map(Span::keep_open);
         move || {
-            let _inside = span.as_deref().map(Span::enter);
+            // A subscriber that is not global is missing on other threads, and could not close the span there.
+            let has_subscriber = |_: &&Span| !dispatcher::get_default(Dispatch::is::<NoSubscriber>);
+            let _inside = span.as_deref().filter(has_subscriber).map(Span::enter);
             f()
         }
     }
@@ -83,17 +86,15 @@ mod with {
         }
     }
 
-    // A subscriber may look itself up as the thread's default, which on this thread may be another.
     impl Drop for Inside<'_> {
         fn drop(&mut self) {
-            let Span(subscriber, id) = self.0;
-            dispatcher::with_default(subscriber, || subscriber.exit(id));
+            self.0.0.exit(&self.0.1);
         }
     }
 
     impl Drop for Span {
         fn drop(&mut self) {
-            dispatcher::with_default(&self.0, || self.0.try_close(self.1.clone()));
+            self.0.try_close(self.1.clone());
         }
     }
 

@@ -3,6 +3,7 @@
 mod json;
 mod record;
 
+use std::panic;
 use std::time::{Duration, Instant};
 
 use self::record::Track;
@@ -32,10 +33,10 @@ impl Timeline {
     ) -> Result<Self, E> {
         let (began, room) = (Instant::now(), MOST_TURNS / runtime.workers.len());
         let slots = Vec::from_iter(runtime.workers.iter().map(|it| it.timeline.start(began, room)));
-        let waited = wait();
+        let waited = panic::catch_unwind(panic::AssertUnwindSafe(wait));
         let finish = |(worker, slot)| Track::finish(worker, slot, runtime.clock.tick());
         let tracks = runtime.workers.iter().map(|it| &**it).zip(slots).map(finish).collect();
-        waited.map(|()| Self { tracks })
+        waited.unwrap_or_else(|payload| panic::resume_unwind(payload)).map(|()| Self { tracks })
     }
 }
 
