@@ -1,7 +1,8 @@
 # The checks for Windows, which run on Linux. `.ci/run` sources this.
 
-WINDOWS_CRATES=(-p withy -p withy-runtime -p withy-net -p withy-os -p withy-http)
-WINDOWS_TESTS=(--test core --test sync --test io --test stress --test sockets --test servers --test libraries --test server)
+WINDOWS_CRATES=(-p withy -p withy-runtime -p withy-net -p withy-os -p withy-patch -p withy-http)
+WINDOWS_TESTS=(--test core --test sync --test io --test stress --test sockets --test servers --test libraries --test server
+  --test test_attribute --test main_attribute --test soundness)
 
 # Starts a Wine of the checks' own, which ends with the calling shell.
 use_wine() {
@@ -24,7 +25,7 @@ use_wine() {
 cargo_for_wine() (
   use_oldest_rust
   export RUSTC_BOOTSTRAP=1 CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER="timeout 600 wine"
-  cargo_with windows "" "$@" "${WINDOWS_CRATES[@]}" --target x86_64-pc-windows-gnu -Zbuild-std
+  cargo_with windows "" "$@" "${WINDOWS_CRATES[@]}" -p withy-macros --target x86_64-pc-windows-gnu -Zbuild-std
 )
 
 # Runs cargo for the MSVC target. TLS is left out, since ring's C needs Microsoft's headers.
@@ -43,6 +44,7 @@ check_windows() {
   use_wine
   cargo_for_wine build --examples "${WINDOWS_TESTS[@]}"
   cargo_for_wine test --no-fail-fast "${WINDOWS_TESTS[@]}"
+  WITHY_KERNEL_THREADS=1 cargo_for_wine test --no-fail-fast "${SHARED_SUITES[@]}"
   # The tests are the Linux ones, which `tests` has built. The demos that they drive are not.
   WITHY_TEST_EXES=$PWD/target/windows/x86_64-pc-windows-gnu/debug/examples cargo test --workspace --test demos
 }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 /// A value whose place on the stack gives its function a frame pointer. Elsewhere than on x86-64, functions
 /// that make calls have one anyway.
 #[cfg_attr(all(unix, target_arch = "x86_64"), repr(align(32)))]
-pub(crate) struct Aligned<T>(pub(crate) T, pub(crate) MaybeUninit<u8>);
+pub(crate) struct Aligned<T>(pub(crate) T, #[allow(dead_code)] pub(crate) MaybeUninit<u8>);
 
 impl<T> Aligned<T> {
     /// The second field gives it a place even if `value` has no size.
