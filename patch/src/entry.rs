@@ -10,7 +10,7 @@ use withy_runtime::Runtime;
 use withy_runtime::internal::log;
 
 use crate::deaf::spawn_deaf;
-use crate::virtual_threads::{Tasks, VirtualThreads, log_fall_back};
+use crate::virtual_threads::{VirtualThreads, log_fall_back};
 
 /// Runs a program's `main`.
 #[track_caller]
@@ -23,11 +23,8 @@ pub fn main(runtime: Runtime, root: impl FnOnce() -> ExitCode + Send) -> ExitCod
     let threads = VirtualThreads::new(runtime).adopt_threads(true);
     let ran = match threads.choose() {
         Ok(tasks) => {
-            let _notice = if let Tasks::OnKernelThreads(why) = &tasks {
-                notify_logger(why.clone())
-            } else {
-                None
-            };
+            let _notice =
+                tasks.reason_for_kernel_threads().map(str::to_owned).and_then(notify_logger);
             #[cfg(unix)]
             let root = crate::dumps::at_sigquit(root);
             threads.run_as(tasks, root)

@@ -48,6 +48,16 @@ pub(crate) enum Tasks {
     OnKernelThreads(String),
 }
 
+impl Tasks {
+    pub(crate) fn reason_for_kernel_threads(&self) -> Option<&str> {
+        match self {
+            #[cfg(withy_blocks)]
+            Self::OnBlocks(_) => None,
+            Self::OnKernelThreads(why) => Some(why),
+        }
+    }
+}
+
 impl VirtualThreads {
     /// Virtual threads on a runtime with these settings. Each worker is a new thread, even the first.
     pub fn new(runtime: Runtime) -> Self {
@@ -89,8 +99,7 @@ impl VirtualThreads {
     #[track_caller]
     pub fn run<T: Send>(self, root: impl FnOnce() -> T + Send) -> io::Result<T> {
         let tasks = self.choose()?;
-        #[allow(irrefutable_let_patterns, reason = "some platforms have no other")]
-        if let Tasks::OnKernelThreads(why) = &tasks {
+        if let Some(why) = tasks.reason_for_kernel_threads() {
             log_fall_back(why);
         }
         self.run_as(tasks, root)
