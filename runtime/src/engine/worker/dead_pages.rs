@@ -14,8 +14,10 @@ use crate::engine::sys;
 use crate::engine::task::State;
 
 const PERIOD: Duration = Duration::from_secs(3);
-/// A sweep goes in steps of this many slots of the task table, with a pause after each.
-const STEP: usize = 128;
+/// A sweep goes in steps, with a pause after each. A step checks this many slots of the task table, or fewer
+/// if it visits tasks: one visit counts as `VISIT` slots.
+const STEP: usize = 8192;
+const VISIT: usize = 64;
 const PAUSE: Duration = Duration::from_millis(1);
 /// What stays below the frame that releases the pages, for the calls that it makes.
 const MARGIN: usize = 2 << 10;
@@ -47,16 +49,20 @@ impl Worker {
         if due.is_some_and(|due| now < due) {
             return due;
         }
-        let ((after, until), first) = (sweep.turns.get(), sweep.next_slot.get());
+        let ((after, until), mut slot, mut work) = (sweep.turns.get(), sweep.next_slot.get(), 0);
         let end = if due.is_some() { self.tasks.slots() } else { 0 };
-        for task in (first..end).take(STEP).filter_map(|slot| self.tasks.at(slot)) {
-            let (_, turn) = task.request.get();
-            if task.status.state() == State::Waiting && after < turn && turn <= until {
+        while slot < end && work < STEP {
+            if let Some(task) = self.tasks.at(slot)
+                && task.status.state() == State::Waiting
+                && (after + 1..=until).contains(&task.request.get().1)
+            {
                 task.call_on_stack(&mut || release_below_caller(task.stack.clone()));
+                work += VISIT;
             }
+            (slot, work) = (slot + 1, work + 1);
         }
-        let wait = if first + STEP < end {
-            sweep.next_slot.set(first + STEP);
+        let wait = if slot < end {
+            sweep.next_slot.set(slot);
             Some(PAUSE)
         } else {
             sweep.next_slot.set(0);
