@@ -10,8 +10,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize, Ordering::SeqCst};
 use std::{io, mem, ptr, thread};
 
 use libc::{SIG_DFL, SIG_IGN, pid_t, siginfo_t};
@@ -30,17 +30,21 @@ pub(crate) struct Delivery {
 
 type Action = Arc<dyn Fn(Delivery) + Send + Sync>;
 
-/// A signal that reaches `on_signal`.
+/// A signal that has had an action.
 #[derive(Clone)]
 struct Caught {
     displaced: libc::sigaction,
     actions: Vec<Action>,
+    /// Whether the signal still reaches `on_signal`, directly or through a later handler.
+    is_reached: bool,
 }
 
 type Table = BTreeMap<c_int, Caught>;
 
-static TABLE: Mutex<Table> = Mutex::new(Table::new());
-/// The copy of `TABLE` that `on_signal` reads, since it cannot take a lock.
+/// The process in which a thread is changing the table, or 0. Unlike a mutex, this lock can be taken over
+/// by the child of a fork, in which that thread does not exist.
+static WRITER: AtomicI32 = AtomicI32::new(0);
+/// A change replaces the whole table, since `on_signal` cannot take a lock.
 static PUBLISHED: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
 /// How many calls of `on_signal` are reading a copy.
 static READERS: AtomicUsize = AtomicUsize::new(0);
@@ -65,8 +69,9 @@ pub(crate) unsafe fn install(
     change_table(|table| {
         let present = sigaction(signal, None)?;
         // Another's handler that has displaced this one is taken to call it.
-        let is_reached = table.contains_key(&signal) && is_handler(&present);
-        let caught = table.entry(signal).or_insert(Caught { displaced: present, actions: vec![] });
+        let new = Caught { displaced: present, actions: vec![], is_reached: false };
+        let caught = table.entry(signal).or_insert(new);
+        let is_reached = mem::replace(&mut caught.is_reached, true) && is_handler(&present);
         caught.actions.push(installed.action.clone());
         if !is_reached {
             caught.displaced = present;
@@ -89,23 +94,31 @@ impl Drop for Installed {
         change_table(|table| {
             if let Some(caught) = table.get_mut(&self.signal) {
                 caught.actions.retain(|action| !Arc::ptr_eq(action, &self.action));
-                let is_ours =
-                    |it: libc::sigaction| it.sa_sigaction == on_signal as *const () as usize;
                 if caught.actions.is_empty()
-                    && sigaction(self.signal, None).is_ok_and(is_ours)
+                    && is_in_place(self.signal)
                     && sigaction(self.signal, Some(&caught.displaced)).is_ok()
                 {
-                    table.remove(&self.signal);
+                    caught.is_reached = false;
                 }
             }
-            publish(table);
         });
     }
 }
 
-/// No hook may switch tasks while the thread's lock is held.
 fn change_table<T>(change: impl FnOnce(&mut Table) -> T) -> T {
-    unpatched(|| change(&mut TABLE.lock().unwrap_or_else(PoisonError::into_inner)))
+    let own = this_process();
+    // No hook may switch tasks while the lock is held.
+    unpatched(|| {
+        while WRITER.swap(own, SeqCst) == own {
+            thread::yield_now();
+        }
+        // SAFETY: only the holder of the lock frees a table.
+        let mut table = unsafe { PUBLISHED.load(SeqCst).as_ref() }.cloned().unwrap_or_default();
+        let result = change(&mut table);
+        publish(&table);
+        WRITER.store(0, SeqCst);
+        result
+    })
 }
 
 fn publish(table: &Table) {
@@ -130,6 +143,10 @@ fn sigaction(signal: c_int, new: Option<&libc::sigaction>) -> io::Result<libc::s
     }
 }
 
+fn is_in_place(signal: c_int) -> bool {
+    sigaction(signal, None).is_ok_and(|it| it.sa_sigaction == on_signal as *const () as usize)
+}
+
 fn is_handler(action: &libc::sigaction) -> bool {
     ![SIG_DFL, SIG_IGN].contains(&action.sa_sigaction)
 }
@@ -137,8 +154,15 @@ fn is_handler(action: &libc::sigaction) -> bool {
 extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let errno = errno::errno();
     // The displaced handler may never return, so it does not run as a reader.
-    let mut displaced = None;
-    read_table(signal, |caught| displaced = Some(caught.displaced));
+    let (mut displaced, mut is_unwanted) = (None, false);
+    read_table(signal, |it| (displaced, is_unwanted) = (Some(it.displaced), it.actions.is_empty()));
+    // A later handler has put this one back, after its last action had gone.
+    if let Some(default) = displaced.filter(|it| is_unwanted && it.sa_sigaction == SIG_DFL)
+        && is_in_place(signal)
+        && sigaction(signal, Some(&default)).is_ok()
+    {
+        let _ = low_level::raise(signal);
+    }
     if let Some(libc::sigaction { sa_sigaction: handler, sa_flags, .. }) =
         displaced.filter(is_handler)
     {

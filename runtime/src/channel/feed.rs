@@ -40,6 +40,8 @@ struct Feed<T> {
     /// that has been added is still here exactly if it is not ready.
     waiting_receivers: Slab<(Waker, Claim)>,
     waiting_senders: WaitList<Waker>,
+    /// A sender has been woken for the room that there is, so others with a grace must wait.
+    is_promised: bool,
 }
 
 struct Entry<T> {
@@ -99,9 +101,13 @@ fn publish<T>(mut feed: InnerGuard<'_, Feed<T>>, for_receivers: bool) {
         let waiters = feed.waiting_receivers.drain();
         wakers.extend(waiters.filter_map(|(waker, claim)| claim.commit().then_some(waker)));
     }
-    // One sender is woken for each change. Whatever it then does is a change too, which wakes the next.
-    if feed.has_room() {
-        wakers.extend(feed.waiting_senders.pop());
+    // One sender is woken at a time. Whatever it then does is a change too, which wakes the next.
+    if feed.has_room()
+        && !feed.is_promised
+        && let Some(sender) = feed.waiting_senders.pop()
+    {
+        feed.is_promised = true;
+        wakers.push(sender);
     }
     drop(feed);
     wakers.into_iter().for_each(Waker::wake);
@@ -126,6 +132,7 @@ impl<T> Writer<T> {
             receivers: 0,
             waiting_receivers: Slab::new(),
             waiting_senders: WaitList::new(),
+            is_promised: false,
         })))
     }
 
@@ -163,10 +170,12 @@ impl<T> Writer<T> {
 
     fn wait_for_room(&self, grace: Duration) -> Result<InnerGuard<'_, Feed<T>>, Cancelled> {
         let mut feed = self.0.lock();
-        while !grace.is_zero() && !feed.has_room() {
+        // Once a sender with no grace has taken the room that was promised, the grace starts again no more.
+        let mut last_deadline = None;
+        while !grace.is_zero() && (!feed.has_room() || feed.is_promised) {
             let (slowest, ticket) = (feed.oldest, feed.waiting_senders.push(task::waker()));
             drop(feed);
-            let deadline = time::now().checked_add(grace);
+            let deadline = last_deadline.or_else(|| time::now().checked_add(grace));
             let park = || park_for(Cause::Channel);
             let park = || deadline.map_or_else(park, |deadline| with_deadline(deadline, park));
             let waited = wait_in_list(&self.0, |feed| &mut feed.waiting_senders, ticket, park).1;
@@ -175,7 +184,12 @@ impl<T> Writer<T> {
                 checkpoint()?;
             }
             feed = self.0.lock();
-            if waited.is_err() && feed.oldest == slowest {
+            if waited.is_ok() {
+                (feed.is_promised, last_deadline) = (false, deadline);
+            } else if feed.oldest == slowest {
+                break;
+            }
+            if last_deadline.is_some_and(|deadline| deadline <= time::now()) {
                 break;
             }
         }

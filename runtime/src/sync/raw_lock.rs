@@ -13,7 +13,8 @@
 //! Waiters are woken in the order of their arrival: one writer, or neighbouring readers together. Until a
 //! woken waiter runs, newcomers may pass it. Otherwise each use of a busy lock would cost a switch for ever
 //! after one wait. But a waiter is *overdue* once it has waited for `PATIENCE` or has lost its turn, and
-//! the flags then keep the lock for it. So nobody loses twice.
+//! the flags then keep the lock for it. So nobody loses twice. Nobody reads the clock for a woken waiter until
+//! someone else queues, so newcomers may pass it, and those behind it, until its worker gets to it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -76,6 +77,8 @@ struct Queue {
     woken: usize,
     /// The flag that keeps the lock for the woken waiters, or 0 if none of them is overdue.
     keeping: usize,
+    /// When the first of the woken waiters becomes overdue.
+    due: Option<Instant>,
 }
 
 struct Waiter {
@@ -86,10 +89,27 @@ struct Waiter {
     node: Option<LockWait>,
 }
 
+/// Takes out a waiter, asleep or woken, whose wait has failed, or has panicked in a logger or a subscriber.
+struct Abandon<'a> {
+    lock: &'a RawLock,
+    access: Access,
+    place: u64,
+}
+
+impl Drop for Abandon<'_> {
+    fn drop(&mut self) {
+        let mut queue = self.lock.queue.lock();
+        if queue.asleep.remove(&self.place).is_none() {
+            queue.woken -= self.access as usize;
+        }
+        self.lock.wake_next(queue);
+    }
+}
+
 impl RawLock {
     const_unless_loom! {
         pub(super) fn new() -> Self {
-            let queue = Queue { asleep: BTreeMap::new(), arrivals: 0, woken: 0, keeping: 0 };
+            let queue = Queue { asleep: BTreeMap::new(), arrivals: 0, woken: 0, keeping: 0, due: None };
             Self { state: AtomicUsize::new(0), queue: InnerMutex::new(queue) }
         }
     }
@@ -148,7 +168,9 @@ impl RawLock {
         let place = queue.arrivals;
         loop {
             queue.asleep.insert(place, Waiter { access, waker: task::waker(), due, node: None });
+            let abandon = Abandon { lock: self, access, place };
             self.sleep(queue, place, &mut park)?;
+            std::mem::forget(abandon);
             let is_taken = self.try_lock_despite(access, FLAGS) || self.spin_for(access, FLAGS);
             queue = self.queue.lock();
             queue.woken -= access as usize;
@@ -160,7 +182,7 @@ impl RawLock {
         }
     }
 
-    /// Parks until the waiter at `place` is woken. If `park` fails first, the waiter leaves the queue.
+    /// Parks until the waiter at `place` is woken, or until `park` fails.
     fn sleep<E>(
         &self,
         mut queue: InnerGuard<'_, Queue>,
@@ -181,15 +203,10 @@ impl RawLock {
         }
         loop {
             let parked = park();
-            let mut queue = self.queue.lock();
-            if !queue.asleep.contains_key(&place) {
+            if !self.queue.lock().asleep.contains_key(&place) {
                 return Ok(());
             }
-            if parked.is_err() {
-                queue.asleep.remove(&place);
-                self.wake_next(queue);
-                return parked;
-            }
+            parked?;
         }
     }
 
@@ -241,7 +258,7 @@ impl RawLock {
     /// Takes out the waiters whose turn has come, for the caller to wake, and brings the flags up to date.
     /// It follows each change of the queue, and each unlock that finds `QUEUED`.
     fn advance(&self, queue: &mut Queue) -> SmallVec<[Waker; 1]> {
-        let (mut wakers, mut flags, mut now) = (SmallVec::new(), 0, None);
+        let (mut wakers, mut flags) = (SmallVec::new(), 0);
         if queue.woken == 0 {
             queue.keeping = 0;
         }
@@ -254,11 +271,15 @@ impl RawLock {
                 break;
             }
             let Waiter { access, waker, due, .. } = first.remove();
-            if due.is_none_or(|due| due <= *now.get_or_insert_with(time::now)) {
-                queue.keeping = if access == Access::Shared { KEPT_FOR_READERS } else { QUEUED };
+            if queue.woken == 0 || due.is_none() {
+                queue.due = due;
             }
             queue.woken += access as usize;
             wakers.push(waker);
+        }
+        if queue.woken != 0 && queue.keeping == 0 && queue.due.is_none_or(|due| due <= time::now())
+        {
+            queue.keeping = if queue.woken == WRITER { QUEUED } else { KEPT_FOR_READERS };
         }
         flags |= queue.keeping;
         let set_flags = |state| (state & FLAGS != flags).then_some(state & !FLAGS | flags);

@@ -199,3 +199,22 @@ fn each_place_that_a_receiver_frees_wakes_one_sender_and_its_leaving_wakes_all()
         assert_eq!(sent.count(), 100);
     });
 }
+
+#[test]
+fn a_sender_in_its_grace_is_not_starved_by_one_that_refills_the_channel_at_once() {
+    for (rivals_grace, within) in [(Duration::MAX, SECOND), (Duration::ZERO, 11 * SECOND)] {
+        in_virtual_time(move || {
+            let ((sender, mut receiver), began) = (broadcast::channel(1), now());
+            sender.send(0).unwrap();
+            let patient = sender.clone();
+            let patient = start(move || patient.send_with_grace(1, 10 * SECOND).map(|()| now()));
+            for _ in 0..20 {
+                let _ = with_timeout(SECOND, || {
+                    (receiver.recv(), sender.send_with_grace(2, rivals_grace))
+                });
+                sleep(SECOND).unwrap();
+            }
+            assert!(patient.join().unwrap().unwrap() - began <= within);
+        });
+    }
+}

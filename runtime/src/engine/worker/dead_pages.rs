@@ -56,7 +56,9 @@ impl Worker {
                 && task.status.state() == State::Waiting
                 && (after + 1..=until).contains(&task.request.get().1)
             {
-                task.call_on_stack(&mut || release_below_caller(task.stack.clone()));
+                task.call_on_stack(&mut || {
+                    release_below_caller(task.stack.clone(), (&raw const now).addr())
+                });
                 work += VISIT;
             }
             (slot, work) = (slot + 1, work + 1);
@@ -79,33 +81,33 @@ impl Worker {
 }
 
 /// Releases the part of `stack` below the caller's frame, unless the caller is on another stack, such as a
-/// generator's.
+/// generator's. `worker` is an address in the frame of the sweep.
 #[inline(never)]
-fn release_below_caller(stack: Range<usize>) {
+fn release_below_caller(stack: Range<usize>, worker: usize) {
     let local = 0_u8;
     let here = std::hint::black_box(&raw const local).addr();
     if !(stack.start + ROOM_TO_WALK..stack.end).contains(&here) {
         return;
     }
     let dead = stack.start..(here - MARGIN) / sys::page_size() * sys::page_size();
-    if sys::top_has_memory(dead.clone()) && has_no_frame_below(&stack) {
+    if sys::top_has_memory(dead.clone()) && has_no_frame_below(&stack, worker) {
         // SAFETY: every live frame is above these pages, with those of this call.
         unsafe { sys::release(dead) };
     }
 }
 
-/// Whether the caller's frames lead up `stack` and then off it, to the worker's. They do not if the task
+/// Whether the caller's frames lead up `stack` and then straight to the worker's. They do not if the task
 /// runs on a part of its own stack, as with `makecontext` or `sigaltstack` on a local array. It then has
 /// live frames below its stack pointer.
 #[inline(never)]
-fn has_no_frame_below(stack: &Range<usize>) -> bool {
+fn has_no_frame_below(stack: &Range<usize>, worker: usize) -> bool {
     let (mut last, mut has_left) = (0, false);
     let follow = |frame: &backtrace::Frame| {
         let next = frame.sp().addr();
-        has_left = next != 0 && last != 0 && !stack.contains(&next);
+        has_left = !stack.contains(&next) && next.abs_diff(worker) < ROOM_TO_WALK;
         stack.contains(&next) && std::mem::replace(&mut last, next) <= next
     };
-    // SAFETY: the unwinder of Linux, the one system that gets here, needs no lock.
+    // SAFETY: only Linux gets here, and its unwinder may run on several threads at once.
     unsafe { backtrace::trace_unsynchronized(follow) };
     has_left
 }
