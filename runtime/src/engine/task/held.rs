@@ -23,10 +23,15 @@ impl HeldLocks {
     #[inline]
     fn places(&self) -> &[Cell<usize>] {
         if self.strays.get() != STRAYS.get() {
-            self.strays.set(STRAYS.get());
-            self.places.iter().for_each(|place| place.set(0));
+            self.clear();
         }
         &self.places
+    }
+
+    #[cold]
+    fn clear(&self) {
+        self.strays.set(STRAYS.get());
+        self.places.iter().for_each(|place| place.set(0));
     }
 
     #[inline]
