@@ -77,6 +77,8 @@ impl Write for Upgraded {
 impl Drop for Upgraded {
     fn drop(&mut self) {
         self.transport.try_to_say_goodbye();
+        // The connection's task shares the socket, and may go on for long.
+        let _ = self.transport.socket.close();
     }
 }
 

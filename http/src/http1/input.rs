@@ -1,6 +1,11 @@
 //! Bytes that have been read from a connection and not yet used.
 
+use std::io;
+use std::time::Duration;
+
 use bytes::{Bytes, BytesMut};
+
+use crate::transport::Transport;
 
 /// The size of the first read. Most heads fit.
 const SMALLEST: usize = 1024;
@@ -52,6 +57,19 @@ impl Input {
                 rest => return !rest.is_empty(),
             }
         }
+    }
+
+    /// Reads once, and gives how much came. Gives `None` if nothing has come within `time`.
+    #[inline]
+    pub(super) fn read_within(
+        &mut self,
+        time: Duration,
+        from: &Transport,
+    ) -> io::Result<Option<usize>> {
+        if time.is_zero() {
+            return Ok(None);
+        }
+        Ok(from.read_within(time, self.room())?.inspect(|&count| self.note_read(count)))
     }
 
     /// Where to read to. It is never empty.

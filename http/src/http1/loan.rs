@@ -131,15 +131,9 @@ impl Loan {
         while skip(input, &mut decoder) != Some(0) {
             output.flush()?;
             let now = time::now();
-            let left = *deadline.get_or_insert(now + Linger::FULL.most) - now;
-            let transport = &output.outbox.transport;
-            match left
-                .is_zero()
-                .then_some(Ok(None))
-                .unwrap_or_else(|| transport.read_within(left, input.room()))?
-            {
-                Some(count @ 1..) => input.note_read(count),
-                _ => return Ok(false),
+            let time_left = *deadline.get_or_insert(now + Linger::FULL.most) - now;
+            if let None | Some(0) = input.read_within(time_left, &output.outbox.transport)? {
+                return Ok(false);
             }
         }
         Ok(true)

@@ -45,6 +45,8 @@ enum Framing {
 /// How far a response has come.
 pub(super) enum Ending {
     Whole,
+    /// To its end, and it is the connection's last.
+    Last,
     Upgrade(Upgrade),
     /// Not to its end, which its framing will show.
     Broken,
@@ -64,19 +66,18 @@ impl<'a, 'scope, 'env> Reply<'a, 'scope, 'env> {
         Self { output, terms, loan, must_close, framing, ending, is_last, headers: None }
     }
 
-    /// Gives how the response has ended, and whether it is the connection's last.
+    /// Gives how the response has ended, and its map of headers for another use.
     #[inline]
-    pub(super) fn end(mut self, spare_headers: &mut HeaderMap) -> (Ending, bool) {
+    pub(super) fn end(mut self, spare_headers: &mut HeaderMap) -> Ending {
         if let Some(mut headers) = self.headers.take() {
             headers.clear();
             *spare_headers = headers;
         }
-        if matches!(self.ending, Ending::Broken)
-            && (self.framing == Framing::Close || is_cancelled())
-        {
-            return (Ending::Aborted, true);
+        match self.ending {
+            Ending::Whole if self.is_last => Ending::Last,
+            Ending::Broken if self.framing == Framing::Close || is_cancelled() => Ending::Aborted,
+            ending => ending,
         }
-        (self.ending, self.is_last)
     }
 
     /// Adds the head to the output, with some of `body`, and gives how much of that.

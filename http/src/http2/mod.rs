@@ -6,11 +6,12 @@ mod wire;
 mod exchange;
 mod progress;
 
+mod deadlines;
+
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -21,8 +22,8 @@ use h2::RecvStream;
 use h2::server::SendResponse;
 use http::header::HOST;
 use http::{Request, StatusCode};
-use withy_net::internal::{IDLE_AFTER, Idle};
-use withy_runtime::future::{Sleep, sleep_until};
+use withy_net::internal::Idle;
+use withy_runtime::future::Sleep;
 use withy_runtime::internal::log;
 use withy_runtime::task::{self, Builder, Task};
 use withy_runtime::{CancelToken, Scope, block_on, scope, time, with_timeout, yield_now};
@@ -50,8 +51,6 @@ const ALWAYS_ALLOWED: usize = 6;
 /// After starting so many handlers, the connection lets them run, to see what they add to the budget.
 const STARTS_IN_A_ROW: usize = 8;
 
-/// How long a client with no requests gets to acknowledge a GOAWAY.
-const FAREWELL: Duration = Duration::from_secs(1);
 /// A client that is still reading sends window updates. It is taken to be done after this long without any.
 const QUIET: Duration = Duration::from_millis(500);
 
@@ -221,7 +220,10 @@ impl Driver<'_, '_> {
         loop {
             match std::task::ready!(self.session.h2.poll_accept(context)) {
                 Some(Ok(request)) => self.waiting.push_back(request),
-                Some(Err(error)) => return Poll::Ready(log_close(self.peer, &error)),
+                Some(Err(error)) => {
+                    log_close(self.peer, &error);
+                    return Poll::Ready(());
+                }
                 None => return Poll::Ready(()),
             }
             if self.waiting.len() > 2 * self.site.limits.max_streams as usize {
@@ -301,79 +303,6 @@ impl Driver<'_, '_> {
             self.goodbye_at = Some(time::now());
             self.session.h2.graceful_shutdown();
         }
-    }
-}
-
-/// Deadlines.
-impl Driver<'_, '_> {
-    fn next_deadline(&self) -> Option<Instant> {
-        if !self.is_busy() {
-            return self.idle_deadline().into_iter().chain(self.rest_at()).min();
-        }
-        let statuses = || self.open.iter().map(|it| &it.status);
-        let waits = statuses().filter_map(|it| Some(it.stall?.0));
-        let waits = waits.chain(self.session.progress.blocked_since()).min();
-        let discards = statuses().filter_map(|it| it.discard_until);
-        discards.chain(waits.and_then(|since| self.patience_ends(since))).min()
-    }
-
-    /// When a wait for the client that began at `since` is too long.
-    fn patience_ends(&self, since: Instant) -> Option<Instant> {
-        since.max(self.session.progress.taken_at()).checked_add(self.site.limits.idle_timeout)
-    }
-
-    fn idle_deadline(&self) -> Option<Instant> {
-        match self.goodbye_at {
-            Some(at) => Some(at.max(self.session.busy_at) + FAREWELL),
-            None => self.patience_ends(self.session.busy_at),
-        }
-    }
-
-    /// When a connection with no requests gives up its task.
-    fn rest_at(&self) -> Option<Instant> {
-        self.goodbye_at.is_none().then(|| self.began_at.max(self.session.busy_at) + IDLE_AFTER)
-    }
-
-    fn meet_deadline(&mut self, now: Instant) -> Option<Stop> {
-        self.session.progress.look(now);
-        let is_past = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
-        if !self.is_busy() {
-            match (is_past(self.idle_deadline()), self.goodbye_at) {
-                (true, Some(_)) => return Some(Stop::Closed),
-                (true, None) => self.say_goodbye(),
-                (false, _) => {
-                    return is_past(self.rest_at()).then(|| Stop::Idle(self.idle_deadline()));
-                }
-            }
-            return None;
-        }
-        self.tend_streams(now, true);
-        let has_stalled =
-            |since: Option<Instant>| is_past(since.and_then(|it| self.patience_ends(it)));
-        let stalled: Vec<_> = self
-            .open
-            .iter()
-            .filter(|it| has_stalled(it.status.stall.map(|stall| stall.0)))
-            .collect();
-        let is_all = !stalled.is_empty() && stalled.len() == self.open.len();
-        if is_all || has_stalled(self.session.progress.blocked_since()) {
-            return Some(Stop::Stalled);
-        }
-        stalled.iter().for_each(|it| it.stream.give_up());
-        None
-    }
-
-    fn poll_alarm(
-        &mut self,
-        context: &mut Context<'_>,
-        now: Instant,
-        deadline: Instant,
-    ) -> Poll<()> {
-        if self.alarm.as_ref().is_some_and(|(set_for, _)| now < *set_for && *set_for <= deadline) {
-            return Poll::Pending;
-        }
-        let (_, alarm) = self.alarm.insert((deadline, sleep_until(deadline)));
-        Pin::new(alarm).poll(context)
     }
 }
 
