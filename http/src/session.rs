@@ -65,7 +65,7 @@ impl<L: Listener> Protocol<L::Stream> for Http<'_, L> {
             Stage::Http1(session) => &session.transport,
             Stage::Http2(session) => &session.transport,
         };
-        transport.socket.poll_input(context)
+        transport.poll_input(context)
     }
 }
 

@@ -124,6 +124,12 @@ impl Transport {
         })
     }
 
+    /// Is ready when there is input, or its end. It takes none.
+    pub(crate) fn poll_input(&self, context: &mut Context<'_>) -> Poll<()> {
+        let is_decrypted = self.tls.as_ref().is_some_and(|tls| tls.has_input());
+        if is_decrypted { Poll::Ready(()) } else { self.socket.poll_input(context) }
+    }
+
     pub(crate) fn poll_send(
         &self,
         context: &mut Context<'_>,

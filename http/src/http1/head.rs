@@ -9,12 +9,16 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri,
 
 use super::decoder::Decoder;
 use super::input::Input;
+use crate::incoming::Incoming;
 use crate::responder::parse_length;
 
 const MAX_HEADERS: usize = 100;
+/// Room for all of them would cost each connection another page of stack.
+const USUAL_HEADERS: usize = 24;
 
 pub(super) struct Head {
-    pub(super) request: Request<()>,
+    /// Its body is empty so far.
+    pub(super) request: Request<Incoming>,
     pub(super) terms: Terms,
     pub(super) body: Decoder,
 }
@@ -55,8 +59,18 @@ impl Refusal {
 
 /// Takes a head from `input`, if one is whole. An earlier call has found none in the first `parsed` bytes.
 /// The request gets `spare` as its map of headers.
-#[inline(never)]
+#[inline]
 pub(super) fn parse(
+    input: &mut Input,
+    parsed: usize,
+    max_size: usize,
+    spare: &mut HeaderMap,
+) -> Result<Option<Head>, Refusal> {
+    parse_up_to::<USUAL_HEADERS>(input, parsed, max_size, spare)
+}
+
+#[inline(never)]
+fn parse_up_to<const HEADERS: usize>(
     input: &mut Input,
     parsed: usize,
     max_size: usize,
@@ -64,7 +78,7 @@ pub(super) fn parse(
 ) -> Result<Option<Head>, Refusal> {
     let (unread, copies) = input.unread_and_copies();
     let unread = &unread[..unread.len().min(max_size)];
-    let mut fields = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+    let mut fields = [const { MaybeUninit::uninit() }; HEADERS];
     let mut line = httparse::Request::new(&mut []);
     // To parse again at each byte of a head that trickles would take quadratic time. Its lines are few.
     let outcome = if parsed == 0 || unread[parsed..].contains(&b'\n') {
@@ -78,24 +92,34 @@ pub(super) fn parse(
         Ok(httparse::Status::Partial) => {
             Err(Refusal::too_large("the request's head is too large"))?
         }
+        Err(httparse::Error::TooManyHeaders) if HEADERS < MAX_HEADERS => {
+            return parse_up_to::<MAX_HEADERS>(input, parsed, max_size, spare);
+        }
         Err(httparse::Error::TooManyHeaders) => {
             Err(Refusal::too_large("the request has more than 100 headers"))?
         }
         Err(_) => Err(Refusal::bad("the request's head is malformed"))?,
     };
 
+    // People end each line with LF alone, but a mixture is for hiding a line from a proxy.
+    let offset = |part: &[u8]| part.as_ptr().addr() - unread.as_ptr().addr();
+    let ends_in_cr_lf = |line_end: usize| unread[line_end - 2] == b'\r';
+    let has_cr = ends_in_cr_lf(size);
+    if ends_in_cr_lf(size - 1 - usize::from(has_cr)) != has_cr
+        || line.headers.iter().any(|field| ends_in_cr_lf(offset(field.name.as_bytes())) != has_cr)
+    {
+        return Err(Refusal::bad("the request's head mixes CR LF and LF"));
+    }
+
     // The target and the headers' values are slices of one copy.
     copies.extend_from_slice(&unread[..size]);
     let text = copies.split().freeze();
     let share = |part: &[u8]| match part.len() {
         0 => bytes::Bytes::new(),
-        length => {
-            let start = part.as_ptr().addr() - unread.as_ptr().addr();
-            text.slice(start..start + length)
-        }
+        length => text.slice(offset(part)..offset(part) + length),
     };
 
-    let (mut request, mut seen) = (Request::new(()), Seen::default());
+    let (mut request, mut seen) = (Request::new(Incoming::default()), Seen::default());
     *request.headers_mut() = mem::take(spare);
     request.headers_mut().reserve(line.headers.len());
     for field in &*line.headers {

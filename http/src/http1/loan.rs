@@ -3,7 +3,10 @@
 
 use std::io;
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, ready};
 
@@ -38,6 +41,8 @@ struct Shared {
     is_returned: CancelToken,
     /// The body has been read since this was last cleared.
     is_in_use: AtomicBool,
+    /// The connection has taken to reading for itself, so what the body reads may have holes.
+    is_recalled: AtomicBool,
 }
 
 /// The body's side.
@@ -100,6 +105,11 @@ impl Loan {
         // A client that waited to be told to continue may send the rest, or may not.
         let most = if self.expects_continue { 0 } else { MOST_SKIPPED };
         skip(input, decoder).is_none_or(|left| left > most)
+    }
+
+    /// Makes the body fail, since the connection is about to close.
+    pub(super) fn recall(self) {
+        self.shared.is_recalled.store(true, SeqCst);
     }
 
     /// Waits until the body is done with, and takes `input` back. Says whether that is at the next request.
@@ -179,7 +189,9 @@ impl Source for Borrower {
             let Ok(count @ 1..) = ready!(self.outbox.transport.poll_read(context, room)) else {
                 return Poll::Ready(Err(Broken));
             };
-            if is_direct {
+            if self.shared.is_recalled.load(SeqCst) {
+                return Poll::Ready(Err(Broken));
+            } else if is_direct {
                 self.decoder.note_data(count);
                 return Poll::Ready(Ok(Some(Frame::data(self.room.split_to(count).freeze()))));
             }

@@ -9,6 +9,7 @@
 //! sent everything, so it misses nothing that is added later.
 
 use std::io::{self, ErrorKind, IoSlice, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError};
 use std::task::Waker;
 
@@ -39,6 +40,8 @@ pub(super) struct Output<'scope, 'env> {
 pub(super) struct Outbox {
     pub(super) transport: Arc<Transport>,
     held: Mutex<Held>,
+    /// Whether `held` has the flusher's waker. It changes only under the lock.
+    is_flusher_waiting: AtomicBool,
 }
 
 #[derive(Default)]
@@ -57,7 +60,11 @@ pub(super) struct Held {
 
 impl<'scope, 'env> Output<'scope, 'env> {
     pub(super) fn new(transport: Arc<Transport>, tasks: &'scope Scope<'scope, 'env>) -> Self {
-        let outbox = Arc::new(Outbox { transport, held: Mutex::default() });
+        let outbox = Arc::new(Outbox {
+            transport,
+            held: Mutex::default(),
+            is_flusher_waiting: false.into(),
+        });
         Self { outbox, tasks, flusher: None, is_holding: false }
     }
 
@@ -95,8 +102,13 @@ impl<'scope, 'env> Output<'scope, 'env> {
         if self.flusher.is_none() {
             return self.start_flusher();
         }
-        let waker = self.outbox.lock()?.flusher.take();
-        waker.into_iter().for_each(Waker::wake);
+        if self.outbox.is_flusher_waiting.load(Relaxed) {
+            let mut held = self.outbox.lock()?;
+            self.outbox.is_flusher_waiting.store(false, Relaxed);
+            let waker = held.flusher.take();
+            drop(held);
+            waker.into_iter().for_each(Waker::wake);
+        }
         Ok(())
     }
 
@@ -143,6 +155,7 @@ impl Outbox {
             let mut held = self.lock()?;
             held.flush(&self.transport)?;
             held.flusher = Some(task::waker());
+            self.is_flusher_waiting.store(true, Relaxed);
             drop(held);
             task::park()?;
         }
@@ -216,7 +229,11 @@ impl Held {
         while !self.bytes.is_empty() {
             let count =
                 to.send(&[IoSlice::new(&self.bytes)]).map_err(|it| self.note_failure(it))?;
-            self.bytes.drain(..count);
+            if count == self.bytes.len() {
+                self.bytes.clear();
+            } else {
+                self.bytes.drain(..count);
+            }
             self.sent += count as u64;
         }
         to.flush().map_err(|error| self.note_failure(error))

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use withy_runtime::is_cancelled;
 
 use super::head::{Terms, has_token};
@@ -87,7 +87,9 @@ impl<'a, 'scope, 'env> Reply<'a, 'scope, 'env> {
         let is_tunnel = self.terms.is_connect && head.status.is_success();
         self.framing =
             if is_tunnel && framing != Framing::Upgrade { Framing::Close } else { framing };
+        // What follows a `CONNECT` that is refused may be meant for the tunnel.
         self.is_last |= self.framing == Framing::Close
+            || self.terms.is_connect
             || (self.must_close)()
             || self.loan.is_some_and(Loan::is_hopeless);
         let may_be_read = self.loan.is_some_and(Loan::is_out);
@@ -193,11 +195,13 @@ impl Write for Reply<'_, '_, '_> {
 fn encode_head(held: &mut Held, head: &Parts, terms: Terms, framing: Framing, is_last: &mut bool) {
     let out = &mut held.bytes;
     out.reserve(256);
-    out.extend_from_slice(if terms.is_http_10 { b"HTTP/1.0 " } else { b"HTTP/1.1 " });
-    out.extend_from_slice(head.status.as_str().as_bytes());
-    out.push(b' ');
-    out.extend_from_slice(head.status.canonical_reason().unwrap_or("").as_bytes());
-    out.extend_from_slice(b"\r\n");
+    if head.status == StatusCode::OK && !terms.is_http_10 {
+        out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+    } else {
+        let (version, reason) = (u8::from(!terms.is_http_10), head.status.canonical_reason());
+        let _ =
+            write!(out, "HTTP/1.{version} {} {}\r\n", head.status.as_str(), reason.unwrap_or(""));
+    }
 
     let (mut has_date, mut says_close) = (false, false);
     for (name, value) in head.headers.iter().filter(|(name, _)| !is_framing(name)) {

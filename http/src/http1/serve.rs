@@ -1,4 +1,7 @@
 //! The loop: read a head, call the handler, write the response, and again.
+//!
+//! A response is written to the connection's `Output`, which holds it until the loop has to wait for input.
+//! So the responses to pipelined requests go out together.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -64,6 +67,7 @@ impl Loop<'_, '_> {
         if !self.input.skip_blank_lines() {
             self.wait_for_request()?;
         }
+        // `parsed` is how much of the input is known to hold no whole head.
         let (limits, mut began, mut parsed) = (self.site.limits, None, 0);
         while self.input.skip_blank_lines() {
             let (unread, is_first) = (self.input.unread(), self.requests == 0);
@@ -117,7 +121,7 @@ impl Loop<'_, '_> {
 
     /// Calls the handler, and writes its response. The connection goes on if this gives `Ok`.
     #[inline]
-    fn answer(&mut self, Head { request, terms, body }: Head) -> Result<(), Stop> {
+    fn answer(&mut self, Head { mut request, terms, body }: Head) -> Result<(), Stop> {
         let Self { site, transport, connection, input, output, draining_since, .. } = self;
         self.requests += 1;
 
@@ -129,16 +133,12 @@ impl Loop<'_, '_> {
 
         // A body that has yet to arrive takes the input with it, since any task may read it.
         let (body, loan) = Loan::lend(input, body, terms, output, site.limits)?;
-        let request = request.map(|()| body);
+        *request.body_mut() = body;
         self.name.set(&request);
 
-        // A drain answers the requests that have arrived, and keeps half of its time for the last to get there.
         let mut must_close = || {
-            connection.draining.is_cancelled() && {
-                let now = time::now();
-                let is_late = now - *draining_since.get_or_insert(now) >= site.drain_timeout / 2;
-                is_late || loan.is_some() || (input.unread().is_empty() && !transport.has_input())
-            }
+            connection.draining.is_cancelled()
+                && (loan.is_some() || !drain_takes_another(input, transport, draining_since, site))
         };
         let mut reply = Reply::new(output, terms, loan.as_ref(), &mut must_close);
         handler::respond(site, request, connection, &mut reply, &self.name);
@@ -146,7 +146,10 @@ impl Loop<'_, '_> {
 
         let is_body_over = match (loan, &ending) {
             (None, _) => true,
-            (Some(_), Ending::Broken | Ending::Aborted) => false,
+            (Some(loan), Ending::Broken | Ending::Aborted) => {
+                loan.recall();
+                false
+            }
             (Some(loan), _) => loan.reclaim(input, output, site.limits)?,
         };
         match ending {
@@ -156,11 +159,28 @@ impl Loop<'_, '_> {
                 let is_done = terms.is_last && input.unread().is_empty() && output.is_short();
                 Err(Stop::Close((!is_done).then_some(Linger::BRIEF)))
             }
-            Ending::Whole | Ending::Last | Ending::Broken => Err(Stop::Close(Some(Linger::FULL))),
-            Ending::Upgrade(talk) => Err(Stop::Upgrade(talk)),
-            Ending::Aborted => Err(io::Error::other("the response was broken off").into()),
+            Ending::Upgrade(talk) if is_body_over => Err(Stop::Upgrade(talk)),
+            Ending::Aborted => {
+                // A body that another task has kept would keep the socket open.
+                let _ = transport.socket.close();
+                Err(io::Error::other("the response was broken off").into())
+            }
+            _ => Err(Stop::Close(Some(Linger::FULL))),
         }
     }
+}
+
+/// A drain answers the requests that have arrived, and keeps half of its time for the last to get there.
+#[cold]
+fn drain_takes_another(
+    input: &Input,
+    transport: &Transport,
+    draining_since: &mut Option<Instant>,
+    site: &Site<'_>,
+) -> bool {
+    let now = time::now();
+    let has_time = now - *draining_since.get_or_insert(now) < site.drain_timeout / 2;
+    has_time && (!input.unread().is_empty() || transport.has_input())
 }
 
 impl From<io::Error> for Stop {

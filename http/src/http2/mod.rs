@@ -71,6 +71,12 @@ enum Stop {
     Stalled,
 }
 
+struct Waiting {
+    request: Request<RecvStream>,
+    respond: SendResponse<Bytes>,
+    since: Instant,
+}
+
 struct Open {
     stream: Arc<Stream>,
     status: Status,
@@ -85,7 +91,7 @@ struct Driver<'scope, 'env> {
     draining: &'scope CancelToken,
     tasks: &'scope Scope<'scope, 'env>,
     /// The requests whose handlers have yet to start.
-    waiting: VecDeque<(Request<RecvStream>, SendResponse<Bytes>)>,
+    waiting: VecDeque<Waiting>,
     /// The streams whose handlers have started, until they are over. `h2` counts a stream only until the
     /// client resets it, so it is this that bounds the handlers.
     open: Vec<Open>,
@@ -183,7 +189,7 @@ impl Driver<'_, '_> {
                 self.session.busy_at = now;
             }
             self.tend_streams(now, false);
-            if self.poll_requests(context).is_ready() {
+            if self.poll_requests(context, now).is_ready() {
                 return Poll::Ready(Stop::Closed);
             }
             self.start_handlers(now);
@@ -209,17 +215,23 @@ impl Driver<'_, '_> {
     fn tend_streams(&mut self, now: Instant, all: bool) {
         self.open.retain_mut(|Open { stream, status, .. }| {
             if stream.take_news() || all {
-                *status = stream.tend(now);
+                let before = std::mem::replace(status, stream.tend(now)).stall.map(|it| it.0);
+                // Streams take turns at the connection's window, so one's progress is no reason to give up another.
+                if before.is_some() && before != status.stall.map(|it| it.0) && !status.has_failed {
+                    self.session.progress.note_taken(now);
+                }
             }
             !status.is_over
         });
     }
 
     /// Lets `h2` read and write, and takes its new requests. It is ready when the connection has ended.
-    fn poll_requests(&mut self, context: &mut Context<'_>) -> Poll<()> {
+    fn poll_requests(&mut self, context: &mut Context<'_>, now: Instant) -> Poll<()> {
         loop {
             match std::task::ready!(self.session.h2.poll_accept(context)) {
-                Some(Ok(request)) => self.waiting.push_back(request),
+                Some(Ok((request, respond))) => {
+                    self.waiting.push_back(Waiting { request, respond, since: now })
+                }
                 Some(Err(error)) => {
                     log_close(self.peer, &error);
                     return Poll::Ready(());
@@ -227,7 +239,7 @@ impl Driver<'_, '_> {
                 None => return Poll::Ready(()),
             }
             if self.waiting.len() > 2 * self.site.limits.max_streams as usize {
-                self.waiting.retain_mut(|(_, respond)| !is_reset(respond));
+                self.waiting.retain_mut(|it| !is_reset(&mut it.respond));
             }
         }
     }
@@ -239,7 +251,9 @@ impl Driver<'_, '_> {
                 return;
             }
             for _ in 0..room.min(STARTS_IN_A_ROW) {
-                let Some((request, respond)) = self.waiting.pop_front() else { return };
+                let Some(Waiting { request, respond, .. }) = self.waiting.pop_front() else {
+                    return;
+                };
                 self.start_handler(request, respond);
             }
             if !self.waiting.is_empty() {
@@ -252,7 +266,7 @@ impl Driver<'_, '_> {
 
     fn is_within_budget(&self) -> bool {
         let held = || self.open.iter().filter_map(|it| Some(it.status.stall?.1 + SEND_BUFFER));
-        held().count() < ALWAYS_ALLOWED || held().sum::<usize>() < BUDGET
+        held().count() <= ALWAYS_ALLOWED || held().sum::<usize>() < BUDGET
     }
 
     fn start_handler(&mut self, request: Request<RecvStream>, mut respond: SendResponse<Bytes>) {
@@ -265,8 +279,8 @@ impl Driver<'_, '_> {
         self.open.push(Open { stream: stream.clone(), status: Status::default(), handler: None });
         let (site, method) = (self.site, request.method().clone());
         let request = exchange::request(request, has_body, &stream, site.limits);
-        if request.uri().authority().is_none() && !request.headers().contains_key(HOST) {
-            let why = "the request has neither :authority nor Host";
+        if !has_one_host(&request) {
+            let why = "the request names no host, or more than one";
             return refuse(&mut Reply(stream), &method, StatusCode::BAD_REQUEST, why);
         }
         let name = TaskName::of(&request);
@@ -304,6 +318,14 @@ impl Driver<'_, '_> {
             self.session.h2.graceful_shutdown();
         }
     }
+}
+
+/// RFC 9113, section 8.3.1.
+fn has_one_host<B>(request: &Request<B>) -> bool {
+    let authority = request.uri().authority().map(|it| it.as_str().as_bytes());
+    let mut hosts =
+        authority.into_iter().chain(request.headers().get_all(HOST).iter().map(|it| it.as_bytes()));
+    hosts.next().is_some_and(|first| hosts.all(|other| other.eq_ignore_ascii_case(first)))
 }
 
 fn is_reset(respond: &mut SendResponse<Bytes>) -> bool {

@@ -45,7 +45,12 @@ impl Progress {
         self.blocked.map(|(since, _)| since)
     }
 
-    /// The last look that found the client behind, and further than at the one before.
+    /// Notes that a stream which was waiting for the client has got further.
+    pub(super) fn note_taken(&mut self, now: Instant) {
+        self.taken_at = now;
+    }
+
+    /// When the client was last found to be behind, and yet further than before.
     pub(super) fn taken_at(&self) -> Instant {
         self.taken_at
     }

@@ -71,6 +71,7 @@ enum RequestBody {
 pub(super) struct Status {
     /// Since when data has waited for the client, and how much.
     pub(super) stall: Option<(Instant, usize)>,
+    pub(super) has_failed: bool,
     /// When to stop throwing the request's body away.
     pub(super) discard_until: Option<Instant>,
     pub(super) is_over: bool,
@@ -116,6 +117,7 @@ impl Stream {
         }
         Status {
             stall: state.stalled_since.map(|since| (since, state.unsent())),
+            has_failed: state.check().is_err(),
             discard_until: match state.request_body {
                 RequestBody::Unwanted(_, until) => Some(until),
                 _ => None,

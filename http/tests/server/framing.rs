@@ -36,6 +36,8 @@ fn a_head_whose_meaning_is_in_doubt_gets_a_400_and_a_close() {
             "Transfer-Encoding: identity",
             "Transfer-Encoding:\r\n chunked",
             "A: b\rContent-Length: 5",
+            "A: b\nContent-Length: 5",
+            "A: b\n",
             "Host: a",
         ] {
             assert_refused(&site, &(post("/count", header) + "0\r\n\r\n"));

@@ -259,3 +259,42 @@ fn a_whole_response_that_stalls_is_reset_while_other_requests_come() {
         assert_eq!(taking(60, || client.next(RST_STREAM)).stream, 1);
     });
 }
+
+#[test]
+fn handlers_that_pass_the_budget_together_are_cut_back_if_the_client_takes_nothing() {
+    in_virtual_time(|| {
+        let site =
+            Site::of(|_, _| Ok(sleep(SECOND).map(|()| Response::new(vec![0; 1 << 20].into()))?));
+        let mut client = site.http2();
+        (1..40).step_by(2).for_each(|stream| client.get(stream, "/"));
+        let resets: Vec<_> =
+            taking(11, || (0..14).map(|_| client.next(RST_STREAM).stream).collect());
+        assert_eq!(resets.iter().min(), Some(&13));
+    });
+}
+
+#[test]
+fn a_request_that_finds_no_room_for_its_handler_is_refused_in_the_end() {
+    in_virtual_time(|| {
+        let site = Site::with(|server| server.max_streams(1));
+        let mut client = site.http2();
+        client.get(1, "/sleep/1000");
+        site.wait_for("sleeping");
+        client.reset(1);
+        sleep(MS).unwrap();
+        client.get(3, "/");
+        assert_eq!(taking(60, || client.next(RST_STREAM)).stream, 3);
+    });
+}
+
+#[test]
+fn a_request_that_names_two_hosts_is_refused() {
+    in_virtual_time(|| {
+        let site = Site::new();
+        let mut client = site.http2();
+        client.request_with(1, "GET", "/", &[("host", "A")], END_STREAM);
+        assert_eq!(client.body(), "hello");
+        client.request_with(3, "GET", "/", &[("host", "b")], END_STREAM);
+        assert_eq!(client.body(), "the request names no host, or more than one\n");
+    });
+}

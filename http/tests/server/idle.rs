@@ -64,3 +64,17 @@ fn when_descriptors_run_short_the_connections_that_have_been_idle_longest_make_r
         });
     });
 }
+
+#[test]
+fn a_task_never_goes_on_to_serve_another_client() {
+    in_virtual_time(|| {
+        let site = Site::of(|_, _| {
+            Ok(withy_http::Response::new(withy::task::current().unwrap().id().to_string().into()))
+        });
+        let [mut first, mut second] = [site.connect(), site.connect()];
+        let tasks = [&mut first, &mut second].map(|client| client.send(get("/")).reply().body);
+        sleep(SECOND).unwrap();
+        first.send(get("/")).reply();
+        assert_ne!(second.send(get("/")).reply().body, tasks[0]);
+    });
+}

@@ -106,3 +106,14 @@ fn pem_may_be_one_file_with_any_line_ends_and_bad_pem_is_refused_with_its_cause(
         assert_says(error, &[cause]);
     }
 }
+
+#[test]
+fn a_request_behind_line_ends_in_one_record_is_answered() {
+    in_virtual_time(|| {
+        let identity = Identity::new();
+        let site = site_of(&identity);
+        let mut client = Client::new(identity.connect(site.socket(), &[]));
+        client.send("\r\n".repeat(512) + &get("/"));
+        assert_eq!(taking(0, || client.reply()).said(), "200 hello");
+    });
+}

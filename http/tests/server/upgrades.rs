@@ -124,3 +124,13 @@ fn an_upgrade_that_the_handler_ignores_leaves_the_connection_to_http() {
         assert_eq!(client.send(get("/")).reply().said(), "200 hello");
     });
 }
+
+#[test]
+fn the_rest_of_a_requests_body_is_never_taken_for_the_new_protocol() {
+    in_virtual_time(|| {
+        let site = Site::of(echo);
+        let mut client = site.send(UPGRADE.replace("Host", "Content-Length: 100000\r\nHost"));
+        client.head();
+        client.send("body").assert_closed();
+    });
+}

@@ -65,9 +65,10 @@ impl<G: Guest> Lobby<G> {
     /// Keeps `guest` until it has input, or is cancelled, or `until`.
     ///
     /// If another task takes it over, this gives `None` at once. Otherwise the caller watches a room, and
-    /// passes each guest that leaves to `start`, except the last, which it gets to serve itself.
+    /// passes each guest that leaves to `start`. It gets `guest` back if that is the last. It never gets another,
+    /// whose handler would then see this task's locals.
     pub(super) fn wait(&self, guest: G, until: Option<Instant>, start: impl Fn(G)) -> Option<G> {
-        let key = self.admit(guest, until)?;
+        let (key, own) = self.admit(guest, until)?;
         task::rename("idle connections");
         let (mut stays, mut alarm) = (Vec::new(), None);
         let watched = block_on(poll_fn(|context| {
@@ -77,10 +78,11 @@ impl<G: Guest> Lobby<G> {
                 let mut leaving: Vec<_> =
                     stays.extract_if(.., |stay| stay.is_over(now, context)).collect();
                 if !leaving.is_empty() {
-                    let last = self.check_out(key, &leaving).then(|| leaving.pop());
+                    let is_empty = self.check_out(key, &leaving);
+                    let kept = leaving.pop_if(|stay| is_empty && stay.number == own);
                     leaving.into_iter().for_each(|stay| start(stay.guest));
-                    if let Some(last) = last {
-                        return Poll::Ready(last.map(|stay| stay.guest));
+                    if is_empty {
+                        return Poll::Ready(kept.map(|stay| stay.guest));
                     }
                 }
                 alarm = stays.iter().filter_map(|stay| stay.until).min().map(sleep_until);
@@ -99,8 +101,8 @@ impl<G: Guest> Lobby<G> {
         })
     }
 
-    /// Puts `guest` in a room. Gives the room's key if it is new, and so has no watcher.
-    fn admit(&self, guest: G, until: Option<Instant>) -> Option<usize> {
+    /// Puts `guest` in a room. If that is new, and so has no watcher, gives its key and the guest's number.
+    fn admit(&self, guest: G, until: Option<Instant>) -> Option<(usize, u64)> {
         let (worker, mut state) = (worker_index(), self.lock());
         let State { rooms, vacant, by_age, next_number } = &mut *state;
         let found = vacant.range((worker, 0)..(worker + 1, 0)).next().map(|&(_, key)| key);
@@ -118,7 +120,7 @@ impl<G: Guest> Lobby<G> {
             vacant.remove(&(worker, key));
         }
         room.wake();
-        found.is_none().then_some(key)
+        found.is_none().then_some((key, *next_number))
     }
 
     fn take_arrivals(&self, key: usize, stays: &mut Vec<Stay<G>>, context: &Context<'_>) {
