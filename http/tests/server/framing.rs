@@ -164,7 +164,8 @@ fn no_header_of_a_handlers_breaks_the_framing() {
 
 #[test]
 fn a_body_that_runs_past_its_length_does_not_look_whole() {
-    withy_harness::skip_on_virtual_threads!(
+    withy_harness::skip_if!(
+        withy_harness::on_threads(),
         "the flusher may send the first part before the second is read"
     );
     on_workers(1, || {

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use withy_harness::probes::SECOND;
-use withy_harness::{in_virtual_time, on_each_runtime, on_workers, skip_on_virtual_threads};
+use withy_harness::{in_virtual_time, on_each_runtime, on_threads, on_workers, skip_if};
 use withy_http::{Body, Response};
 
 use crate::fixture::{Site, get, taking};
@@ -12,7 +12,7 @@ use crate::frames::DATA;
 #[test]
 #[cfg(target_os = "linux")] // It counts on how Linux delivers over a Unix socket.
 fn responses_to_pipelined_requests_go_out_together() {
-    skip_on_virtual_threads!("the flusher may run beside the connection");
+    skip_if!(on_threads(), "the flusher may run beside the connection");
     on_workers(1, || {
         let (count, waiting) = withy::channel::unbounded();
         let (lend, lent) = withy::channel::bounded::<std::os::fd::OwnedFd>(1);
@@ -44,7 +44,7 @@ fn a_response_does_not_wait_for_the_handler_of_the_request_behind_it() {
 
 #[test]
 fn a_writers_small_writes_make_one_chunk_or_frame() {
-    skip_on_virtual_threads!("the flusher may run beside the writer");
+    skip_if!(on_threads(), "the flusher may run beside the writer");
     in_virtual_time(|| {
         let site = Site::of(|_, _| {
             Ok(Response::new(Body::from_writer(|out| {
