@@ -75,7 +75,8 @@ pub(crate) fn is_anonymous_pipe(fd: RawFd) -> bool {
     }
 }
 
-/// The kind of file and its inode number, which its duplicates share.
+/// The kind of file, and a number that tells it from others and is never zero. Its duplicates share that,
+/// unless it is a device: all eventfds have one inode, and so do all the masters of terminals.
 pub(crate) fn identify(fd: RawFd) -> io::Result<(Kind, u64)> {
     let status = status(fd)?;
     let kind = match status.st_mode & libc::S_IFMT {
@@ -84,7 +85,8 @@ pub(crate) fn identify(fd: RawFd) -> io::Result<(Kind, u64)> {
         libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK => Kind::File,
         _ => Kind::Device,
     };
-    Ok((kind, status.st_ino))
+    let file = if kind == Kind::Device { fd as u64 } else { status.st_dev << 32 ^ status.st_ino };
+    Ok((kind, file << 1 | 1))
 }
 
 pub(crate) fn status_flags(fd: RawFd) -> io::Result<c_int> {

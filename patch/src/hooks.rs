@@ -13,7 +13,8 @@ use withy_runtime::internal;
 
 use crate::calls::{child, connection, file, lookup, poll, receive, send, sleep, splice};
 use crate::descriptor::replaces;
-use crate::interpose::{hooks, report};
+use crate::interpose::{errno, hooks, report, set_errno};
+use crate::regular;
 use crate::{command, mode};
 
 /// `exit` destroys the caller's thread-locals. Unless those are its own, as a virtual thread's are,
@@ -76,8 +77,17 @@ macro_rules! applies {
 
 /// Ends the waits for `fd`, and then calls `close`. The runtime's own calls meanwhile must not yield.
 fn closing<T>(fd: c_int, close: impl FnOnce() -> T) -> T {
+    regular::forget(fd);
     let close = || internal::closing(fd, close);
     if mode::is_patched() { mode::unpatched(close) } else { close() }
+}
+
+/// `fclose` closes its descriptor without `close`.
+fn forget_stream(file: *mut libc::FILE) {
+    let before = errno();
+    // SAFETY: the caller of `fclose` has passed an open stream.
+    regular::forget(unsafe { libc::fileno(file) });
+    set_errno(before);
 }
 
 /// Whether `dup2` closes `new`. The child of a `spawn` that forks gets its pipes this way.
@@ -166,6 +176,7 @@ hooks! {
     }
 
     fn close(fd: c_int) -> c_int { closes fd if true }
+    fn fclose(file: *mut libc::FILE) -> c_int { notes forget_stream(file) }
     fn dup2(old: c_int, new: c_int) -> c_int { closes new if redirects(old, new) }
     fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int { closes new if replaces(old, new, flags) }
 

@@ -41,6 +41,8 @@ mod loader;
 mod descriptor;
 #[cfg(withy_hooks)]
 mod mode;
+#[cfg(withy_hooks)]
+mod regular;
 
 #[cfg(withy_hooks)]
 #[allow(unsafe_code)]

@@ -2,7 +2,8 @@
 
 use std::io;
 use std::os::fd::RawFd;
-use std::sync::{Mutex, TryLockError};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use withy_runtime::internal::{self, Backoff, Registration};
@@ -286,18 +287,25 @@ impl Call {
 
 /// Makes an attempt of a call that has no flag against blocking, by polling first.
 ///
-/// Two workers could both see one connection or one byte, and the loser would block. So only one
-/// at a time goes from the poll to the end of the call on a file; the others get `EAGAIN`.
+/// Two workers could both see one connection or one byte, and the loser would block. So only one at a time
+/// goes from the poll to the end of the call on a `file`, and the others get `EAGAIN`. A real thread may still
+/// win, and the call then blocks. So a call never waits for one on another file that has its place in the table.
 pub(crate) fn if_ready<T>(
     fd: RawFd,
-    inode: u64,
+    file: u64,
     direction: Direction,
     call: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
-    static TURNS: [[Mutex<()>; 2]; 251] = [const { [const { Mutex::new(()) }; 2] }; 251];
-    let turn = TURNS[inode as usize % TURNS.len()][direction as usize].try_lock();
-    if matches!(turn, Err(TryLockError::WouldBlock)) || !descriptor::is_ready(fd, direction) {
-        return fail(libc::EAGAIN);
+    /// The files that a call is under way on, or zeros.
+    static BUSY: [[AtomicU64; 2]; 251] = [const { [const { AtomicU64::new(0) }; 2] }; 251];
+    let place = &BUSY[file as usize % BUSY.len()][direction as usize];
+    let taken = place.compare_exchange(0, file, Acquire, Relaxed);
+    let result = match taken != Err(file) && descriptor::is_ready(fd, direction) {
+        true => call(),
+        false => fail(libc::EAGAIN),
+    };
+    if taken.is_ok() {
+        place.store(0, Release);
     }
-    call()
+    result
 }

@@ -1,9 +1,10 @@
 //! Waiting on many descriptors, for any of `poll`'s events.
 //!
 //! The descriptors go into an epoll instance of the call's own, and the task waits for that one. So
-//! urgent data and hang-ups wake it too.
+//! urgent data and hang-ups wake it too. The usual call, for one descriptor in one direction, first waits for
+//! that as a `read` or a `write` would, which saves four system calls.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::ffi::c_short;
 use std::io;
@@ -23,6 +24,7 @@ pub(crate) struct WaitSet {
     /// Made at the first wait, and `None` if that fails, as when the process has no descriptor to spare.
     /// Its registration comes first, to be dropped before it closes.
     epoll: OnceCell<Option<(Registration, OwnedFd)>>,
+    has_waited: Cell<bool>,
 }
 
 impl WaitSet {
@@ -34,11 +36,15 @@ impl WaitSet {
         }
         let register = |&fd| Some((fd, descriptor::register(fd).ok()?));
         let registrations = interests.keys().filter_map(register).collect();
-        Self { interests, registrations, epoll: OnceCell::new() }
+        Self { interests, registrations, epoll: OnceCell::new(), has_waited: Cell::new(false) }
     }
 
     /// Waits until something may have changed, or `deadline`. It fails if the task is cancelled.
     pub(crate) fn wait(&self, deadline: Option<Instant>, pauses: &mut Backoff) -> io::Result<()> {
+        // A second such wait could spin, on a hang-up that the caller ignores.
+        if let Some(only) = self.only_one().filter(|_| !self.has_waited.replace(true)) {
+            return pause::wait(Some(only), [], deadline, pauses);
+        }
         let epoll = self.epoll.get_or_init(|| {
             let epoll = new_epoll(&self.interests).ok()?;
             Some((descriptor::register(epoll.as_raw_fd()).ok()?, epoll))
@@ -47,6 +53,17 @@ impl WaitSet {
         pause::wait(ready, self.registrations.values(), deadline, pauses)?;
         epoll.iter().for_each(|(_, epoll)| drain(epoll));
         Ok(())
+    }
+
+    fn only_one(&self) -> Option<(&Registration, Direction)> {
+        let (fd, events) =
+            self.interests.first_key_value().filter(|_| self.interests.len() == 1)?;
+        let direction = match events & !(libc::POLLERR | libc::POLLHUP) {
+            libc::POLLIN => Direction::Recv,
+            libc::POLLOUT => Direction::Send,
+            _ => return None,
+        };
+        Some((self.registrations.get(fd)?, direction))
     }
 
     /// For a call that a cancel has failed.

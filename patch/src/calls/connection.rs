@@ -70,7 +70,7 @@ pub(crate) unsafe fn accept4(
     // SAFETY: the caller's arguments.
     let accept = || check(unsafe { libc::accept4(fd, from, from_len, flags) });
     let mut call = Call::new(fd, Direction::Recv)?;
-    let (_, inode) = descriptor::identify(fd)?;
+    let (_, file) = descriptor::identify(fd)?;
     let could_wait = flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) == 0
         && descriptor::blocks(fd, Direction::Recv)
         && option(fd, libc::SO_ACCEPTCONN) == Some(1);
@@ -78,5 +78,5 @@ pub(crate) unsafe fn accept4(
         call.never_wait();
     }
     call.be_fair(|| true)?;
-    call.retry(|| if could_wait { if_ready(fd, inode, Direction::Recv, accept) } else { accept() })
+    call.retry(|| if could_wait { if_ready(fd, file, Direction::Recv, accept) } else { accept() })
 }

@@ -7,9 +7,9 @@ use std::{io, mem};
 use libc::{ENOTSOCK, PIPE_BUF, iovec};
 
 use super::{buffers, receive, send};
-use crate::command;
 use crate::descriptor::{self, Direction, Kind, check, failed_with};
 use crate::retry::{Call, if_ready};
+use crate::{command, regular};
 
 /// The kernel refuses a longer `read` or `write`, such as one of -1 bytes. As a socket call, or in
 /// parts, it would run past the end of the buffer.
@@ -19,7 +19,7 @@ pub(crate) unsafe fn read(fd: c_int, buf: *mut c_void, len: usize) -> io::Result
     // SAFETY: the caller's arguments, here and below.
     let read = || check(unsafe { libc::read(fd, buf, len) });
     // Unlike `recv`, an empty `read` never waits.
-    if len == 0 || len > MAX_LEN {
+    if len == 0 || len > MAX_LEN || regular::is_known(fd) {
         return read();
     }
     // SAFETY: as above.
@@ -36,7 +36,10 @@ pub(crate) unsafe fn readv(fd: c_int, iov: *const iovec, count: c_int) -> io::Re
     // SAFETY: the caller's arguments, here and below.
     let read = || check(unsafe { libc::readv(fd, iov, count) });
     // SAFETY: as above.
-    let Some(buffers) = (unsafe { with_bytes(iov, count) }) else { return read() };
+    let Some(buffers) = (unsafe { with_bytes(iov, count) }).filter(|_| !regular::is_known(fd))
+    else {
+        return read();
+    };
     // SAFETY: as above.
     match unsafe { receive::recvmsg(fd, &mut buffers::message(buffers), 0) } {
         result if failed_with(&result, ENOTSOCK) => read_other(fd, read),
@@ -49,7 +52,7 @@ pub(crate) unsafe fn write(fd: c_int, buf: *const c_void, len: usize) -> io::Res
         // SAFETY: a part of the caller's buffer.
         check(unsafe { libc::write(fd, buf.wrapping_add(done), limit.min(len - done)) })
     };
-    if descriptor::is_stdout_or_stderr(fd) || len > MAX_LEN {
+    if descriptor::is_stdout_or_stderr(fd) || len > MAX_LEN || regular::is_known(fd) {
         return write(0, len);
     }
     // SAFETY: the caller's arguments.
@@ -63,7 +66,10 @@ pub(crate) unsafe fn writev(fd: c_int, iov: *const iovec, count: c_int) -> io::R
     // SAFETY: the caller's arguments, here and below.
     let write_whole = || check(unsafe { libc::writev(fd, iov, count) });
     // SAFETY: as above.
-    let Some(buffers) = (unsafe { with_bytes(iov, count) }) else { return write_whole() };
+    let Some(buffers) = (unsafe { with_bytes(iov, count) }).filter(|_| !regular::is_known(fd))
+    else {
+        return write_whole();
+    };
     // SAFETY: as above.
     let result = unsafe { send::sendmsg(fd, &buffers::message(buffers), 0) };
     if !failed_with(&result, ENOTSOCK) {
@@ -93,7 +99,7 @@ unsafe fn with_bytes<'a>(iov: *const iovec, count: c_int) -> Option<&'a [iovec]>
 }
 
 fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usize> {
-    let Some((kind, inode)) = pollable(fd) else { return read() };
+    let Some((kind, file)) = pollable(fd) else { return read() };
     let mut call = Call::new(fd, Direction::Recv)?.finishing_if(command::is_read_to_end);
     if !descriptor::blocks(fd, Direction::Recv) {
         call.never_wait();
@@ -104,7 +110,7 @@ fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usi
     }
     call.be_fair(|| true)?;
     let mut is_first = kind == Kind::Pipe;
-    call.retry(|| match if_ready(fd, inode, Direction::Recv, &read) {
+    call.retry(|| match if_ready(fd, file, Direction::Recv, &read) {
         result
             if mem::take(&mut is_first)
                 && failed_with(&result, libc::EAGAIN)
@@ -133,8 +139,8 @@ fn write_other(
     write: impl Fn(usize, usize) -> io::Result<usize>,
 ) -> io::Result<usize> {
     let could_wait = |_: &_| len > 0 && descriptor::blocks(fd, Direction::Send);
-    let Some((kind, inode)) = pollable(fd).filter(could_wait) else { return write(0, len) };
-    let attempt = |done, limit| if_ready(fd, inode, Direction::Send, || write(done, limit));
+    let Some((kind, file)) = pollable(fd).filter(could_wait) else { return write(0, len) };
+    let attempt = |done, limit| if_ready(fd, file, Direction::Send, || write(done, limit));
     let mut call = Call::new(fd, Direction::Send)?;
     call.be_fair(|| true)?;
     match kind {
@@ -145,9 +151,10 @@ fn write_other(
     }
 }
 
-/// The kind and inode of a descriptor that the patch may wait for.
+/// The kind and identity of a descriptor that the patch may wait for.
 fn pollable(fd: c_int) -> Option<(Kind, u64)> {
     let identity = descriptor::identify(fd).ok();
+    identity.filter(|&(kind, _)| kind == Kind::File).inspect(|_| regular::remember(fd));
     identity.filter(|&(kind, _)| kind != Kind::File && !descriptor::is_stdout_or_stderr(fd))
 }
 

@@ -30,7 +30,7 @@ pub(crate) unsafe fn splice(
         return splice(len, flags);
     };
     let is_refused = match (source.kind, sink.kind) {
-        (Kind::Pipe, Kind::Pipe) => source.inode == sink.inode,
+        (Kind::Pipe, Kind::Pipe) => source.file == sink.file,
         (source, sink) => source != Kind::Pipe && sink != Kind::Pipe,
     };
     if len == 0 || is_refused {
@@ -67,7 +67,7 @@ struct End {
     fd: c_int,
     direction: Direction,
     kind: Kind,
-    inode: u64,
+    file: u64,
     /// Whether the kernel would wait for it.
     waits: bool,
 }
@@ -75,7 +75,7 @@ struct End {
 impl End {
     /// `None` if the call must pass through: the kernel refuses it, or std's lock may be held.
     fn new(fd: c_int, direction: Direction, offset: *const loff_t) -> Option<Self> {
-        let (kind, inode) = descriptor::identify(fd).ok()?;
+        let (kind, file) = descriptor::identify(fd).ok()?;
         let flags = descriptor::status_flags(fd).ok()?;
         let is_valid = descriptor::permits(flags, direction)
             && (offset.is_null() || matches!(kind, Kind::File | Kind::Device));
@@ -84,7 +84,7 @@ impl End {
             fd,
             direction,
             kind,
-            inode,
+            file,
             waits,
         })
     }
@@ -104,7 +104,7 @@ impl End {
     /// Runs `call` if this end will not make it block, and otherwise gives `None`.
     fn unless_blocked<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
         match self.waits {
-            true => if_ready(self.fd, self.inode, self.direction, || Ok(call())).ok(),
+            true => if_ready(self.fd, self.file, self.direction, || Ok(call())).ok(),
             false => Some(call()),
         }
     }

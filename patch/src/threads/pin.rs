@@ -119,7 +119,7 @@ pub(super) fn before_gettid() {
     let (process, thread) = (Process::get(), VirtualThread::current());
     let calls_of_std = process.filter(|_| thread.is_some_and(|it| it.is_adopted));
     let calls_of_std = calls_of_std.map_or(0, |process| process.std_thread.gettid_calls);
-    if std_thread::count_gettid() >= calls_of_std && !thread::panicking() {
+    if std_thread::count_gettid() >= calls_of_std && !thread::panicking() && mode::is_patched() {
         // `gettid` cannot fail.
         let _ = pin(State::Own);
     }
@@ -134,7 +134,8 @@ pub(super) fn state_of_call(number: c_long, first: usize) -> Option<State> {
     match number {
         SYS_prctl => state_of_prctl(first as c_int),
         SYS_sigaltstack => (first != 0).then_some(State::Own),
-        SYS_gettid | SYS_rt_sigtimedwait | SYS_rt_sigsuspend | SYS_set_robust_list | SYS_ptrace
+        SYS_gettid => mode::is_patched().then_some(State::Own),
+        SYS_rt_sigtimedwait | SYS_rt_sigsuspend | SYS_set_robust_list | SYS_ptrace
         | SYS_perf_event_open | SYS_io_uring_setup | SYS_io_uring_enter => Some(State::Own),
         SYS_seccomp | SYS_landlock_restrict_self | SYS_unshare | SYS_setns | SYS_personality
         | SYS_setpriority | SYS_ioprio_set | SYS_set_mempolicy | SYS_sched_setaffinity

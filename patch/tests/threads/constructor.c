@@ -1,6 +1,5 @@
 /* A shared library whose constructor waits in three ways, for c_library.rs. */
 
-#define _GNU_SOURCE
 #include <netdb.h>
 #include <unistd.h>
 
@@ -9,5 +8,5 @@ __attribute__((constructor)) static void start(void) {
   usleep(50000);
   if (getaddrinfo("localhost", 0, 0, &found) == 0) freeaddrinfo(found);
   /* This pins a virtual thread, which takes a new kernel thread. */
-  gettid();
+  nice(0);
 }

@@ -264,3 +264,14 @@ fn an_overflow_on_a_spare_thread_names_its_task() {
     };
     assert_says(String::from_utf8_lossy(&output.stderr), &["stack overflow", "\"deep\""]);
 }
+
+#[test]
+fn a_thread_that_keeps_blocking_soon_stops_costing_a_hand_off_each_time() {
+    virtually(|| {
+        for _ in 0..30 {
+            hold_thread(15 * MS);
+            yield_now();
+        }
+        assert!(metrics().hand_offs < 15, "{} hand-offs", metrics().hand_offs);
+    });
+}

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::{Barrier, Mutex};
 use std::{process, thread};
 
+use withy_harness::probes::{block_until, logs_with};
 use withy_harness::system::{is_emulated, is_resident};
-use withy_harness::{alone, skip_if, threads, wait_until};
+use withy_harness::{alone, capture_logs, skip_if, threads, wait_until};
 
 use crate::stage::*;
 
@@ -14,15 +15,18 @@ fn cannot_limit_threads() -> bool {
     is_emulated() || unsafe { libc::geteuid() } != 0
 }
 
-/// Becomes a user who has no other process, and who may start `room` more threads.
-fn leave_room_for(room: usize) {
+/// Becomes a user who has no other process, and who may have `count` threads.
+fn set_limit(count: usize) {
+    let limit = libc::rlimit { rlim_cur: count as u64, rlim_max: count as u64 };
     // SAFETY: the calls read one record at most.
     unsafe {
-        let count = (threads() + room) as u64;
-        let limit = libc::rlimit { rlim_cur: count, rlim_max: count };
-        assert_eq!(libc::setrlimit(libc::RLIMIT_NPROC, &limit), 0);
         assert_eq!(libc::setuid(2_000_000 + process::id()), 0);
+        assert_eq!(libc::setrlimit(libc::RLIMIT_NPROC, &limit), 0);
     }
+}
+
+fn leave_room_for(room: usize) {
+    set_limit(threads() + room);
 }
 
 #[test]
@@ -71,6 +75,20 @@ fn a_call_that_would_pin_fails_at_the_limit_and_works_once_there_is_room() {
             });
             assert_eq!(HashSet::from(errors), [None, Some(libc::EAGAIN)].into());
             wait_until("there is room", || thread::spawn(unshare).join().unwrap().is_none());
+        });
+    });
+}
+
+#[test]
+fn a_worker_that_is_stuck_for_want_of_a_spare_thread_is_logged() {
+    skip_if!(cannot_limit_threads(), "it needs root, and no emulator");
+    alone(|| {
+        capture_logs(log::LevelFilter::Warn);
+        virtually(|| {
+            set_limit(1);
+            // A spare that was started before the limit takes the worker once, and is then held too.
+            let hold = || block_until(|| !logs_with("ulimit -u").is_empty());
+            withy::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(hold))));
         });
     });
 }

@@ -7,6 +7,7 @@ mod c_library;
 mod c_locks;
 mod epoll;
 mod fib_std;
+mod files;
 mod futexes;
 mod hand_off;
 mod identity;

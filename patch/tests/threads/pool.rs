@@ -6,7 +6,7 @@ use std::thread;
 
 use withy_harness::heap::{Counting, process_heap_bytes};
 use withy_harness::system::is_resident;
-use withy_harness::{alone, threads, wait_until};
+use withy_harness::{alone, open_descriptors, threads, wait_until};
 
 use crate::identity::at_end;
 use crate::stage::*;
@@ -59,5 +59,26 @@ fn a_run_whose_threads_have_ended_leaves_no_kernel_thread_behind() {
             assert_eq!(adopting(2, || thread::spawn(|| 1).join().unwrap()), 1);
         }
         wait_until("its threads have ended", || threads() <= before);
+    });
+}
+
+#[test]
+fn a_thread_that_outlives_its_run_keeps_only_its_own_worker() {
+    alone(|| {
+        let leave_one = |workers| {
+            let before = open_descriptors();
+            adopting(workers, || {
+                drop(thread::spawn(|| {
+                    loop {
+                        thread::park()
+                    }
+                }))
+            });
+            before
+        };
+        let before = leave_one(1);
+        let for_one_worker = open_descriptors() - before;
+        let before = leave_one(6);
+        wait_until("the others have ended", || open_descriptors() <= before + 2 * for_one_worker);
     });
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use withy::{Handle, Runtime};
-use withy_harness::probes::{panic_of, unwind, watched};
+use withy_harness::probes::{Flag, MS, panic_of, unwind, watched};
 use withy_patch::VirtualThreads;
 
 use crate::stage::*;
@@ -102,4 +102,17 @@ fn virtual_time_covers_a_threads_sleep_and_stands_still_while_blocks_are_made() 
 #[test]
 fn the_roots_panic_comes_out_of_run() {
     assert_eq!(panic_of(|| virtually(|| unwind("on purpose"))), "on purpose");
+}
+
+#[test]
+fn while_a_task_waits_in_a_hook_no_other_runs_on_its_thread_locals() {
+    virtually(|| {
+        let (has_run, (sender, receiver)) = (Flag::default(), mpsc::channel());
+        let flag = has_run.clone();
+        withy::spawn(move || (thread::sleep(5 * MS), sender.send(())));
+        let sibling = withy::spawn_local(move || flag.raise());
+        receiver.recv().unwrap();
+        assert!(!has_run.is_raised());
+        sibling.join().unwrap();
+    });
 }

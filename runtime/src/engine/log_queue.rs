@@ -64,10 +64,19 @@ impl LogQueue {
                     this.0.1.park(None)
                 }
             };
-            // If the system refuses it, the lines wait for a later try or for `close`.
+            // If the system refuses it, the lines wait for a later try, `write_if_refused` or `close`.
             state.thread = unpatched(|| builder.name("withy-log".to_owned()).spawn(serve)).ok();
         }
         self.0.1.nudge();
+    }
+
+    /// Writes the lines on the caller's thread, if the system has refused the log its own.
+    pub(crate) fn write_if_refused(&self) {
+        let state = self.0.0.lock();
+        if state.thread.is_none() && !state.lines.is_empty() {
+            drop(state);
+            self.write_lines();
+        }
     }
 
     /// Says whether the thread should wait for more.

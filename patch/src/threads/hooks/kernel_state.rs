@@ -9,10 +9,11 @@ use libc::{sigset_t, stack_t, timespec, uid_t};
 use crate::interpose::hooks;
 use crate::threads::pin::State::{Inherited, Own};
 use crate::threads::pin::{self, pinned, pinned_or_code};
-use crate::threads::process::{Process, is_virtual};
+use crate::threads::process::{Process, is_virtual, may_suspend};
 use crate::threads::{credentials, signals, std_thread};
 
 hooks! {
+    // These change nothing, so they leave a caller that is unpatched where it is.
     fn gettid() -> pid_t {
         if true => |real| {
             if is_virtual() { pin::before_gettid() } else { _ = std_thread::count_gettid() }
@@ -20,10 +21,10 @@ hooks! {
         }
     }
     fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int {
-        if clock == libc::CLOCK_THREAD_CPUTIME_ID && is_virtual() => |real| pinned(Own, real)
+        if clock == libc::CLOCK_THREAD_CPUTIME_ID && may_suspend() => |real| pinned(Own, real)
     }
     fn getrusage(who: c_int, usage: *mut rusage) -> c_int {
-        if who == libc::RUSAGE_THREAD && is_virtual() => |real| pinned(Own, real)
+        if who == libc::RUSAGE_THREAD && may_suspend() => |real| pinned(Own, real)
     }
 
     // Sandboxes.

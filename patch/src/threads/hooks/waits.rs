@@ -16,13 +16,16 @@ use crate::threads::{epoll, futex, pin, signals};
 
 hooks! {
     fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
-        if Process::get().is_some() => |real| match (number, pin::state_of_call(number, a)) {
-            (libc::SYS_futex, _) => futex([a, b, c, d, e, f]),
-            (libc::SYS_rt_sigprocmask, _) if b != 0 && is_virtual() => {
+        if Process::get().is_some() => |real| match number {
+            libc::SYS_futex => futex([a, b, c, d, e, f]),
+            _ if !is_virtual() => real(),
+            libc::SYS_rt_sigprocmask if b != 0 => {
                 signals::change_mask(a as c_int, ptr::with_exposed_provenance(b), real)
             }
-            (_, Some(state)) if is_virtual() => pin::pinned(state, real),
-            _ => real(),
+            _ => match pin::state_of_call(number, a) {
+                Some(state) => pin::pinned(state, real),
+                None => real(),
+            },
         }
     }
     fn sched_yield() -> c_int {

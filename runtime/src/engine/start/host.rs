@@ -85,7 +85,7 @@ fn start(Plan { settings, stall_warning }: Plan, task: Runnable) -> io::Result<(
         SignalMask::FROM_OUTSIDE.install();
         host(own, stall_warning, root)
     })?;
-    threads.follow_root_until(&runtime.shutdown.settled);
+    threads.follow_root_until(&runtime.shutdown.settled, &runtime.log);
     if runtime.shutdown.is_over() || !header.finished.is_set() {
         return first.join().unwrap_or_else(|payload| spawn::resume_panic(payload));
     }

@@ -106,6 +106,7 @@ impl HandOff {
                  leave it behind: {cause}"
             );
             self.runtime.log.log(Level::Warn, line);
+            super::of(&self.runtime).call_for_log();
         }
     }
 }

@@ -65,6 +65,8 @@ pub(crate) struct PerRuntime {
     locals: Locals,
     spares: Arc<Spares>,
     root_mask: RootMask,
+    /// A warning may be waiting for want of a thread.
+    wants_log: std::sync::atomic::AtomicBool,
     /// For tests that count on the order of tasks: a worker waits for the end of each turn, however long.
     in_order: bool,
     /// The workers that have not retired.
@@ -78,6 +80,7 @@ impl PerRuntime {
             locals,
             spares,
             root_mask: RootMask::new(),
+            wants_log: false.into(),
             in_order,
             workers_left: AtomicUsize::new(workers),
         }

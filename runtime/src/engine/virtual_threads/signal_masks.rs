@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use super::caller::with_own;
 use super::{Locals, Message, PerRuntime};
+use crate::engine::log_queue::LogQueue;
 use crate::engine::sys::SignalMask;
 use crate::engine::task::unpatched;
 use crate::engine::wake::{Latch, Parker};
@@ -94,8 +95,9 @@ impl PerRuntime {
         self.spares.set_mask_of_jobs(self.root_mask.bits.clone());
     }
 
-    /// For `run`'s caller: waits for `latch`, and follows the root's mask meanwhile.
-    pub(crate) fn follow_root_until(&self, latch: &Latch) {
+    /// For `run`'s caller: waits for `latch`, and follows the root's mask meanwhile. It also stands in for
+    /// the log's thread, when the system has none to give.
+    pub(crate) fn follow_root_until(&self, latch: &Latch, log: &LogQueue) {
         let (before, RootMask { caller, callers_receipts, .. }) =
             (SignalMask::current(), &self.root_mask);
         before.note_installed();
@@ -106,8 +108,17 @@ impl PerRuntime {
             self.install_idle_mask();
             drop(receipts);
             caller.park(None);
+            if self.wants_log.swap(false, SeqCst) {
+                log.write_if_refused();
+            }
         }
         before.install();
+    }
+
+    /// Has `run`'s caller write the log's lines, unless the log has a thread.
+    pub(super) fn call_for_log(&self) {
+        self.wants_log.store(true, SeqCst);
+        self.root_mask.caller.nudge();
     }
 }
 
