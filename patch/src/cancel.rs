@@ -79,7 +79,8 @@ pub(crate) fn sever(fd: RawFd, registration: &Registration) {
 fn sever_open(fd: RawFd) {
     let is_stream =
         matches!(option(fd, libc::SO_TYPE), Some(libc::SOCK_STREAM | libc::SOCK_SEQPACKET));
-    if !is_stream || !descriptor::is_connected(fd) || descriptor::is_stdout_or_stderr(fd) {
+    // Other processes may share a standard stream.
+    if !is_stream || !descriptor::is_connected(fd) || fd <= libc::STDERR_FILENO {
         return;
     }
     let (mark, mut scrap) = (SEVERED, [0_u8; 2048]);

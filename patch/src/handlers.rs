@@ -4,6 +4,7 @@
 //! `malloc`. No other task may run on the thread then. So the kernel is given a wrapper in place of each handler.
 //! That holds from the start of the process, since a handler may be installed before the patch is first used.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -27,8 +28,27 @@ unsafe extern "C-unwind" fn wrapper<const TABLE: usize>(
     context: *mut c_void,
 ) {
     let handler = HANDLERS[TABLE][signal as usize].load(SeqCst);
+    let _restore = Restore(IS_RUNNING.replace(true));
     // SAFETY: the kernel has this wrapper only after the program's handler was stored.
     mode::unpatched(|| unsafe { mem::transmute::<usize, Handler>(handler)(signal, info, context) });
+}
+
+thread_local! {
+    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+}
+
+struct Restore(bool);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        IS_RUNNING.set(self.0);
+    }
+}
+
+/// Whether the caller is in a handler that has a wrapper.
+#[cfg(withy_blocks)]
+pub(crate) fn is_running() -> bool {
+    IS_RUNNING.get()
 }
 
 /// One change of a signal's handler.

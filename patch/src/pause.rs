@@ -13,6 +13,11 @@ pub(crate) const PAUSES: Backoff = Backoff::USUAL;
 /// How many calls past its budget a task may make that do not expect to be suspended. So many are a loop.
 const OVERDRAFT: u16 = 4000;
 
+/// A socket is *kept armed*: it stays in the poller after a receive. The next receive then waits *on trust*, which
+/// is to say that it assumes the socket is still armed and has no short timeout. After this long it checks
+/// both, so a change that no hook has seen delays a call by this much at most.
+pub(crate) const ON_TRUST: Duration = Duration::from_millis(20);
+
 /// When a call that may take `limit` from now must end. `None` is never.
 pub(crate) fn deadline_after(limit: Option<Duration>) -> Option<Instant> {
     time::now().checked_add(limit?)
@@ -41,6 +46,14 @@ pub(crate) fn wait<'a>(
         if ready.is_none() || internal::wait_once(ready, others.clone(), deadline).is_err() {
             internal::wait_once(None, others, next_look(pauses, deadline))?;
         }
+        fail_if_cancelled()
+    })
+}
+
+/// Waits for input on a socket that is kept armed, and fails as [`wait`] does.
+pub(crate) fn wait_on_trust(socket: &Registration, until: Instant) -> io::Result<()> {
+    with_grace(|| {
+        internal::wait_resumed(socket, until);
         fail_if_cancelled()
     })
 }

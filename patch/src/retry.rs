@@ -4,19 +4,15 @@ use std::io;
 use std::os::fd::RawFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use withy_runtime::internal::{self, Backoff, Registration};
 use withy_runtime::{shield, time};
 
 use crate::descriptor::{self, Direction, fail, failed_with};
+use crate::pause::ON_TRUST;
 use crate::set::WaitSet;
 use crate::{cancel, pause};
-
-/// A socket is *kept armed*: it stays in the poller after a receive. The next receive then waits *on trust*, which
-/// is to say that it assumes the socket is still armed and has no short timeout. After this long it checks
-/// both, so a change that no hook has seen delays a call by this much at most.
-const ON_TRUST: Duration = Duration::from_millis(20);
 
 /// One call on one descriptor, with one deadline however often it waits. It asks the kernel nothing
 /// until an attempt falls short.
@@ -180,10 +176,7 @@ impl Call {
         }
         let until = *self.trusted_since.insert(time::now()) + ON_TRUST;
         self.suspend(|call| {
-            cancel::with_grace(|| {
-                call.registration.iter().for_each(|it| internal::wait_resumed(it, until));
-                cancel::fail_if_cancelled()
-            })
+            call.registration.iter().try_for_each(|it| pause::wait_on_trust(it, until))
         })?;
         Ok(true)
     }

@@ -2,7 +2,7 @@
 //!
 //! The descriptors go into an epoll instance of the call's own, and the task waits for that one. So
 //! urgent data and hang-ups wake it too. The usual call, for one descriptor in one direction, first waits for
-//! that as a `read` or a `write` would, which saves four system calls.
+//! that as a `read` or a `write` would, which saves six system calls.
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
@@ -12,9 +12,11 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Instant;
 
 use libc::epoll_event;
-use withy_runtime::internal::{Backoff, Registration};
+use withy_runtime::internal::{self, Backoff, Registration};
+use withy_runtime::time;
 
 use crate::descriptor::{self, Direction, check, failed_with};
+use crate::pause::ON_TRUST;
 use crate::{cancel, pause};
 
 pub(crate) struct WaitSet {
@@ -24,6 +26,8 @@ pub(crate) struct WaitSet {
     /// Made at the first wait, and `None` if that fails, as when the process has no descriptor to spare.
     /// Its registration comes first, to be dropped before it closes.
     epoll: OnceCell<Option<(Registration, OwnedFd)>>,
+    /// When the wait for a single descriptor began, and whether it has had an exact one.
+    began: OnceCell<Instant>,
     has_waited: Cell<bool>,
 }
 
@@ -36,14 +40,20 @@ impl WaitSet {
         }
         let register = |&fd| Some((fd, descriptor::register(fd).ok()?));
         let registrations = interests.keys().filter_map(register).collect();
-        Self { interests, registrations, epoll: OnceCell::new(), has_waited: Cell::new(false) }
+        Self {
+            interests,
+            registrations,
+            epoll: OnceCell::new(),
+            began: OnceCell::new(),
+            has_waited: Cell::new(false),
+        }
     }
 
     /// Waits until something may have changed, or `deadline`. It fails if the task is cancelled.
     pub(crate) fn wait(&self, deadline: Option<Instant>, pauses: &mut Backoff) -> io::Result<()> {
         // A second such wait could spin, on a hang-up that the caller ignores.
-        if let Some(only) = self.only_one().filter(|_| !self.has_waited.replace(true)) {
-            return pause::wait(Some(only), [], deadline, pauses);
+        if let Some(only) = self.only_one().filter(|_| !self.has_waited.get()) {
+            return self.wait_for_one(only, deadline, pauses);
         }
         let epoll = self.epoll.get_or_init(|| {
             let epoll = new_epoll(&self.interests).ok()?;
@@ -55,7 +65,7 @@ impl WaitSet {
         Ok(())
     }
 
-    fn only_one(&self) -> Option<(&Registration, Direction)> {
+    fn only_one(&self) -> Option<(RawFd, &Registration, Direction)> {
         let (fd, events) =
             self.interests.first_key_value().filter(|_| self.interests.len() == 1)?;
         let direction = match events & !(libc::POLLERR | libc::POLLHUP) {
@@ -63,12 +73,38 @@ impl WaitSet {
             libc::POLLOUT => Direction::Send,
             _ => return None,
         };
-        Some((self.registrations.get(fd)?, direction))
+        Some((*fd, self.registrations.get(fd)?, direction))
     }
 
-    /// For a call that a cancel has failed.
+    fn wait_for_one(
+        &self,
+        (fd, it, direction): (RawFd, &Registration, Direction),
+        deadline: Option<Instant>,
+        pauses: &mut Backoff,
+    ) -> io::Result<()> {
+        let (is_first, is_input) = (self.began.get().is_none(), direction == Direction::Recv);
+        let end_of_trust = *self.began.get_or_init(time::now) + ON_TRUST;
+        if is_first && is_input && it.can_resume() {
+            return pause::wait_on_trust(
+                it,
+                deadline.map_or(end_of_trust, |it| it.min(end_of_trust)),
+            );
+        }
+        self.has_waited.set(true);
+        pause::wait(Some((it, direction)), [], deadline, pauses)?;
+        let can_keep = || descriptor::is_socket(fd) && descriptor::timeout(fd, direction).is_none();
+        if is_input && it.while_open(can_keep) == Some(true) {
+            internal::keep_armed(it, time::now() >= end_of_trust);
+        }
+        Ok(())
+    }
+
+    /// For a call that a cancel has failed. Beside other descriptors, a socket pair of the process's own is
+    /// how an event loop is woken, and carries no reply.
     pub(crate) fn sever(&self) {
-        self.registrations.iter().for_each(|(&fd, it)| cancel::sever(fd, it));
+        let is_waker = |fd| self.registrations.len() > 1 && descriptor::is_own_pair(fd);
+        let streams = self.registrations.iter().filter(|&(&fd, _)| !is_waker(fd));
+        streams.for_each(|(&fd, it)| cancel::sever(fd, it));
     }
 
     /// The numbers that have been closed since the set was made.

@@ -13,7 +13,7 @@ use super::process::Process;
 use super::thread::VirtualThread;
 use super::{cpu, glibc, std_thread};
 use crate::interpose::{errno, set_errno};
-use crate::mode;
+use crate::{handlers, mode};
 
 /// Who has the state that a call touches.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,8 +33,8 @@ thread_local! {
 
 /// Pins the caller, which is a virtual thread. It fails if the system has no thread to spare.
 ///
-/// It does nothing where the caller cannot move: in a signal handler, and in an allocator that the runtime
-/// has called.
+/// The caller cannot move in a signal handler, or in an allocator that the runtime has called. There it fails
+/// for [`State::Inherited`], and otherwise does nothing.
 pub(super) fn pin(state: State) -> io::Result<()> {
     let (Some(process), Some(thread)) = (Process::get(), VirtualThread::current()) else {
         return Ok(());
@@ -47,6 +47,9 @@ pub(super) fn pin(state: State) -> io::Result<()> {
         set_errno(before);
     }
     if state == State::Inherited {
+        if !internal::is_pinned() {
+            return Err(io::Error::other("the setting would go to a thread that others share"));
+        }
         PASSES_STATE_ON.set(true);
         as_kernel_thread(|| PASSES_STATE_ON.set(true));
     }
@@ -59,7 +62,7 @@ fn is_in_signal_handler() -> bool {
         let mut stack: libc::stack_t = mem::zeroed();
         libc::sigaltstack(ptr::null(), &mut stack) == 0 && stack.ss_flags & libc::SS_ONSTACK != 0
     };
-    is_on_signal_stack || internal::is_in_signal_handler()
+    handlers::is_running() || is_on_signal_stack || internal::is_in_fault_handler()
 }
 
 /// Whether a thread that the caller starts inherits a setting that the workers lack.

@@ -11,6 +11,7 @@ use libc::{siginfo_t, sigset_t, timespec};
 use withy_runtime::internal;
 
 use super::pin::{self, State};
+use crate::handlers;
 use crate::interpose::{errno, set_errno};
 
 thread_local! {
@@ -41,7 +42,7 @@ pub(super) unsafe fn change_mask<T>(
     if unblocked & inherited != 0 {
         let _best_effort = pin::pin(State::Own);
     }
-    internal::change_signal_mask(call)
+    internal::change_signal_mask(handlers::is_running() || internal::is_in_fault_handler(), call)
 }
 
 /// The caller is sending `signal` to itself.

@@ -1,8 +1,9 @@
-//! `read` and `write` on descriptors that are no sockets.
+//! `read`, `write` and `poll`, where a virtual thread takes a shorter way or shares a descriptor.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::thread;
 
@@ -57,5 +58,25 @@ fn a_read_that_blocks_after_all_holds_up_no_read_of_another_file() {
             add(other);
             reads.recv().unwrap();
         }
+    });
+}
+
+#[test]
+fn a_cancelled_poll_leaves_the_pair_that_wakes_an_event_loop_alone() {
+    virtually(|| {
+        let ((mut woken, mut waker), (pipe, _writer)) =
+            (UnixStream::pair().unwrap(), io::pipe().unwrap());
+        let mut entries = [woken.as_raw_fd(), pipe.as_raw_fd()].map(|fd| libc::pollfd {
+            fd,
+            events: libc::POLLIN,
+            revents: 0,
+        });
+        // SAFETY: there are two entries.
+        assert_eq!(
+            withy::with_timeout(MS, || unsafe { libc::poll(entries.as_mut_ptr(), 2, -1) }),
+            -1
+        );
+        waker.write_all(b"!").unwrap();
+        assert_eq!(woken.read(&mut [0]).unwrap(), 1);
     });
 }

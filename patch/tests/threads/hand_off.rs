@@ -275,3 +275,21 @@ fn a_thread_that_keeps_blocking_soon_stops_costing_a_hand_off_each_time() {
         assert!(metrics().hand_offs < 15, "{} hand-offs", metrics().hand_offs);
     });
 }
+
+#[test]
+fn waits_that_are_each_too_short_for_a_hand_off_still_overlap() {
+    virtually(|| {
+        let (waiting, have_overlapped) = (AtomicUsize::new(0), Flag::default());
+        let wait_often = || {
+            wait_until("ten wait at once", || {
+                if waiting.fetch_add(1, SeqCst) >= 9 {
+                    have_overlapped.raise();
+                }
+                hold_thread(2 * MS);
+                waiting.fetch_sub(1, SeqCst);
+                have_overlapped.is_raised()
+            });
+        };
+        withy::scope(|scope| (0..40).for_each(|_| drop(scope.spawn(wait_often))));
+    });
+}

@@ -68,13 +68,17 @@ fn a_call_that_would_pin_fails_at_the_limit_and_works_once_there_is_room() {
         adopting(1, || {
             // SAFETY: no memory is passed.
             let unshare = || (unsafe { libc::unshare(libc::CLONE_FS) } != 0).then(errno);
-            let all_tried = Barrier::new(16);
-            let attempt = || (unshare(), all_tried.wait()).0;
+            // All start before any takes the room that making a block needs.
+            let all = Barrier::new(16);
+            let attempt = || (all.wait(), unshare(), all.wait()).1;
             let errors = thread::scope(|scope| {
                 [(); 16].map(|()| scope.spawn(attempt)).map(|it| it.join().unwrap())
             });
             assert_eq!(HashSet::from(errors), [None, Some(libc::EAGAIN)].into());
-            wait_until("there is room", || thread::spawn(unshare).join().unwrap().is_none());
+            let works = || {
+                thread::Builder::new().spawn(unshare).is_ok_and(|it| it.join().unwrap().is_none())
+            };
+            wait_until("there is room", works);
         });
     });
 }

@@ -116,8 +116,10 @@ static IS_HANDLED: AtomicBool = AtomicBool::new(false);
 
 fn handle(signal: c_int) {
     extern "C" fn note(_: c_int) {
-        // SAFETY: this has no precondition. It must not move its caller, which is in a handler.
-        unsafe { libc::gettid() };
+        // SAFETY: the record is invalid, so nothing changes. Outside a handler, the call would pin.
+        unsafe {
+            libc::sigaltstack(&libc::stack_t { ss_flags: -1, ..mem::zeroed() }, ptr::null_mut())
+        };
         IS_HANDLED.store(true, SeqCst);
     }
     // SAFETY: the handler makes one system call, and writes a word.
@@ -195,5 +197,23 @@ fn a_handler_never_moves_the_thread_that_it_interrupts() {
         // SAFETY: no memory is passed.
         unsafe { libc::raise(SIGUSR1) };
         assert_eq!((IS_HANDLED.load(SeqCst), is_pinned()), (true, false));
+    });
+}
+
+#[test]
+fn a_handler_that_runs_with_the_threads_own_mask_does_not_move_it_either() {
+    adopting_alone(|| {
+        handle(SIGUSR1);
+        change(SIG_BLOCK, SIGUSR1);
+        // SAFETY: zeros are an empty set. The signal is sent past the hooks, so that it pins nothing.
+        unsafe {
+            libc::tgkill(libc::getpid(), rustix::thread::gettid().as_raw_nonzero().get(), SIGUSR1);
+            let (empty, time) = (mem::zeroed(), libc::timespec { tv_sec: 9, tv_nsec: 0 });
+            withy_patch::unpatched(|| libc::ppoll(ptr::null_mut(), 0, &time, &empty));
+        }
+        assert_eq!(
+            (IS_HANDLED.load(SeqCst), is_pinned(), is_blocked(SIGUSR1)),
+            (true, false, true)
+        );
     });
 }

@@ -191,6 +191,7 @@ impl<J: Job> Pool<J> {
     }
 
     fn serve(self: Arc<Self>, helps: Option<thread::ThreadId>) {
+        self.block_signals();
         POOL.with(|pool| pool.set(Arc::as_ptr(&self).addr()));
         let (parker, spin) = (Arc::<Parker>::default(), Spin::default());
         let mut state = self.state.lock();
@@ -221,7 +222,6 @@ impl<J: Job> Pool<J> {
             if self.may_spin && is_only_idler {
                 spin.until(|| parker.is_signalled());
             }
-            self.mask_of_jobs.get().inspect(|_| SignalMask::FROM_OUTSIDE.install());
             parker.park(deadline);
             state = self.state.lock();
             let is_late = deadline.is_some_and(|it| it <= Instant::now());
@@ -246,9 +246,14 @@ impl<J: Job> Pool<J> {
         admitted.into_iter().chain(next).for_each(|latch| latch.set(Reason::Done));
         self.mask_of_jobs.get().inspect(|mask| SignalMask(mask.load(SeqCst)).install());
         without_unwinding(|| job.run());
+        self.block_signals();
         let mut state = self.state.lock();
         state.running.remove(slot);
         state
+    }
+
+    fn block_signals(&self) {
+        self.mask_of_jobs.get().inspect(|_| SignalMask::FROM_OUTSIDE.install());
     }
 
     fn leave(mut state: MutexGuard<'_, State<J>>) {

@@ -16,7 +16,7 @@ pub use crate::engine::virtual_threads::NewBlock;
 pub use crate::engine::virtual_threads::is_on_tls_block as is_virtual;
 use crate::engine::virtual_threads::{self, Locals};
 pub use crate::engine::virtual_threads::{TlsBlock, as_hook, entering_kernel, is_pinned};
-pub use crate::engine::virtual_threads::{change_signal_mask, is_in_signal_handler, signal_mask};
+pub use crate::engine::virtual_threads::{change_signal_mask, is_in_fault_handler, signal_mask};
 use crate::engine::wait::{self, Cancelled};
 pub use crate::engine::wait::{calls_past_budget, end_turn};
 use crate::engine::worker::current;

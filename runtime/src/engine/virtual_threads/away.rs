@@ -75,6 +75,11 @@ impl Habit {
     /// For a thread that says when it blocks, and so stalls its worker only for the time of two wake-ups.
     const AFTER_BLOCKING: u16 = 8;
 
+    /// For one of many that stall their worker.
+    fn rule_out_chance(&self) {
+        self.probation.update(|turns| turns.max(4));
+    }
+
     fn note_turn(&self, was_long: bool, has_blocked: bool, was_handed_off: bool) {
         if has_blocked {
             self.spare_turns_left.update(|left| left.max(Self::AFTER_BLOCKING));
@@ -181,11 +186,14 @@ impl Worker {
     }
 
     /// For the thread that has just taken the worker over from a running task.
-    pub(super) fn leave_task_behind(&self) {
+    pub(super) fn leave_task_behind(&self, is_one_of_many: bool) {
         let task = self.virtual_threads.running.take().expect("the gate was open for it");
         self.record_end_of_turn(&task, None);
         task.status.set_thread(self.remote.thread.get() as u32);
         self.note_absence(&task);
+        if is_one_of_many {
+            task.as_virtual().thread.habit.rule_out_chance();
+        }
         // The task may have armed a socket already, and this thread may now poll that, and disarm it. So
         // whatever the task waits for next, it checks again.
         task.as_virtual().absence.note_wake(true);

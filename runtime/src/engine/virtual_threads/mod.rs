@@ -41,7 +41,7 @@ use self::gate::Gate;
 pub(crate) use self::hand_off::HandOff;
 use self::moving::{Moves, Parcel};
 use self::signal_masks::{Receipt, RootMask};
-pub use self::signal_masks::{change_signal_mask, is_in_signal_handler, signal_mask};
+pub use self::signal_masks::{change_signal_mask, is_in_fault_handler, signal_mask};
 use self::spares::Spares;
 pub(crate) use self::task::{PerTask, VirtualTask};
 pub use self::thread::{NewBlock, TlsBlock};

@@ -10,10 +10,10 @@
 //! A turn makes system calls for this only if its mask is not the root's.
 
 use std::cell::Cell;
-use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use super::caller::with_own;
 use super::{Locals, Message, PerRuntime};
@@ -138,6 +138,11 @@ fn publish(runtime: &Shared, mask: SignalMask) {
     }
     drop(receipt);
     let _ = all_dropped.recv_timeout(LONGEST_WAIT);
+    // A job wakes its caller a moment before its thread gives up the old mask.
+    let end = Instant::now() + LONGEST_WAIT;
+    while runtime.pool.headers().iter().any(|job| job.finished.is_set()) && Instant::now() < end {
+        thread::yield_now();
+    }
 }
 
 fn own_mask() -> Option<SignalMask> {
@@ -149,16 +154,16 @@ pub fn signal_mask() -> u64 {
     own_mask().map_or(0, |mask| mask.0)
 }
 
-/// Whether a handler has interrupted the caller, a virtual thread on a TLS block. It tells by the signal
-/// that the kernel blocks meanwhile, and so misses a handler with `SA_NODEFER`.
-pub fn is_in_signal_handler() -> bool {
-    own_mask().is_some_and(|mask| mask != SignalMask::current())
+/// Whether the caller, a virtual thread on a TLS block, is in the handler of a fault such as SIGSEGV. It tells
+/// by the signal that the kernel blocks meanwhile.
+pub fn is_in_fault_handler() -> bool {
+    own_mask()
+        .is_some_and(|own| SignalMask::current().0 & !own.0 & !SignalMask::FROM_OUTSIDE.0 != 0)
 }
 
-/// Makes `call`, which changes the signal mask of the caller, a virtual thread on a TLS block. A signal
-/// handler may call this.
-pub fn change_signal_mask<T>(call: impl FnOnce() -> T) -> T {
-    let (is_in_handler, result) = (is_in_signal_handler(), call());
+/// Makes `call`, which changes the signal mask of the caller, a virtual thread on a TLS block.
+pub fn change_signal_mask<T>(is_in_handler: bool, call: impl FnOnce() -> T) -> T {
+    let result = call();
     if is_in_handler {
         with_own(|it| it.thread.signals.is_in_doubt.set(true));
         return result;

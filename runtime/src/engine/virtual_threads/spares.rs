@@ -5,12 +5,13 @@ use super::away::{Loan, Return};
 use super::hand_off::WorkerRef;
 use crate::engine::base::thread;
 use crate::engine::pool::{Job, Pool};
+use crate::engine::sys::SignalMask;
 
 pub(super) type Spares = Pool<SpareJob>;
 
 pub(super) enum SpareJob {
     /// Become this worker, if that turn still lasts.
-    TakeOver(WorkerRef, u64),
+    TakeOver { worker: WorkerRef, turn: u64, is_one_of_many: bool },
     /// Run one turn of a task that has no thread of its own.
     Run(Loan),
     /// Wait for a task's own thread to end, and then tell its worker.
@@ -23,10 +24,17 @@ impl Job for SpareJob {
 
     fn run(self) {
         match self {
-            Self::TakeOver(worker, turn) => worker.take_over(turn),
-            // SAFETY: the task has no thread of its own.
-            Self::Run(loan) => unsafe { loan.run() }.post(),
+            Self::TakeOver { worker, turn, is_one_of_many } => {
+                worker.take_over(turn, is_one_of_many)
+            }
+            Self::Run(loan) => {
+                // SAFETY: the task has no thread of its own.
+                let end = unsafe { loan.run() };
+                SignalMask::FROM_OUTSIDE.install();
+                end.post();
+            }
             Self::Join(thread, end) => {
+                SignalMask::FROM_OUTSIDE.install();
                 drop(thread.join());
                 end.post();
             }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::Message;
 use super::task::VirtualTask;
 use crate::engine::base::atomic::Ordering::SeqCst;
+use crate::engine::sys::SignalMask;
 use crate::engine::task::State;
 use crate::engine::worker::{Address, Fiber, Request, Worker};
 
@@ -52,6 +53,7 @@ impl Worker {
         // SAFETY: the task is the occupant, and has no thread of its own, or it would have been sent there.
         let request = unsafe { fiber.run_virtual() };
         if !gate.close(turn) {
+            SignalMask::FROM_OUTSIDE.install();
             fiber.come_back(request, true).post();
             return Turn::LostWorker;
         }
