@@ -84,8 +84,14 @@ fn an_interrupted_send_severs_its_stream_and_write_all_reports_the_timeout() {
 
 #[test]
 fn a_poll_severs_each_of_its_connected_streams_and_nothing_else() {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
     in_patched_task(|| {
-        let ([(tcp, _tcp_far), (unix, _unix_far)], (reader, writer)) = (socket_pairs(), pipe());
+        let ((tcp, _tcp_far), (reader, writer)) = (tcp_pair(), pipe());
+        let address =
+            SocketAddr::from_abstract_name(format!("severing-{}", std::process::id())).unwrap();
+        let _unix_far = UnixListener::bind_addr(&address).unwrap();
+        let unix = file(UnixStream::connect_addr(&address).unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let datagrams = UdpSocket::bind("127.0.0.1:0").unwrap();
         datagrams.connect(datagrams.local_addr().unwrap()).unwrap();
