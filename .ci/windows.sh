@@ -1,6 +1,6 @@
 # The checks for Windows, which run on Linux. `.ci/run` sources this.
 
-WINDOWS_CRATES=(-p withy -p withy-runtime -p withy-net -p withy-os -p withy-patch -p withy-http)
+WINDOWS_CRATES=(-p withy -p withy-runtime -p withy-net -p withy-os -p withy-http)
 WINDOWS_TESTS=(--test core --test sync --test io --test stress --test sockets --test servers --test libraries --test server
   --test test_attribute --test main_attribute --test soundness)
 
@@ -36,7 +36,7 @@ cargo_for_msvc() (
   use_conda "rust-std-msvc-$version" "rust-std-x86_64-pc-windows-msvc=$version"
   local sysroot="--sysroot $TOOLS/rust-std-msvc-$version"
   RUSTC_BOOTSTRAP=1 RUSTDOCFLAGS="${RUSTDOCFLAGS-} $sysroot" cargo_with oldest "-D warnings $sysroot" "$@" \
-    "${WINDOWS_CRATES[@]}" --no-default-features --features withy/tracing --target x86_64-pc-windows-msvc
+    "${WINDOWS_CRATES[@]}" -p withy-patch --no-default-features --features withy/tracing --target x86_64-pc-windows-msvc
 )
 
 check_windows() {
