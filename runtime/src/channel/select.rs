@@ -15,14 +15,15 @@ use super::feed::Reader;
 use super::inline::InlineArm;
 use super::{Receiver, RecvError, SendError, Sender, broadcast, watch};
 use crate::engine::descriptor::{self, AsFd, Direction, Sock};
-use crate::engine::{InnerMutex, per_thread, spend_budget};
+use crate::engine::{InnerMutex, spend_budget, thread_local};
 use crate::{CancelToken, Cancelled, checkpoint, time, with_deadline};
 
 /// With more arms than this, those that wait in the same list are sought out.
 const FEW: usize = 16;
 
-per_thread! {
+thread_local! {
     /// What shuffles the arms. It starts at a fixed value, so that a test in virtual time repeats itself.
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no `const` form")]
     static SEED: Cell<u64> = Cell::new(0);
 }
 
@@ -204,7 +205,7 @@ impl<'a, T> Select<'a, T> {
     /// Tries the arms in a random order, and gives the first that takes effect. Descriptors are asked
     /// together, so from the first of those on it only shuffles.
     fn shuffle_until_ready(&mut self) -> Option<usize> {
-        let (mut rng, mut is_trying) = (fastrand::Rng::with_seed(SEED.get()), true);
+        let (mut rng, mut is_trying) = (fastrand::Rng::with_seed(SEED.with(Cell::get)), true);
         let ready = (0..self.arms.len()).find_map(|index| {
             let picked = rng.usize(index..self.arms.len());
             match is_trying.then(|| self.arms[picked].get().try_now()).flatten() {
@@ -214,7 +215,7 @@ impl<'a, T> Select<'a, T> {
             self.arms.swap(index, picked);
             None
         });
-        SEED.set(rng.get_seed());
+        SEED.with(|seed| seed.set(rng.get_seed()));
         ready
     }
 

@@ -63,7 +63,7 @@ pub(crate) mod task_api {
 
 // State that tasks and threads share.
 pub(crate) use self::base::{Mutex as InnerMutex, MutexGuard as InnerGuard, Ticket, WaitList};
-pub(crate) use self::base::{atomic, const_unless_loom, per_thread, shared_static};
+pub(crate) use self::base::{atomic, const_unless_loom, shared_static, thread_local};
 // Waiting for a wake.
 pub(crate) use self::base::{Backoff, Spin, earlier};
 pub(crate) use self::task::Cause;
