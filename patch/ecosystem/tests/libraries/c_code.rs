@@ -100,8 +100,11 @@ fn a_librarys_handler_runs_on_the_signal_stack_that_it_gave_its_thread() {
     let root = || {
         let ((enabled, is_enabled), (go, may_go)) = (mpsc::channel(), mpsc::channel());
         let deep = thread::Builder::new().stack_size(64 << 10).spawn(move || {
-            // SAFETY: the process is there to crash.
-            unsafe { backtrace_on_stack_overflow::enable() };
+            // SAFETY: the process is there to crash. The handler aborts, which must not call it again.
+            unsafe {
+                backtrace_on_stack_overflow::enable();
+                libc::signal(libc::SIGABRT, libc::SIG_DFL);
+            }
             let own = signal_stack();
             enabled.send(own).unwrap();
             hold_thread(30 * MS);
@@ -113,7 +116,8 @@ fn a_librarys_handler_runs_on_the_signal_stack_that_it_gave_its_thread() {
         go.send(()).unwrap();
         deep.unwrap().join().unwrap();
     };
-    if let Some(output) = in_child(move || adopting(1, root)) {
+    // Reading the symbols for the first time takes more than the library's 64 KiB of signal stack.
+    if let Some(output) = in_child(move || (backtrace::Backtrace::new(), adopting(1, root)).1) {
         assert_says(String::from_utf8_lossy(&output.stderr), &["Stack Overflow:", "recurse"]);
     }
 }
