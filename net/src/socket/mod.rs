@@ -100,8 +100,12 @@ impl<T: StdSocket> Socket<T> {
 
     #[inline]
     pub(crate) fn around(green: Green<Held<T>>) -> Self {
-        let (owes_reset, is_exposed, is_shared) = Default::default();
-        Self { green, owes_reset, is_exposed, is_shared }
+        Self {
+            green,
+            owes_reset: Default::default(),
+            is_exposed: Default::default(),
+            is_shared: Default::default(),
+        }
     }
 
     #[inline]

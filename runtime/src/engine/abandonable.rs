@@ -8,7 +8,6 @@ use crate::engine::blocking::unblock_cancellable;
 use crate::engine::spawn::{self, Options, Place, spawned};
 use crate::engine::task::{Cause, Role, unpatched};
 use crate::engine::thread_state::in_callers_span;
-use crate::engine::virtual_threads;
 use crate::engine::wait::{self, Cancelled};
 use crate::engine::wake::{Latch, Reason};
 use crate::engine::worker::current;
@@ -50,7 +49,7 @@ pub fn abandonable<T: Send + 'static>(
         *shared.0.lock() = Some(result);
         shared.1.set(Reason::Done);
     };
-    let waited = if virtual_threads::is_on_tls_block() {
+    let waited = if current::is_on_tls_block() {
         let options = Options { role: Role::Detached, ..Options::new() };
         #[allow(unsafe_code)]
         // SAFETY: it borrows nothing, and is `Send`.

@@ -9,7 +9,7 @@ use std::{fmt, mem, thread};
 use crate::engine::spawn::{self, catch, drop_locals, log_panic, resume_panic};
 use crate::engine::stack;
 use crate::engine::task::{self, Ambient, Coroutine, CoroutineResult};
-use crate::engine::thread_state::{Spans, destroyed_locals, unwinding};
+use crate::engine::thread_state::{self, Spans, destroyed_locals, unwinding};
 use crate::engine::wait::{self, Cancelled};
 use crate::engine::wake::Reason;
 use crate::engine::worker::current;
@@ -145,7 +145,7 @@ impl<Y> Generator<Y> {
         match unsafe { self.ambient.resume(|| coroutine.resume(dropped)) } {
             CoroutineResult::Yield(item) => {
                 self.ambient.regions.unwatch_all();
-                current::guard_thread_locals();
+                thread_state::guard_thread_locals();
                 self.suspended_at = Some(destroyed_locals());
                 if Spans::are_possible() {
                     self.spans = Some(Box::new(Spans::exit_to(outer_span)));

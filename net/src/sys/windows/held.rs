@@ -55,8 +55,12 @@ impl<T: fmt::Debug> fmt::Debug for Held<T> {
 
 pub(crate) fn hold<T: AsSocket>(socket: T) -> Held<T> {
     let handle = socket.as_socket().as_raw_socket();
-    let (is_lent, is_closed) = Default::default();
-    Held { socket: RwLock::new(Some(socket)), handle, is_lent, is_closed }
+    Held {
+        socket: RwLock::new(Some(socket)),
+        handle,
+        is_lent: Default::default(),
+        is_closed: Default::default(),
+    }
 }
 
 pub(crate) fn into_held<T>(held: Held<T>) -> io::Result<T> {

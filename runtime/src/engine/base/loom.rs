@@ -33,7 +33,7 @@ macro_rules! shared_static {
     };
 }
 
-/// Thread-locals that are `Cell`s with `const` values. Under loom too, a virtual thread has its own.
+/// Thread-locals that are `Cell`s with `const` values. Under loom too, they follow the thread pointer.
 macro_rules! per_thread {
     ($($(#[$attribute:meta])* $visibility:vis static $name:ident: $type:ty = $value:expr;)*) => {
         #[cfg(not(all(test, withy_loom)))]

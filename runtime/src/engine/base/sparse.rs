@@ -27,7 +27,7 @@ impl<T> Sparse<T> {
         fn fill<T: Default>(lazy: &Lazy<T>, len: usize) -> &[T] {
             if let Some(items) = lazy.get() { items } else { allocate(lazy, len) }
         }
-        /// An allocator may suspend a virtual thread, so nobody must have to wait for it.
+        /// A hook in the allocator may suspend the caller, so nobody must have to wait for it.
         #[cold]
         fn allocate<T: Default>(lazy: &Lazy<T>, len: usize) -> &[T] {
             let items = (0..len).map(|_| T::default()).collect();

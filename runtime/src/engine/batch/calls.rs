@@ -29,8 +29,12 @@ pub(crate) struct Batch<T> {
 impl<T> Batch<T> {
     /// One that takes no calls, until it is started.
     pub(crate) fn new() -> Self {
-        let (ring, held, began) = Default::default();
-        Self { ring, least: Cell::new(usize::MAX), held, began }
+        Self {
+            ring: Default::default(),
+            least: Cell::new(usize::MAX),
+            held: Default::default(),
+            began: Default::default(),
+        }
     }
 
     pub(crate) fn start(&self, least: usize) -> io::Result<()> {

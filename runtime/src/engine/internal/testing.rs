@@ -8,7 +8,7 @@ pub fn batch_every_call(mut runtime: Runtime) -> Runtime {
     runtime
 }
 
-/// A worker waits for the end of each turn of a virtual thread, however long and on whatever thread.
+/// A worker waits for the end of each turn, however long and on whatever thread.
 pub fn in_order(mut runtime: Runtime) -> Runtime {
     runtime.in_order = true;
     runtime

@@ -48,18 +48,30 @@ struct Frame {
 impl Frame {
     /// Whether it is part of switching stacks, catching panics or tracing, which every task has alike.
     fn is_plumbing(&self) -> bool {
-        let in_module = |module| self.name.trim_start_matches('<').starts_with(module);
+        let name = self.name.trim_start_matches('<');
         let with_slashes = |path: &str| path.replace(std::path::MAIN_SEPARATOR, "/");
         let file = with_slashes(self.place.as_ref().map_or("", |(file, _)| file));
         let own_file = file.split_once(with_slashes(file!()).trim_end_matches("monitor/trace.rs"));
-        let in_own = |part| own_file.is_some_and(|(_, file)| file.starts_with(part));
-        MODULES.into_iter().any(in_module)
+        let in_engine = (own_file.map(|(_, file)| file.to_owned()))
+            .or_else(|| Some(name.strip_prefix("withy_runtime::engine::")?.replace("::", "/")));
+        MODULES.into_iter().any(|module| name.starts_with(module))
             || FILES.into_iter().any(|part| file.contains(part))
-            || OWN_FILES.into_iter().any(in_own)
+            || in_engine.is_some_and(|path| !WAITS.into_iter().any(|wait| path.starts_with(wait)))
     }
 }
 
-const MODULES: [&str; 15] = [
+/// The parts of the engine whose frames say how a task came to wait.
+const WAITS: [&str; 8] = [
+    "abandonable",
+    "blocking",
+    "generator",
+    "spawn/join",
+    "spawn/park",
+    "spawn/scope",
+    "time",
+    "wait/latch",
+];
+const MODULES: [&str; 9] = [
     "__rust_try",
     "backtrace::",
     "core::ops::function",
@@ -69,22 +81,6 @@ const MODULES: [&str; 15] = [
     "stack_init_trampoline",
     "std::panic",
     "std::thread::local",
-    "withy_runtime::engine::monitor::",
-    "withy_runtime::engine::task::",
-    "withy_runtime::engine::worker::",
-    "withy_runtime::engine::virtual_threads::",
-    "withy_runtime::engine::thread_state::",
-    "withy_runtime::engine::wait::suspend::",
-];
-const OWN_FILES: [&str; 8] = [
-    "monitor/",
-    "thread_state/",
-    "virtual_threads/",
-    "task/",
-    "worker/",
-    "spawn/body.rs",
-    "spawn/panics.rs",
-    "wait/suspend.rs",
 ];
 const FILES: [&str; 6] = [
     "/backtrace-0.",

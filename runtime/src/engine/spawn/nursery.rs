@@ -24,8 +24,13 @@ pub(crate) struct Nursery {
 
 impl Nursery {
     pub(super) fn new(cancelled: Arc<Latch>, deadline: Option<Instant>) -> Arc<Self> {
-        let (members, ended, panic) = Default::default();
-        Arc::new(Self { cancelled, deadline, members, ended, panic })
+        Arc::new(Self {
+            cancelled,
+            deadline,
+            members: Default::default(),
+            ended: Default::default(),
+            panic: Default::default(),
+        })
     }
 
     /// Cancels the scope for a panic, and keeps the payload. Any but the first comes back.

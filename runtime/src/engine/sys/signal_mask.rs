@@ -1,4 +1,4 @@
-//! The signals that a thread has blocked. Only Linux has virtual threads that share a kernel thread, so
+//! The signals that a thread has blocked. Only on Linux do tasks have masks of their own, so
 //! elsewhere a mask is always empty, and installing one does nothing.
 
 use std::cell::Cell;

@@ -37,7 +37,7 @@ pub(crate) enum Slice {
 /// Whether the hooks of `withy-patch` apply to a coroutine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// They do on a virtual thread, and after `patch_all`.
+    /// They do on a TLS block, and after `patch_all`.
     #[default]
     Usual,
     /// They do.

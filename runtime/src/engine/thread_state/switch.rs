@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use super::spans::Spans;
 use super::unwinding::{self, HOOK, Hook};
 use crate::engine::task::{Ambient, Cause, Shield};
-use crate::engine::virtual_threads::has_own_locals;
 use crate::engine::worker::{Fiber, Request, Wait, Worker, current};
 
 /// Suspends the running task. `can_fail` says that it has just been admitted to wait, and so is not known
@@ -24,7 +23,7 @@ pub(crate) fn suspend(request: Request, wait: Option<Wait>, can_fail: bool) {
 /// Whether the running task can yield without other tasks seeing its panic.
 #[inline(always)]
 pub(crate) fn may_yield() -> bool {
-    !unwinding::is_unannounced() || has_own_locals()
+    !unwinding::is_unannounced() || current::has_own_locals()
 }
 
 /// Clears what a task that has ended has left in its thread's state.
@@ -40,7 +39,7 @@ pub(crate) fn end_task() {
 
 #[cold]
 fn suspend_with_care(request: Request, wait: Option<Wait>, can_fail: bool) {
-    if has_own_locals() {
+    if current::has_own_locals() {
         return current::suspend(request, wait);
     }
     // SAFETY: each only reads a field.

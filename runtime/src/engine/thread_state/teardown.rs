@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
+use crate::engine::sys;
 use crate::engine::worker::current;
-use crate::engine::{sys, virtual_threads};
 
 thread_local! {
     static DESTROYED: Cell<u32> = const { Cell::new(0) };
@@ -23,14 +23,14 @@ pub(crate) fn note_destroyed_locals() {
 #[inline]
 pub(crate) fn guard_thread_locals() {
     // glibc does not run the destructors of a TLS block: its last task and the hook on `exit` do.
-    if !virtual_threads::is_on_tls_block() {
+    if !current::is_on_tls_block() {
         sys::before_thread_locals_end(before_thread_locals_end);
     }
 }
 
 pub(crate) fn before_thread_locals_end() {
     // A task with thread-locals of its own destroys nobody else's, and may still wait meanwhile.
-    if !virtual_threads::has_own_locals() {
+    if !current::has_own_locals() {
         current::leave_runtime();
     }
     note_destroyed_locals();

@@ -11,10 +11,9 @@ use std::task::{RawWaker, RawWakerVTable, Waker};
 use std::time::Instant;
 use std::{io, ptr};
 
-use super::fiber::{Fiber, RUNNING, Request, Wait};
+use super::fiber::{Fiber, RUNNING, Request, Unstarted, Wait};
 use super::key::Key;
 use super::mail::post_wake;
-use super::placed::Unstarted;
 use super::placement;
 use super::run::Worker;
 use super::seat::Seat;
@@ -27,6 +26,8 @@ use crate::engine::sys::{self, Direction, SignalStack, Sock};
 use crate::engine::task::{Ambient, Header, Runnable, TaskId};
 use crate::engine::thread_state::{self, unwinding};
 use crate::engine::virtual_threads;
+pub(crate) use crate::engine::virtual_threads::{Arming, has_own_locals, is_on_tls_block};
+pub(crate) use crate::engine::virtual_time::note_used;
 
 per_thread! {
     /// The worker that this thread runs, or null.
@@ -239,10 +240,6 @@ pub(crate) fn arm(it: &Registration, direction: Direction, edge_ok: bool) -> io:
         )
     }
 }
-
-pub(crate) use crate::engine::thread_state::guard_thread_locals;
-pub(crate) use crate::engine::virtual_threads::Arming;
-pub(crate) use crate::engine::virtual_time::note_used;
 
 /// Notes that a read has left nothing in `sock`, and that the worker has not polled since.
 #[inline]

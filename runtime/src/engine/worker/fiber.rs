@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use super::key::Key;
 use super::prefetch::Footprint;
+use super::run::Worker;
 use super::shutdown::Hold;
 use super::timers::{Timed, Timer};
 use crate::engine::base::{LeanArc, per_thread};
@@ -66,6 +67,14 @@ pub(crate) struct Wait {
     pub(crate) socket: usize,
 }
 
+/// A task that has not run yet, with all that it needs to.
+pub(crate) struct Unstarted {
+    pub(crate) task: Runnable,
+    pub(crate) stack: Stack,
+    pub(crate) hold: Hold,
+    pub(crate) virtual_task: Option<Box<virtual_threads::VirtualTask>>,
+}
+
 pub(crate) type Fiber = TaskStack<TaskState, Request>;
 
 /// `task/status.rs` says who may touch it when. What every switch uses comes first.
@@ -115,15 +124,6 @@ impl Fiber {
         Self::new(stack, state, |fiber| fiber.run_task(fiber.stack.clone()))
     }
 
-    /// Gives a vacant fiber its next task.
-    #[inline]
-    pub(super) fn assign(&self, task: Runnable, hold: Hold) {
-        self.key.set(self.key.get().for_task(task.header().id));
-        self.woken.set(false);
-        self.hold.set(hold);
-        self.status.set_task(task.into_header());
-    }
-
     /// Runs the task from its start to its end, on the caller's stack, which has these bounds.
     ///
     /// It is never inlined, since the fiber's next task may have other thread-locals.
@@ -133,7 +133,7 @@ impl Fiber {
         let header = self.header();
         Ambient::run_task(header, stack, || {
             self.virtual_thread.begin();
-            // SAFETY: `assign` took this task's one `Runnable`.
+            // SAFETY: `start` took this task's one `Runnable`.
             unsafe { header.body.run(header) };
             thread_state::end_task();
             self.virtual_thread.end();
@@ -185,6 +185,24 @@ impl Fiber {
     /// Calls `visitor` on the stack of the task, if that is suspended. The task then waits on as before.
     pub(super) fn visit(&self, visitor: &mut (dyn FnMut() + Send)) {
         if self.is_virtual() { self.visit_virtual(visitor) } else { self.call_on_stack(visitor) }
+    }
+}
+
+impl Worker {
+    /// Gives a new task a fiber, on which it is ready for its first turn.
+    #[inline(always)]
+    pub(super) fn start(&self, new: Unstarted) -> Rc<Fiber> {
+        let Unstarted { task, stack, hold, virtual_task } = new;
+        let fiber = self.vacant_fiber(stack);
+        fiber.key.set(fiber.key.get().for_task(task.header().id));
+        fiber.woken.set(false);
+        fiber.hold.set(hold);
+        fiber.status.set_task(task.into_header());
+        if let Some(virtual_task) = virtual_task {
+            self.start_virtual(&fiber, virtual_task);
+        }
+        self.remote.counts.stack_bytes.add(fiber.stack.len() as i64);
+        fiber
     }
 }
 

@@ -39,10 +39,9 @@ mod task_table;
 mod timers;
 
 pub(crate) use self::census::{Census, Sighting};
-pub(crate) use self::fiber::{Fiber, RUNNING, Request, Wait};
+pub(crate) use self::fiber::{Fiber, RUNNING, Request, Unstarted, Wait};
 pub(crate) use self::key::{Address, Key};
 pub(crate) use self::mail::{Message, mailbox};
-pub(crate) use self::placed::Unstarted;
 pub(crate) use self::placement::{place, place_at};
 pub(crate) use self::run::Worker;
 pub(crate) use self::seat::Seat;

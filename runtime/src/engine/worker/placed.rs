@@ -4,21 +4,11 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::shutdown::Hold;
+use super::fiber::Unstarted;
 use crate::engine::base::atomic::Ordering::Relaxed;
 use crate::engine::base::atomic::{AtomicBool, AtomicUsize};
 use crate::engine::base::{LeanArc, Mutex};
-use crate::engine::stack::Stack;
-use crate::engine::task::{Header, Runnable};
-use crate::engine::virtual_threads::VirtualTask;
-
-/// A task that has not run yet, with all that it needs to.
-pub(crate) struct Unstarted {
-    pub(crate) task: Runnable,
-    pub(crate) stack: Stack,
-    pub(crate) hold: Hold,
-    pub(crate) virtual_task: Option<Box<VirtualTask>>,
-}
+use crate::engine::task::Header;
 
 #[derive(Default)]
 pub(crate) struct Placed {

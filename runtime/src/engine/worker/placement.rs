@@ -17,7 +17,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::placed::Unstarted;
+use super::fiber::Unstarted;
 use super::run::Worker;
 use super::shared::{Remote, Shared};
 use super::shutdown::Hold;

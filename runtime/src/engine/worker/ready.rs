@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
-use super::fiber::Fiber;
-use super::placed::{Placed, Unstarted};
+use super::fiber::{Fiber, Unstarted};
+use super::placed::Placed;
 use super::shutdown::Hold;
 use crate::engine::base::LeanArc;
 use crate::engine::task::Header;

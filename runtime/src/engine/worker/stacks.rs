@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use super::dead_pages::Sweep;
 use super::fiber::Fiber;
-use super::placed::Unstarted;
 use super::run::Worker;
 use crate::engine::stack::{self, Stack, StackCache, TRIM_PERIOD};
 use crate::engine::sys;
@@ -60,18 +59,11 @@ impl Stacks {
 }
 
 impl Worker {
-    /// Puts a new task on the fiber whose stack was used last, or else on the stack that it has reserved.
+    /// The vacant fiber whose stack was used last, or else a new one on the stack that a task has `reserved`.
     #[inline(always)]
-    pub(super) fn start(&self, new: Unstarted) -> Rc<Fiber> {
-        let Unstarted { task, stack, hold, virtual_task } = new;
-        let warmest = self.stacks.vacant.borrow_mut().warmest(stack);
-        let fiber = warmest.unwrap_or_else(|stack| self.add_fiber(stack));
-        fiber.assign(task, hold);
-        if let Some(virtual_task) = virtual_task {
-            self.start_virtual(&fiber, virtual_task);
-        }
-        self.remote.counts.stack_bytes.add(fiber.stack.len() as i64);
-        fiber
+    pub(super) fn vacant_fiber(&self, reserved: Stack) -> Rc<Fiber> {
+        let warmest = self.stacks.vacant.borrow_mut().warmest(reserved);
+        warmest.unwrap_or_else(|stack| self.add_fiber(stack))
     }
 
     #[cold]
