@@ -30,6 +30,9 @@
 //! |---|---|
 //! | `threads` | `#[withy::main]`, `#[withy::test]` and `VirtualThreads` |
 //! | `http` | `withy::http`: HTTP/1.1, HTTP/2 and TLS |
+//! | `tokio` | A context of tokio's under [`block_on`] and `serve_tower`, for libraries such as sqlx |
+//! | `axum` | `http` and `tokio`, with `withy::http::blocking`: plain functions as axum's handlers |
+//! | `monitor` | `http`, with `withy::http::Monitor`: a dump, a timeline and metrics for Prometheus |
 //! | `futures-io` | `AsyncRead` and `AsyncWrite` for the streams, under [`block_on`] |
 //! | `tracing`, the only default | Spans that stay with their task |
 //!
@@ -80,13 +83,37 @@ pub use withy_patch::VirtualThreads;
 #[cfg(feature = "threads")]
 #[doc(hidden)]
 pub use withy_patch::entry as __entry;
+#[cfg(not(feature = "tokio"))]
+pub use withy_runtime::block_on;
 pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};
 pub use withy_runtime::{Runtime, Scope, ScopedJoinHandle, Timeline, WorkerMetrics, Yielder};
 pub use withy_runtime::{abandonable, spawn_blocking, unblock, unblock_cancellable};
-pub use withy_runtime::{block_on, run, sleep, yield_now};
 pub use withy_runtime::{channel, fs, future, io, sync, task, task_local, time};
 pub use withy_runtime::{checkpoint, is_cancelled, shield, with_deadline, with_timeout};
+pub use withy_runtime::{run, sleep, yield_now};
 pub use withy_runtime::{scope, spawn, spawn_local, try_map};
+
+/// Polls a future until it is ready, and lets other tasks run in between. On a plain thread, it blocks the thread.
+///
+/// The future may use tokio's timers, sockets, files and `spawn`, as well as withy's own in [`future`]. It may make green
+/// waits while it is polled.
+///
+/// Unless the caller is in a context of tokio's, its thread enters one and stays there. That is of one runtime for the
+/// process, which starts at the first call, with a thread for each core or `TOKIO_WORKER_THREADS`. Nothing waits for it at
+/// the exit. Its timers go by real time, and the child of a fork cannot use it.
+///
+/// # Errors
+///
+/// Fails if the caller is cancelled while the future is pending. The future is then dropped.
+///
+/// # Panics
+///
+/// If tokio's runtime cannot start.
+#[cfg(feature = "tokio")]
+pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
+    withy_runtime::internal::enter_tokio().unwrap_or_else(|error| panic!("{error}"));
+    withy_runtime::block_on(future)
+}
 
 /// Makes a test of every Rust block in these pages. `withy-patch` and `withy-http` do so for those that
 /// need them.

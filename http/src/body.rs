@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 
 use bytes::Bytes;
 
@@ -16,7 +16,8 @@ use crate::upgraded::Upgraded;
 /// response has a `Content-Length`, which it must then keep to. It does not run where there can be no
 /// body: for `HEAD`, 204 and 304.
 ///
-/// If it fails or panics, that is logged, and the response is broken off so that the client can tell.
+/// If it fails or panics, that is logged, and the response is broken off so that the client can tell. On
+/// HTTP/1.0 over a Unix socket, only a `Content-Length` shows that.
 ///
 /// ```
 /// use std::time::Duration;
@@ -100,13 +101,23 @@ impl Body {
         Self(Kind::Upgrade(Box::new(talk)))
     }
 
+    /// How many bytes it has, if it was made from bytes.
+    pub fn content_length(&self) -> Option<u64> {
+        match &self.0 {
+            Kind::Bytes(bytes) => Some(bytes.len() as u64),
+            _ => None,
+        }
+    }
+
     /// Writes the body to `out`: to test a handler, or to wrap one body in another, as compression does.
     ///
     /// It fails for an upgrade.
     pub fn write_to(self, out: &mut dyn Write) -> Result<()> {
         match self.0 {
             Kind::Bytes(bytes) => Ok(out.write_all(&bytes)?),
-            Kind::Reader(mut reader) => Ok(io::copy(&mut reader, out).map(drop)?),
+            Kind::Reader(reader) => {
+                Ok(io::copy(&mut BufReader::with_capacity(64 << 10, reader), out).map(drop)?)
+            }
             Kind::Writer(write) => write(out),
             Kind::Upgrade(_) => Err("cannot write out a body that is an upgrade".into()),
         }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use std::{fmt, iter};
 
 use http::Request;
-use http_body::Body as _;
 use withy_runtime::internal::log::{self, Level};
 use withy_runtime::{Cancelled, Handle, is_cancelled, task};
 
 use crate::Result;
 use crate::body::Upgrade;
 use crate::connection::{Connection, client};
+use crate::counts::Counts;
 use crate::incoming::{Fault, Incoming};
 use crate::limits::Limits;
 use crate::responder::{Outlet, Responder};
@@ -30,6 +30,7 @@ pub(crate) struct Site<'a> {
     pub(crate) io_timeout: Option<Duration>,
     pub(crate) drain_timeout: Duration,
     pub(crate) runtime: Handle,
+    pub(crate) counts: Option<&'a Counts>,
 }
 
 /// What dumps, stall warnings and the log call a request: its method and its path. The query is left out,
@@ -68,14 +69,9 @@ pub(crate) fn respond(
     outlet: &mut dyn Outlet,
     name: &TaskName,
 ) {
-    let mut responder = Responder::new(outlet, &request);
-    if request.body().size_hint().lower() > site.limits.max_body_size {
-        drop(request);
-        let Fault { status, message, .. } = Fault::too_large(site.limits.max_body_size);
-        log::debug!("refused a request from {}: {message}", client(connection.peer));
-        return responder.refuse(status, &message);
-    }
+    let mut responder = Responder::new(outlet, &request, site.counts);
     if let Err(failure) = attempt(|| (site.handler)(request, connection, &mut responder)) {
+        site.counts.inspect(|counts| counts.note_failure());
         let is_excused = responder.is_client_at_fault() || is_cancelled();
         failure.log(format_args!("{}", name.as_str().escape_debug()), connection, is_excused);
         // A handler that was cancelled has outlasted the drain, and its connection is cut.
@@ -83,6 +79,14 @@ pub(crate) fn respond(
             responder.fail();
         }
     }
+}
+
+/// Answers a request whose `Content-Length` is above the limit.
+#[cold]
+pub(crate) fn refuse_body(max_size: u64, connection: &Connection, responder: &mut Responder<'_>) {
+    let Fault { status, message, .. } = Fault::too_large(max_size);
+    log::debug!("refused a request from {}: {message}", client(connection.peer));
+    responder.refuse(status, &message);
 }
 
 pub(crate) fn run_upgrade(talk: Upgrade, stream: Upgraded, connection: &Connection) {
@@ -132,7 +136,9 @@ impl Failure {
     }
 }
 
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+pub(crate) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     iter::successors(Some(error), |&error| error.source())
 }
 

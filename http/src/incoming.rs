@@ -4,6 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, BufRead, ErrorKind, Read};
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -20,6 +21,10 @@ use crate::limits::Limits;
 const SLOWEST_RATE: u32 = 256;
 const MOST_TIMEOUTS_BEHIND: u32 = 4;
 
+/// A poll is pending once for so many bytes. axum's multipart parser gathers all that is ready before it parses
+/// any, which with a fast client could be the whole body.
+const PAUSE_EVERY: u64 = 256 << 10;
+
 /// A request's body. It is `Read` and `BufRead`, and for tower services an [`http_body::Body`].
 ///
 /// The client can send only a little more than has been read, so memory does not follow the body's size.
@@ -31,7 +36,7 @@ const MOST_TIMEOUTS_BEHIND: u32 = 4;
 ///
 /// | The body | Error kind | Status |
 /// |---|---|---|
-/// | Is larger than [`max_body_size`](crate::Server::max_body_size) | `FileTooLarge` | 413 |
+/// | Is larger than [`max_body_size`](crate::Server::max_body_size), or than its route's `BodyLimit` | `FileTooLarge` | 413 |
 /// | Stops coming for [`idle_timeout`](crate::Server::idle_timeout) | `TimedOut` | 408 |
 /// | Falls behind 256 bytes a second by four times that | `TimedOut` | 408 |
 /// | Is malformed or cut short | `InvalidData` | 400 |
@@ -48,7 +53,10 @@ pub struct Incoming {
 struct Rest {
     source: Box<dyn Source>,
     received: u64,
-    max_size: u64,
+    /// What `received` was at the last pause.
+    paused_at: u64,
+    /// A route may change it.
+    max_size: Arc<AtomicU64>,
     idle_timeout: Duration,
     /// There while a read waits: since when, and the time at which it fails.
     wait: Option<(Instant, Sleep)>,
@@ -67,13 +75,33 @@ pub(crate) trait Source: Send + Sync {
     fn remaining(&self) -> Option<u64>;
     /// Whether it is known that no frame is left.
     fn has_ended(&self) -> bool;
+
+    /// What lies behind a `Broken`, if that is known.
+    fn take_fault(&mut self) -> Option<Fault> {
+        None
+    }
+}
+
+/// A body that has come with its head.
+impl Source for Bytes {
+    fn poll_frame(&mut self, _: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Broken>> {
+        Poll::Ready(Ok(Some(Frame::data(std::mem::take(self)))))
+    }
+
+    fn remaining(&self) -> Option<u64> {
+        Some(self.len() as u64)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.is_empty()
+    }
 }
 
 /// The body is malformed or cut short.
 pub(crate) struct Broken;
 
 /// What the client did wrong.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Fault {
     pub(crate) status: StatusCode,
     pub(crate) message: String,
@@ -101,21 +129,63 @@ impl Fault {
         Self { status: StatusCode::BAD_REQUEST, message, kind: ErrorKind::InvalidData }
     }
 
+    /// The fault that has caused `error`, if one has.
+    #[cfg(feature = "axum")]
+    pub(crate) fn behind<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Self> {
+        std::iter::successors(Some(error), |it| it.source())
+            .find_map(|it| it.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+    }
+
+    /// The failure of a body that layers have wrapped, and perhaps decompressed.
+    #[cfg(feature = "axum")]
+    pub(crate) fn of_layers(error: &(dyn std::error::Error + 'static)) -> Self {
+        let mut causes = std::iter::successors(Some(error), |it| it.source());
+        let message = format!("cannot read the request's body: {error}");
+        match Self::behind(error) {
+            Some(fault) => fault.clone(),
+            None if causes.any(|it| it.is::<http_body_util::LengthLimitError>()) => {
+                Self { message, ..Self::too_large(0) }
+            }
+            None => Self { message, ..Self::broken() },
+        }
+    }
+
     fn to_error(&self) -> io::Error {
-        io::Error::new(self.kind, self.message.clone())
+        io::Error::new(self.kind, self.clone())
     }
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Fault {}
+
 impl Incoming {
     pub(crate) fn new(source: Box<dyn Source>, limits: &Limits) -> Self {
-        let (max_size, idle_timeout) = (limits.max_body_size, limits.idle_timeout);
-        let (received, wait, behind, fault) = Default::default();
-        let rest = Rest { source, received, max_size, idle_timeout, wait, behind, fault };
+        let (max_size, idle_timeout) = (Arc::new(limits.max_body_size.into()), limits.idle_timeout);
+        let (received, paused_at, wait, behind, fault) = Default::default();
+        let rest =
+            Rest { source, received, paused_at, max_size, idle_timeout, wait, behind, fault };
         Self { chunk: Bytes::new(), rest: Some(Box::new(rest)) }
     }
 
     pub(crate) fn whole(bytes: Bytes) -> Self {
         Self { chunk: bytes, rest: None }
+    }
+
+    /// Has the first read check the size of a body that has come whole, as it does any other's.
+    pub(crate) fn check_when_read(&mut self, limits: &Limits) {
+        if self.rest.is_none() && !self.chunk.is_empty() {
+            *self = Self::new(Box::new(std::mem::take(&mut self.chunk)), limits);
+        }
+    }
+
+    #[cfg(feature = "axum")]
+    pub(crate) fn max_size(&self) -> Option<Arc<AtomicU64>> {
+        self.rest.as_ref().map(|rest| rest.max_size.clone())
     }
 
     /// Where the client's fault will be noted, if there is a body to have one.
@@ -145,10 +215,16 @@ impl Rest {
         &mut self,
         context: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
+        let max_size = self.max_size.load(Relaxed);
+        // This comes before a client that asks is told to continue.
+        if self.received.saturating_add(self.source.remaining().unwrap_or(0)) > max_size {
+            return Poll::Ready(Err(Fault::too_large(max_size)));
+        }
         let Poll::Ready(frame) = self.source.poll_frame(context) else {
             return self.poll_patience(context).map(Err);
         };
-        let frame = frame.map_err(|Broken| Fault::broken())?;
+        let frame =
+            frame.map_err(|Broken| self.source.take_fault().unwrap_or_else(Fault::broken))?;
         let size = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
         if let Some((since, _)) = self.wait.take() {
             // A handler whose read has timed out may come back much later.
@@ -156,8 +232,8 @@ impl Rest {
         }
         self.behind = self.behind.saturating_sub(Duration::from_secs(size) / SLOWEST_RATE);
         self.received += size;
-        let fits = self.received <= self.max_size;
-        Poll::Ready(if fits { Ok(frame) } else { Err(Fault::too_large(self.max_size)) })
+        let fits = self.received <= max_size;
+        Poll::Ready(if fits { Ok(frame) } else { Err(Fault::too_large(max_size)) })
     }
 
     /// Is ready when the client has kept a read waiting for too long.
@@ -205,7 +281,13 @@ impl http_body::Body for Incoming {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        if self.chunk.is_empty() {
+        if let Some(rest) =
+            self.rest.as_mut().filter(|it| it.received - it.paused_at >= PAUSE_EVERY)
+        {
+            rest.paused_at = rest.received;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        } else if self.chunk.is_empty() {
             return self.poll_rest(context);
         }
         Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.chunk)))))

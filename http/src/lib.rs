@@ -22,6 +22,8 @@
 //! | To | Use |
 //! |---|---|
 //! | Serve a function, or a tower service such as axum's `Router` | [`Server::serve`], [`Server::serve_tower`] |
+//! | Give axum a plain function, or a route its own limit | `blocking`, `BodyLimit`, with the feature `axum` |
+//! | Serve a dump, a timeline and metrics | `Monitor`, with the feature `monitor` |
 //! | Read a request's body | [`Incoming`] |
 //! | Send bytes, or stream them | [`Body`] |
 //! | Switch to websockets or another protocol | [`Body::upgrade`], [`Upgraded`] |
@@ -30,6 +32,7 @@
 
 // From the bottom up: a module imports only from the groups before its own.
 mod connection;
+mod counts;
 mod date;
 mod limits;
 mod listener;
@@ -46,6 +49,12 @@ mod body;
 mod responder;
 
 mod handler;
+
+#[cfg(feature = "axum")]
+mod for_axum;
+
+#[cfg(feature = "monitor")]
+mod monitor;
 mod tower;
 
 mod http1;
@@ -61,8 +70,12 @@ pub use http::{Method, Request, Response, StatusCode, header};
 
 pub use body::Body;
 pub use connection::Connection;
+#[cfg(feature = "axum")]
+pub use for_axum::{BodyLimit, blocking};
 pub use incoming::Incoming;
 pub use listener::Listener;
+#[cfg(feature = "monitor")]
+pub use monitor::Monitor;
 pub use server::Server;
 #[cfg(feature = "tls")]
 pub use tls::Tls;

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Versio
 
 use crate::Result;
 use crate::body::{Body, Kind, Reader, Upgrade};
+use crate::counts::Counts;
 use crate::incoming::{Fault, Incoming};
 
 /// One protocol's way out for one response: `send`, or `upgrade`, or else `begin`, the body and `finish`.
@@ -49,13 +50,29 @@ pub(crate) struct Responder<'a> {
     fault: Option<Arc<OnceLock<Fault>>>,
     /// The head has gone to the outlet.
     has_begun: bool,
+    counts: Option<&'a Counts>,
 }
 
 impl<'a> Responder<'a> {
     #[inline]
-    pub(crate) fn new(outlet: &'a mut dyn Outlet, to: &Request<Incoming>) -> Self {
+    pub(crate) fn new(
+        outlet: &'a mut dyn Outlet,
+        to: &Request<Incoming>,
+        counts: Option<&'a Counts>,
+    ) -> Self {
         let (method, version, fault) = (to.method().clone(), to.version(), to.body().fault());
-        Self { outlet, method, version, fault, has_begun: false }
+        Self { outlet, method, version, fault, has_begun: false, counts }
+    }
+
+    /// Has `body` count as the request's.
+    pub(crate) fn watch(&mut self, body: &Incoming) {
+        self.fault = body.fault();
+    }
+
+    #[inline]
+    fn begin(&mut self, status: StatusCode) {
+        self.has_begun = true;
+        self.counts.inspect(|counts| counts.note_response(status));
     }
 
     fn fault(&self) -> Option<&Fault> {
@@ -86,7 +103,7 @@ impl<'a> Responder<'a> {
         let is_left_out = bytes.is_empty() && self.method == Method::HEAD;
         let length = self.check(&head, (!is_left_out).then_some(bytes.len() as u64))?;
         let bytes = if self.has_body(&head) { bytes } else { Bytes::new() };
-        self.has_begun = true;
+        self.begin(head.status);
         Ok(self.outlet.send(head, length, bytes)?)
     }
 
@@ -98,7 +115,7 @@ impl<'a> Responder<'a> {
         write: impl FnOnce(&mut Out<'_>) -> Result<Option<HeaderMap>>,
     ) -> Result<()> {
         let length = self.check(&head, length)?;
-        self.has_begun = true;
+        self.begin(head.status);
         if !self.has_body(&head) {
             return Ok(self.outlet.send(head, length, Bytes::new())?);
         }
@@ -115,19 +132,26 @@ impl<'a> Responder<'a> {
         Ok(self.outlet.finish(trailers)?)
     }
 
-    fn upgrade(&mut self, head: Parts, talk: Upgrade) -> Result<()> {
+    /// Whether `head` ends HTTP/1.1 on its connection.
+    #[inline]
+    pub(crate) fn is_switch(&self, head: &Parts) -> bool {
         let is_tunnel = self.method == Method::CONNECT && head.status.is_success();
+        self.version == Version::HTTP_11
+            && (is_tunnel || head.status == StatusCode::SWITCHING_PROTOCOLS)
+    }
+
+    pub(crate) fn upgrade(&mut self, head: Parts, talk: Upgrade) -> Result<()> {
         if self.version != Version::HTTP_11 {
             return Err(format!("an upgrade needs HTTP/1.1, and this is {:?}", self.version).into());
-        } else if head.status != StatusCode::SWITCHING_PROTOCOLS && !is_tunnel {
+        } else if !self.is_switch(&head) {
             return Err(format!("an upgrade needs the status 101, not {}", head.status).into());
         }
-        self.has_begun = true;
+        self.begin(head.status);
         Ok(self.outlet.upgrade(head, talk)?)
     }
 
     #[inline]
-    fn has_body(&self, head: &Parts) -> bool {
+    pub(crate) fn has_body(&self, head: &Parts) -> bool {
         self.method != Method::HEAD
             && !matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
     }
@@ -160,6 +184,7 @@ impl<'a> Responder<'a> {
     }
 
     pub(crate) fn refuse(&mut self, status: StatusCode, text: &str) {
+        self.begin(status);
         refuse(self.outlet, &self.method, status, text);
     }
 }
@@ -215,10 +240,11 @@ impl Out<'_> {
         let spliced = self.outlet.splice(reader, self.left.unwrap_or(u64::MAX))?;
         self.note_sent(spliced);
         // With a byte to spare, a reader that is too long fails before its last part is sent.
-        let size = self.left.map_or(32 << 10, |left| left.saturating_add(1).min(64 << 10));
-        let mut buf = vec![0; size as usize];
+        let size = self.left.map_or(32 << 10, |left| left.min(64 << 10));
+        let mut buf = vec![0; size as usize + 1];
         loop {
-            match reader.read(&mut buf) {
+            let is_last = self.left.is_some_and(|left| left <= size);
+            match reader.read(&mut buf[..size as usize + usize::from(is_last)]) {
                 Ok(0) => return Ok(()),
                 Ok(count) => self.write_all(&buf[..count])?,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

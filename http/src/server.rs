@@ -2,18 +2,23 @@
 
 use std::io;
 use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::{Request, Response};
+use http_body::Body as _;
 use tower_service::Service;
 use withy_runtime::Handle;
 
 use crate::body::Body;
 use crate::connection::Connection;
-use crate::handler::{Handler, Site};
+use crate::counts::Counts;
+use crate::handler::{Handler, Site, refuse_body};
 use crate::incoming::Incoming;
 use crate::limits::Limits;
 use crate::listener::Listener;
+#[cfg(feature = "monitor")]
+use crate::monitor::Monitor;
 use crate::session::Http;
 #[cfg(feature = "tls")]
 use crate::tls::Tls;
@@ -57,6 +62,7 @@ use crate::{Error, Result, tower};
 pub struct Server<L> {
     acceptor: withy_net::Server<L>,
     limits: Limits,
+    counts: OnceLock<Arc<Counts>>,
     #[cfg(feature = "tls")]
     tls: Option<Tls>,
 }
@@ -67,6 +73,7 @@ impl<L: Listener> From<withy_net::Server<L>> for Server<L> {
         Self {
             acceptor,
             limits: Limits::default(),
+            counts: OnceLock::new(),
             #[cfg(feature = "tls")]
             tls: None,
         }
@@ -104,7 +111,8 @@ impl<L: Listener> Server<L> {
     }
 
     /// Limits a request's body: to 2 MiB by default. More gets a 413, and if `Content-Length` says so,
-    /// the handler is not called.
+    /// [`serve`](Self::serve) does not call the handler. Under [`serve_tower`](Self::serve_tower) the first read
+    /// checks that, so a route can have its own `BodyLimit`.
     pub fn max_body_size(mut self, bytes: u64) -> Self {
         self.limits.max_body_size = bytes;
         self
@@ -131,6 +139,13 @@ impl<L: Listener> Server<L> {
     pub fn idle_timeout(mut self, time: Duration) -> Self {
         self.limits.idle_timeout = time;
         self
+    }
+
+    /// A handler that gives this server's metrics, and its runtime's, with a dump and a timeline. Nothing serves it
+    /// until you do.
+    #[cfg(feature = "monitor")]
+    pub fn monitor(&self) -> Monitor {
+        Monitor::new(self.acceptor.metrics(), self.counts.get_or_init(Arc::default).clone())
     }
 
     /// Calls `handler` for each request, until the caller is cancelled.
@@ -160,14 +175,22 @@ impl<L: Listener> Server<L> {
     where
         H: Fn(Request<Incoming>, &Connection) -> Result<Response<Body>> + Sync,
     {
-        self.run(&|request, connection, responder| responder.send(handler(request, connection)?))
+        let max_size = self.limits.max_body_size;
+        self.run(&|request, connection, responder| {
+            if request.body().size_hint().lower() > max_size {
+                drop(request);
+                refuse_body(max_size, connection, responder);
+                return Ok(());
+            }
+            responder.send(handler(request, connection)?)
+        })
     }
 
     /// Serves a tower service, such as axum's `Router`, as [`serve`](Self::serve) does a function.
     ///
     /// Each request gets a clone of the service, and its [`Connection`] as an extension. The futures are
-    /// polled in the request's task, so they may block as any handler may. They must not need tokio's
-    /// runtime, as axum's websockets and tower's timeouts do. One that stays pending for
+    /// polled in the request's task. With the feature `tokio` they may use tokio's timers, sockets, files and `spawn`,
+    /// and with `axum` a plain function can be a handler: see `blocking`. A future that stays pending for
     /// [`idle_timeout`](Self::idle_timeout) is dropped if its client has left.
     ///
     /// ```no_run
@@ -190,9 +213,11 @@ impl<L: Listener> Server<L> {
         S: Service<Request<Incoming>, Response = Response<B>, Error: Into<Error>> + Clone + Sync,
         B: http_body::Body<Error: Into<Error>>,
     {
-        let patience = self.limits.idle_timeout;
+        #[cfg(feature = "tokio")]
+        withy_runtime::internal::enter_tokio()?;
+        let limits = self.limits;
         self.run(&|request, connection, responder| {
-            tower::call(service.clone(), request, connection, responder, patience)
+            tower::call(service.clone(), request, connection, responder, &limits)
         })
     }
 
@@ -202,7 +227,9 @@ impl<L: Listener> Server<L> {
         let runtime = Handle::current().expect("cannot serve here: call this inside `withy::run`");
         let io_timeout = withy_net::internal::io_timeout(&self.acceptor);
         let drain_timeout = withy_net::internal::drain_timeout(&self.acceptor);
-        let site = Site { handler, limits: &self.limits, io_timeout, drain_timeout, runtime };
+        let counts = self.counts.get().map(|counts| &**counts);
+        let site =
+            Site { counts, handler, limits: &self.limits, io_timeout, drain_timeout, runtime };
         #[cfg(feature = "tls")]
         let tls = self.tls.map(|tls| Box::new(move || tls.new_cipher()) as _);
         #[cfg(not(feature = "tls"))]

@@ -18,9 +18,9 @@ use crate::transport::{self, Transport};
 /// that the descriptor knows nothing of.
 pub struct Upgraded {
     /// What came behind the request, and was read along with it.
-    early: Bytes,
+    pub(crate) early: Bytes,
     /// Nothing else reads or writes it now, so its TLS may wait for the socket.
-    transport: Arc<Transport>,
+    pub(crate) transport: Arc<Transport>,
 }
 
 impl Upgraded {

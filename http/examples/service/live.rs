@@ -6,13 +6,15 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
 use tungstenite::handshake::server::create_response_with_body;
 use tungstenite::protocol::frame::coding::CloseCode;
 use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tungstenite::{Message, Utf8Bytes, WebSocket};
 use withy::channel::{Select, broadcast};
 use withy::{CancelToken, with_timeout};
-use withy_http::{Body, Connection, Incoming, Request, Response, Result, Upgraded};
+use withy_http::{Body, Connection, Result, StatusCode, Upgraded};
 
 use crate::MAX_TEXT;
 
@@ -25,6 +27,7 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client gets to take a close, and to answer it.
 const FAREWELL: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Room(broadcast::Sender<Utf8Bytes>);
 
 impl Room {
@@ -37,30 +40,30 @@ impl Room {
         let _ = self.0.send(text.into());
     }
 
-    pub fn clients(&self) -> usize {
-        self.0.receiver_count()
+    pub fn clients(&self) -> u64 {
+        self.0.receiver_count() as u64
     }
+}
 
-    /// The response that switches protocols, if `request` asks for a websocket.
-    pub fn admit(
-        &self,
-        request: &Request<Incoming>,
-        connection: &Connection,
-    ) -> Option<Response<Body>> {
-        // Subscribing now, a client hears all that is said once it has the response.
-        let (room, heard) = (self.0.clone(), self.0.subscribe());
-        let (draining, span) = (connection.draining().clone(), tracing::Span::current());
-        let talk = move |stream| {
-            let config = WebSocketConfig::default()
-                .read_buffer_size(MAX_TEXT)
-                .max_frame_size(Some(MAX_TEXT))
-                .max_message_size(Some(MAX_TEXT));
-            let socket = WebSocket::from_raw_socket(stream, Role::Server, Some(config));
-            span.in_scope(|| Client { socket, room, heard }.attend(&draining));
-            Ok(())
-        };
-        create_response_with_body(request, || Body::upgrade(talk)).ok()
-    }
+/// Switches protocols, if `request` asks for a websocket.
+pub fn admit(
+    State(Room(room)): State<Room>,
+    connection: Connection,
+    request: Request,
+) -> impl IntoResponse {
+    // Subscribing now, a client hears all that is said once it has the response.
+    let (heard, span) = (room.subscribe(), tracing::Span::current());
+    let talk = move |stream| {
+        let config = WebSocketConfig::default()
+            .read_buffer_size(MAX_TEXT)
+            .max_frame_size(Some(MAX_TEXT))
+            .max_message_size(Some(MAX_TEXT));
+        let socket = WebSocket::from_raw_socket(stream, Role::Server, Some(config));
+        span.in_scope(|| Client { socket, room, heard }.attend(connection.draining()));
+        Ok(())
+    };
+    create_response_with_body(&request, || Body::upgrade(talk))
+        .map_err(|_| (StatusCode::BAD_REQUEST, "expected a websocket\n"))
 }
 
 struct Client {

@@ -1,11 +1,10 @@
-//! A board of notes, on virtual threads: PostgreSQL, TLS, a websocket, `tracing`, timeouts and metrics.
+//! A board of notes, on axum and virtual threads: PostgreSQL, TLS, a websocket, `tracing`, timeouts and metrics.
 
 #[path = "../scaffold/mod.rs"]
 mod scaffold;
 
 mod database;
 mod live;
-mod metrics;
 mod routes;
 
 use std::path::{Path, PathBuf};
@@ -15,13 +14,10 @@ use std::{fs, io};
 
 use r2d2_postgres::postgres::Config;
 use tracing::level_filters::LevelFilter;
-use withy::Runtime;
+use withy::{Runtime, VirtualThreads};
 use withy_http::{Server, Tls};
 
 use crate::database::Database;
-use crate::live::Room;
-use crate::metrics::Metrics;
-use crate::routes::App;
 
 /// The most bytes in a note, or in a websocket's message.
 const MAX_TEXT: usize = 4096;
@@ -53,20 +49,9 @@ struct Flags {
 fn main() -> ExitCode {
     scaffold::main(|flags: Flags| {
         trace_to_stderr()?;
-        run(flags.service.configure(Runtime::new()), || serve(&flags))?
+        let threads = VirtualThreads::new(flags.service.configure(Runtime::new()));
+        threads.adopt_threads(true).run(|| serve(&flags))?
     })
-}
-
-/// Every handler is a virtual thread, and so are the threads that r2d2 and `database` start.
-#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
-fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Result<T> {
-    withy_patch::VirtualThreads::new(runtime).adopt_threads(true).run(root)
-}
-
-/// Where there are no virtual threads, handlers are plain tasks, and each query takes a real thread.
-#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
-fn run<T: Send>(runtime: Runtime, root: impl FnOnce() -> T + Send) -> io::Result<T> {
-    runtime.run(root)
 }
 
 fn serve(flags: &Flags) -> io::Result<()> {
@@ -76,19 +61,15 @@ fn serve(flags: &Flags) -> io::Result<()> {
     })?;
     let files = flags.cert.as_deref().zip(flags.key.as_deref());
     let tls = files.map(|(cert, key)| Tls::from_pem(&read(cert)?, &read(key)?)).transpose()?;
-    let app = App {
-        database: Database::new(config, flags.timeout),
-        room: Room::new(),
-        metrics: Metrics::default(),
-        timeout: flags.timeout,
-    };
+    let database = Database::new(config, flags.timeout);
     flags.service.serve(|server| {
         let mut server =
             Server::from(server).max_connections(10_000).max_body_size(MAX_TEXT as u64);
         if let Some(tls) = tls {
             server = server.tls(tls);
         }
-        server.serve(|request, connection| app.handle(request, connection))
+        let router = routes::router(database, server.monitor(), flags.timeout);
+        server.serve_tower(router)
     })
 }
 

@@ -131,10 +131,10 @@ fn a_bad_request_is_told_what_is_wrong_and_its_bytes_are_escaped_in_the_log() {
     }
     assert_says(post(&server, &"x".repeat(4097)), &["413 ", "4096 bytes"]);
     assert_eq!(get(&server, "/live"), "400 expected a websocket\n");
-    assert_says(reply(begin(&server, "PUT /notes", "")), &["405 ", "GET, HEAD, POST"]);
+    assert_eq!(reply(begin(&server, "PUT /notes", "")), "405 ");
     assert_eq!(get(&server, "/\u{202e}"), "404 there is no such page\n");
     server.wait_for_log("path=\"/\\u{202e}\"");
-    assert_says(get(&server, "/metrics"), &["{status=\"4xx\"} 7\n"]);
+    assert_says(get(&server, "/metrics"), &["{status=\"4xx\"} 8\n"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The server, through the public API, with clients that the tests play by hand.
 
+mod blocking;
 mod bodies;
 mod client;
 mod differential;
@@ -15,6 +16,7 @@ mod identity;
 mod idle;
 mod leaving;
 mod limits;
+mod monitor;
 mod oracle;
 mod place;
 mod requests;

@@ -9,7 +9,7 @@ use crate::engine::spend_budget;
 
 /// Polls a future until it is ready, and lets other tasks run in between.
 ///
-/// The future must not need another runtime: tokio's sockets and timers do, while its channels and
+/// tokio's sockets and timers need withy's feature `tokio`, while its channels and
 /// those of `futures` do not. [`future`](crate::future) has withy's own. It may itself make green
 /// waits, and call `block_on`, while it is polled. On a plain thread, this blocks the thread.
 ///

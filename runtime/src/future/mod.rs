@@ -12,6 +12,10 @@ mod signal;
 pub(crate) mod reactor;
 
 pub(crate) mod block_on;
+#[cfg(feature = "tokio")]
+pub(crate) mod rivals;
 mod sleep;
+#[cfg(feature = "tokio")]
+pub(crate) mod tokio_context;
 
 pub use self::sleep::{Sleep, sleep, sleep_until};

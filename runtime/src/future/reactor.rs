@@ -90,6 +90,11 @@ impl Reactor {
         f(unsafe { current.cast().as_ref() })
     }
 
+    #[cfg(feature = "tokio")]
+    pub(super) fn has_descriptors(&self) -> bool {
+        !self.descriptors.borrow().is_empty()
+    }
+
     fn find(&self, registration: &Registration, direction: Direction) -> Result<usize, usize> {
         let key = |entry: &Entry| (entry.registration.identity(), entry.direction);
         self.descriptors.borrow().binary_search_by_key(&(registration.identity(), direction), key)
