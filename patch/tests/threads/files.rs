@@ -72,10 +72,8 @@ fn a_cancelled_poll_leaves_the_pair_that_wakes_an_event_loop_alone() {
             revents: 0,
         });
         // SAFETY: there are two entries.
-        assert_eq!(
-            withy::with_timeout(MS, || unsafe { libc::poll(entries.as_mut_ptr(), 2, -1) }),
-            -1
-        );
+        let poll = || unsafe { libc::poll(entries.as_mut_ptr(), 2, -1) };
+        assert_eq!(withy::with_timeout(MS, poll), -1);
         waker.write_all(b"!").unwrap();
         assert_eq!(woken.read(&mut [0]).unwrap(), 1);
     });

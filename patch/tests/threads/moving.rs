@@ -10,7 +10,8 @@ use std::{hint, thread};
 use withy::channel::bounded;
 use withy::{CancelToken, Handle, JoinHandle, sleep, spawn, spawn_local, yield_now};
 use withy_harness::probes::*;
-use withy_harness::wait_until;
+use withy_harness::system::is_emulated;
+use withy_harness::{skip_if, wait_until};
 
 use crate::stage::*;
 
@@ -141,6 +142,7 @@ fn tasks_that_share_a_block_stay_together() {
 
 #[test]
 fn tasks_that_take_turns_come_together_and_stay() {
+    skip_if!(is_emulated(), "its many dumps take minutes under an emulator");
     adopting(2, || {
         let ((ask, asked), (answer, answered)) = (bounded(1), bounded(1));
         let _echo = spawn(move || asked.iter().try_for_each(|it: u32| answer.send(it)));
@@ -159,6 +161,7 @@ fn tasks_that_take_turns_come_together_and_stay() {
 
 #[test]
 fn shutdown_cancels_tasks_that_have_moved_or_are_moving() {
+    skip_if!(is_emulated(), "its many dumps take minutes under an emulator");
     for _ in 0..10 {
         adopting(2, || {
             crowd(8, || {

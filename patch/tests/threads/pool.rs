@@ -5,8 +5,8 @@ use std::sync::{Barrier, Mutex};
 use std::thread;
 
 use withy_harness::heap::{Counting, process_heap_bytes};
-use withy_harness::system::is_resident;
-use withy_harness::{alone, open_descriptors, threads, wait_until};
+use withy_harness::system::{is_emulated, is_resident};
+use withy_harness::{alone, open_descriptors, skip_if, threads, wait_until};
 
 use crate::identity::at_end;
 use crate::stage::*;
@@ -37,6 +37,7 @@ fn the_memory_of_a_burst_goes_back_and_its_addresses_serve_again() {
 
 #[test]
 fn threads_that_have_ended_leave_nothing_on_the_heap() {
+    skip_if!(is_emulated(), "its 20,000 threads take minutes under an emulator");
     const ROUNDS: usize = 10_000;
     adopting_alone(|| {
         let round = |_| {
