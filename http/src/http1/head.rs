@@ -182,6 +182,9 @@ impl<'a> Seen<'a> {
                 return Err(Refusal::bad("the request's Transfer-Encoding is not just `chunked`"));
             }
         } else if name == CONNECTION {
+            if !value.is_ascii() {
+                return Err(Refusal::bad("the request's Connection is invalid"));
+            }
             self.close |= has_token(value, b"close");
             self.keep_alive |= has_token(value, b"keep-alive");
         } else if name == EXPECT {

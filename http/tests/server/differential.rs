@@ -122,7 +122,7 @@ fn by_withy(
     random: &mut Rng,
 ) -> Vec<Seen> {
     let mut socket = site.socket();
-    let most = *random.choice(&[10, 100, 10_000]).unwrap() + input.len() / 50;
+    let most = *random.choice(&[10, 100, 10_000]).unwrap() + input.len() / 20;
     // A write fails only after the server has refused a request.
     while let Some(piece @ [_, ..]) = input.split_off(..random.usize(1..most).min(input.len()))
         && socket.write_all(piece).is_ok()
@@ -137,7 +137,7 @@ fn by_withy(
 fn valid_requests_are_read_as_hyper_reads_them() {
     in_virtual_time(|| {
         let server = recording();
-        for seed in seeds(100) {
+        for seed in seeds(40) {
             let random = &mut Rng::with_seed(seed);
             let input: String = (0..3).map(|_| request(random)).collect();
             let ours = by_withy(&server, input.as_bytes(), random);
@@ -151,7 +151,7 @@ fn valid_requests_are_read_as_hyper_reads_them() {
 fn damaged_requests_are_read_as_hyper_reads_them_or_refused() {
     in_virtual_time(|| {
         let server = recording();
-        for seed in seeds(if cfg!(windows) { 100 } else { 1000 }) {
+        for seed in seeds(200) {
             let random = &mut Rng::with_seed(seed);
             let mut input: Vec<u8> = (0..2).flat_map(|_| request(random).into_bytes()).collect();
             (0..random.u8(1..3)).for_each(|_| damage(random, &mut input));

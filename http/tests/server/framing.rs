@@ -38,6 +38,7 @@ fn a_head_whose_meaning_is_in_doubt_gets_a_400_and_a_close() {
             "A: b\rContent-Length: 5",
             "A: b\nContent-Length: 5",
             "A: b\n",
+            "Connection: keep-alive, \u{e9}",
             "Host: a",
         ] {
             assert_refused(&site, &(post("/count", header) + "0\r\n\r\n"));
@@ -181,6 +182,10 @@ fn a_body_that_runs_past_its_length_does_not_look_whole() {
 
 #[test]
 fn a_body_that_only_the_close_ends_is_broken_off_with_a_reset() {
+    withy_harness::skip_if!(
+        cfg!(windows),
+        "Wine ends a connection in good order before it resets it"
+    );
     on_workers(1, || {
         let site = crate::fixture::OverTcp::serving(|server| {
             server.serve(|request, _| {

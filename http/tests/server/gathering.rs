@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use withy_harness::probes::SECOND;
-use withy_harness::{in_virtual_time, on_each_runtime, on_threads, on_workers, skip_if};
+use withy_harness::{in_virtual_time, on_each_runtime, on_threads, skip_if};
 use withy_http::{Body, Response};
 
 use crate::fixture::{Site, get, taking};
@@ -13,7 +13,7 @@ use crate::frames::DATA;
 #[cfg(target_os = "linux")] // It counts on how Linux delivers over a Unix socket.
 fn responses_to_pipelined_requests_go_out_together() {
     skip_if!(on_threads(), "the flusher may run beside the connection");
-    on_workers(1, || {
+    withy_harness::on_workers(1, || {
         let (count, waiting) = withy::channel::unbounded();
         let (lend, lent) = withy::channel::bounded::<std::os::fd::OwnedFd>(1);
         let client = std::sync::OnceLock::new();

@@ -160,8 +160,10 @@ fn a_client_may_read_slowly_but_one_that_stops_is_dropped() {
                 sleep(59 * SECOND).unwrap();
                 client.0.read_exact(&mut vec![0; 512 << 10]).unwrap();
             }
-            sleep(61 * SECOND).unwrap();
-            let rest = taking(0, || io::copy(&mut client.0, &mut io::sink()).unwrap());
+            // On Windows virtual time runs on while TCP still moves bytes, which counts as reading.
+            sleep(if cfg!(windows) { 1000 } else { 61 } * SECOND).unwrap();
+            let rest =
+                taking(0, || io::copy(&mut client.0.take(8 << 20), &mut io::sink()).unwrap());
             assert!(rest < 1 << 20, "{path}: {rest}");
         }
         assert_eq!(site.journal.events(), ["stopped writing"]);

@@ -31,7 +31,7 @@ impl Seal {
 pub trait Accept<S>: AsFd + Send + Sync {
     /// Readies it for a server, which is its only user from now on.
     fn prepare(&self, _: Seal) -> io::Result<()>;
-    /// Turns Nagle's algorithm off. Connections inherit that from their listener.
+    /// Turns Nagle's algorithm off, for the connections that inherit that.
     fn send_at_once(&self, _: Seal);
     /// Accepts a client, with the place that `take_place` gives. No place is held during a wait.
     fn next_client<P>(
@@ -44,6 +44,7 @@ pub trait Accept<S>: AsFd + Send + Sync {
     fn stop(&self, _: Seal);
     /// The number of the stream's descriptor.
     fn number(_: Seal, stream: &S) -> u64;
+    /// For a protocol that has called `send_at_once`.
     fn into_stream(_: Seal, stream: S) -> Stream;
 }
 
@@ -91,6 +92,11 @@ macro_rules! listener {
             }
 
             fn into_stream(_: Seal, stream: $stream) -> Stream {
+                // Only Linux is known to pass the option on from the listener.
+                if !cfg!(target_os = "linux") {
+                    let _ =
+                        stream.0.std().map(|it| rustix::net::sockopt::set_tcp_nodelay(&*it, true));
+                }
                 Stream::$kind(stream)
             }
         }

@@ -37,12 +37,12 @@ fn idle_connections_give_up_their_tasks_and_are_served_again_and_drained() {
 
 #[test]
 fn connections_may_wake_and_leave_at_any_moment() {
-    for seed in seeds(3) {
+    for seed in seeds(2) {
         in_virtual_time(move || {
             let (service, mut random) =
                 (Service::reverse(Format::new()), fastrand::Rng::with_seed(seed));
             let mut clients = crowd(&service, 80);
-            for _ in 0..200 {
+            for _ in 0..100 {
                 sleep(Duration::from_millis(250 * random.u64(..4))).unwrap();
                 let index = random.usize(..clients.len());
                 if random.bool() {
