@@ -20,7 +20,7 @@ use crate::sys;
 impl<T: StdSocket> Socket<T> {
     /// Calls `accept` on this listener, such that it gives `WouldBlock` if there is no client.
     pub(crate) fn try_accept<R>(&self, accept: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
-        // Taking `MODES` may wait, so the listener is opened only afterwards.
+        // Taking `MODES` may block, so the listener is opened only afterwards.
         let open = || sys::open(self.green.get_ref());
         // XNU finds that the process has no descriptor to spare only after it has taken the client
         // from the backlog, and then drops it.

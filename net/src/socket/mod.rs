@@ -12,6 +12,7 @@ mod futures;
 
 use std::io;
 use std::ops::Deref;
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -19,13 +20,13 @@ use rustix::io::{Errno, ioctl_fionbio};
 use socket2::{Domain, SockRef, Type};
 use withy_runtime::internal::closed;
 use withy_runtime::io::Green;
-use withy_runtime::sync::RwLock;
 use withy_runtime::{checkpoint, is_cancelled};
 
 use crate::sys::{self, AsFd, BorrowedFd, Held, OwnedFd};
 
 /// Held to write by whoever clears a listener's `O_NONBLOCK`, and to read from a look at the flag to the end of
-/// the `accept` that relies on it.
+/// the `accept` that relies on it. No holder waits, so it is a thread's lock: a task that parked for another
+/// runtime's would let virtual time run on.
 static MODES: RwLock<()> = RwLock::new(());
 
 /// One of std's socket types.
