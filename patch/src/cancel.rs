@@ -83,13 +83,16 @@ fn sever_open(fd: RawFd) {
     if !is_stream || !descriptor::is_connected(fd) || fd <= libc::STDERR_FILENO {
         return;
     }
-    let (mark, mut scrap) = (SEVERED, [0_u8; 2048]);
+    let (mark, mut queued): (_, c_int) = (SEVERED, 0);
     // SAFETY: each pointer comes with the length of what it points to.
     unsafe {
         let len = size_of::<c_int>() as libc::socklen_t;
         libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVLOWAT, (&raw const mark).cast(), len);
         // After this the kernel refuses what the peer sends, so the loop ends.
         if libc::shutdown(fd, libc::SHUT_RDWR) == 0 {
+            // One call takes it all, so that a reader on another thread sees no gap in the stream.
+            libc::ioctl(fd, libc::FIONREAD, &mut queued);
+            let mut scrap = vec![0_u8; queued.max(1) as usize];
             let (scrap, len) = (scrap.as_mut_ptr().cast(), scrap.len());
             while matches!(check(libc::recv(fd, scrap, len, libc::MSG_DONTWAIT)), Ok(1..)) {}
         }

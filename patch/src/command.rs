@@ -16,6 +16,7 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::mode_t;
+use withy_runtime::internal::Direction;
 use withy_runtime::{shield, task_local};
 
 use crate::descriptor::{self, fail, option};
@@ -80,7 +81,12 @@ pub(crate) fn note_report(fd: RawFd, bytes: &[u8; REPORT_LEN]) {
 /// For an endless `poll` that a cancel would fail with `code`. If it waits for a child's two pipes, this
 /// replaces them with empty files and gives true.
 pub(crate) fn end_output(interests: &[(RawFd, c_short)], code: c_int) -> bool {
-    let is_output = |&(fd, events): &_| events == libc::POLLIN && has_marks(fd, FROM_CHILD);
+    let is_output = |&(fd, events): &_| {
+        // std makes both non-blocking. A library's own loop may never wait for the child.
+        events == libc::POLLIN
+            && has_marks(fd, FROM_CHILD)
+            && !descriptor::blocks(fd, Direction::Recv)
+    };
     if interests.len() != 2 || !interests.iter().all(is_output) {
         return false;
     }

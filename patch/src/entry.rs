@@ -16,8 +16,9 @@ use crate::virtual_threads::{VirtualThreads, log_fall_back};
 #[track_caller]
 pub fn main(runtime: Runtime, root: impl FnOnce() -> ExitCode + Send) -> ExitCode {
     log::fall_back_on_stderr();
-    // Each connection takes a descriptor, and the soft limit is often only 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+    // Each connection takes a descriptor, and the soft limit is often only 1,024. Children inherit the limit,
+    // and some close every number below it, so it stops short of the billion that containers may allow.
+    if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
         log::warn!("cannot raise the limit on descriptors: {error}");
     }
     let threads = VirtualThreads::new(runtime).adopt_threads(true);

@@ -289,14 +289,22 @@ pub(crate) fn if_ready<T>(
     direction: Direction,
     call: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
+    if_free(file, direction, || {
+        if descriptor::is_ready(fd, direction) { call() } else { fail(libc::EAGAIN) }
+    })
+}
+
+/// Makes `call`, unless another is under way on that file in that direction.
+pub(crate) fn if_free<T>(
+    file: u64,
+    direction: Direction,
+    call: impl FnOnce() -> io::Result<T>,
+) -> io::Result<T> {
     /// The files that a call is under way on, or zeros.
     static BUSY: [[AtomicU64; 2]; 251] = [const { [const { AtomicU64::new(0) }; 2] }; 251];
     let place = &BUSY[file as usize % BUSY.len()][direction as usize];
     let taken = place.compare_exchange(0, file, Acquire, Relaxed);
-    let result = match taken != Err(file) && descriptor::is_ready(fd, direction) {
-        true => call(),
-        false => fail(libc::EAGAIN),
-    };
+    let result = if taken == Err(file) { fail(libc::EAGAIN) } else { call() };
     if taken.is_ok() {
         place.store(0, Release);
     }

@@ -8,7 +8,7 @@ use libc::{ENOTSOCK, PIPE_BUF, iovec};
 
 use super::{buffers, receive, send};
 use crate::descriptor::{self, Direction, Kind, check, failed_with};
-use crate::retry::{Call, if_ready};
+use crate::retry::{Call, if_free, if_ready};
 use crate::{command, regular};
 
 /// The kernel refuses a longer `read` or `write`, such as one of -1 bytes. As a socket call, or in
@@ -114,7 +114,7 @@ fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usi
         result
             if mem::take(&mut is_first)
                 && failed_with(&result, libc::EAGAIN)
-                && is_unused_fifo(fd) =>
+                && if_free(file, Direction::Recv, || Ok(is_unused_fifo(fd))).unwrap_or(false) =>
         {
             Ok(0)
         }
@@ -123,7 +123,8 @@ fn read_other(fd: c_int, read: impl Fn() -> io::Result<usize>) -> io::Result<usi
 }
 
 /// Whether this is an empty FIFO with no writer. A read then gives 0, but `poll` reports nothing unless there has
-/// been a writer since the open. `tee` tells the two apart, and takes no byte.
+/// been a writer since the open. `tee` tells the two apart, and takes no byte. It also gives 0 if another
+/// reader empties the pipe meanwhile.
 fn is_unused_fifo(fd: c_int) -> bool {
     !descriptor::is_anonymous_pipe(fd)
         && io::pipe().is_ok_and(|(_reader, scrap)| {

@@ -77,6 +77,10 @@ pub(super) fn offset_of(description: &CStr, size: usize) -> io::Result<isize> {
 /// How many bytes at the top of a thread's memory hold its control block and its thread-locals, with the
 /// reserve for those of libraries that are loaded later.
 pub(super) fn static_tls_size() -> Option<usize> {
+    // On AArch64, glibc's count leaves out the control block, which lies below the thread pointer.
+    if cfg!(not(target_arch = "x86_64")) {
+        return None;
+    }
     type Function = unsafe extern "C" fn(size: &mut usize, alignment: &mut usize);
     let function = symbol::<c_void>(c"_dl_get_tls_static_info").ok()?;
     let mut size = 0;
