@@ -71,7 +71,10 @@ pub(crate) unsafe fn install(
         // Another's handler that has displaced this one is taken to call it.
         let new = Caught { displaced: present, actions: vec![], is_reached: false };
         let caught = table.entry(signal).or_insert(new);
-        let is_reached = mem::replace(&mut caught.is_reached, true) && is_handler(&present);
+        // Code that saves an action and restores it, as `system` does, may have put this handler back.
+        let is_ours = present.sa_sigaction == on_signal as *const () as usize;
+        let is_reached =
+            (mem::replace(&mut caught.is_reached, true) && is_handler(&present)) || is_ours;
         caught.actions.push(installed.action.clone());
         if !is_reached {
             caught.displaced = present;
