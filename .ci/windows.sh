@@ -36,7 +36,7 @@ cargo_for_msvc() (
   use_conda "rust-std-msvc-$version" "rust-std-x86_64-pc-windows-msvc=$version"
   local sysroot="--sysroot $TOOLS/rust-std-msvc-$version"
   RUSTC_BOOTSTRAP=1 RUSTDOCFLAGS="${RUSTDOCFLAGS-} $sysroot" cargo_with oldest "-D warnings $sysroot" "$@" \
-    "${WINDOWS_CRATES[@]}" -p withy-patch --no-default-features --features withy/tracing --target x86_64-pc-windows-msvc
+    "${WINDOWS_CRATES[@]}" -p withy-patch --no-default-features --features withy/tracing,withy-http/axum,withy-http/monitor --target x86_64-pc-windows-msvc
 )
 
 check_windows() {

@@ -5,6 +5,7 @@ mod c_code;
 mod cancelled_requests;
 mod databases;
 mod locks;
+mod profiler;
 #[path = "../../../tests/libraries/redis_server.rs"]
 mod redis_server;
 #[path = "../../../tests/threads/stage.rs"]

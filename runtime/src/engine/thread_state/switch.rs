@@ -30,7 +30,7 @@ pub(crate) fn may_yield() -> bool {
 #[inline]
 pub(crate) fn end_task() {
     if Spans::are_possible() {
-        drop(Spans::exit_to(None));
+        let _closed = Spans::exit_to(None);
     }
     if unwinding::is_in_play() {
         unwinding::note_switch(None, false);
