@@ -35,8 +35,10 @@ cargo_for_msvc() (
   version=$(oldest_version)
   use_conda "rust-std-msvc-$version" "rust-std-x86_64-pc-windows-msvc=$version"
   local sysroot="--sysroot $TOOLS/rust-std-msvc-$version"
-  RUSTC_BOOTSTRAP=1 RUSTDOCFLAGS="${RUSTDOCFLAGS-} $sysroot" cargo_with oldest "-D warnings $sysroot" "$@" \
-    "${WINDOWS_CRATES[@]}" -p withy-patch --no-default-features --features withy/tracing,withy-http/axum,withy-http/monitor --target x86_64-pc-windows-msvc
+  export RUSTC_BOOTSTRAP=1 RUSTDOCFLAGS="${RUSTDOCFLAGS-} $sysroot"
+  local cargo=(cargo_with oldest "-D warnings $sysroot" "$@" --target x86_64-pc-windows-msvc)
+  "${cargo[@]}" -p withy-{runtime,net,os,patch,http} --no-default-features --features tracing,axum,monitor
+  "${cargo[@]}" -p withy --features threads
 )
 
 check_windows() {

@@ -94,8 +94,9 @@ fn nginx_in_front_passes_on_whole_responses_and_sees_broken_ones() {
 }
 
 #[test]
-#[ignore = "it needs Chromium, which is too large for every run"]
 fn chromium_fetches_over_tls_on_both_protocols() {
+    let is_wanted = std::env::var_os("WITHY_TEST_CHROMIUM").is_some();
+    withy_harness::skip_if!(!is_wanted, "it needs Chromium, and WITHY_TEST_CHROMIUM=1");
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let (chain, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
     let tls = Tls::from_pem(chain.as_bytes(), key.as_bytes()).unwrap();

@@ -22,11 +22,3 @@ mod stage;
 mod stress;
 mod tasks;
 mod twins;
-
-#[test]
-#[ignore = "LEFT OUT: it builds many crates, and needs PostgreSQL and Redis; `.ci/run threads` does that"]
-fn published_crates_work_unedited() {
-    let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo.args(["test", "--locked"]).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/ecosystem"));
-    assert!(cargo.status().unwrap().success());
-}
