@@ -82,11 +82,10 @@ fn answer(
 
 /// The tasks of a stuck worker, and how many more it has where only it can look.
 fn read_table(worker: &Remote, clock: u64) -> (Vec<Sighting>, u64) {
-    let mut tasks: Vec<_> = worker
+    let tasks: Vec<_> = worker
         .tasks
         .read(|all| all.map(|it| (it.header().clone(), it.activity(clock), vec![])).collect());
     let unlisted = worker.counts.alive.get().saturating_sub(tasks.len() as u64);
-    tasks.extend(worker.placed.headers().into_iter().map(|it| (it, Activity::Unstarted, vec![])));
     (tasks, unlisted)
 }
 
@@ -117,9 +116,22 @@ impl Dump {
             }
             census
         };
+        // A worker that has answered may steal a task from one that has yet to, so these are listed first.
+        let placed = runtime.workers.iter().flat_map(|worker| {
+            worker.placed.headers().into_iter().map(|header| (header.id, (header, worker.index)))
+        });
+        let mut unseen: HashMap<_, _> = placed.collect();
         let censuses: Vec<_> = runtime.workers.iter().map(ask).collect();
-        let (asked, mut all, mut stuck) =
-            (Instant::now(), HashMap::<Likeness, Vec<_>>::new(), Vec::new());
+        let (mut all, mut stuck) = (HashMap::<Likeness, Vec<_>>::new(), Vec::new());
+        let mut list = |task: Task, worker, activity, frames| {
+            let cause = match activity {
+                Activity::Waiting { waiting, .. } => Some(waiting.cause),
+                _ => None,
+            };
+            let likeness = (Trace(frames), task.0.spawned_at, discriminant(&activity), cause);
+            all.entry(likeness).or_default().push(Entry { task, worker, activity });
+        };
+        let asked = Instant::now();
         let traced_by = asked + 2 * LONG_ROUND;
         for (worker, census) in runtime.workers.iter().zip(censuses) {
             let tasks = answer(&census, runtime, worker, asked).unwrap_or_else(|| {
@@ -137,17 +149,12 @@ impl Dump {
                         frames.clear();
                     }
                 }
-                let cause = match activity {
-                    Activity::Waiting { waiting, .. } => Some(waiting.cause),
-                    _ => None,
-                };
-                let likeness = (Trace(frames), header.spawned_at, discriminant(&activity), cause);
-                all.entry(likeness).or_default().push(Entry {
-                    task: Task(header),
-                    worker: worker.index,
-                    activity,
-                });
+                unseen.remove(&header.id);
+                list(Task(header), worker.index, activity, frames);
             }
+        }
+        for (header, worker) in unseen.into_values() {
+            list(Task(header), worker, Activity::Unstarted, Vec::new());
         }
 
         let groups = all.into_iter().map(|((trace, ..), entries)| Group { trace, entries });

@@ -45,7 +45,7 @@ impl Worker {
             all.push((task.header().clone(), task.status.activity(clock), frames));
             census.progress.fetch_add(1, Relaxed);
         }
-        let unstarted = self.ready.local_headers().into_iter().chain(self.remote.placed.headers());
+        let unstarted = self.ready.local_headers().into_iter();
         all.extend(unstarted.map(|header| (header, Activity::Unstarted, Vec::new())));
         *census.answer.lock() = Some(all);
     }
