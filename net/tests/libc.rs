@@ -8,9 +8,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::time::Duration;
 
 use libc::{sockaddr, socklen_t};
-use withy::net::unix::{UnixListener, UnixStream};
-use withy::net::{Server, TcpListener, TcpStream};
-use withy_harness::on_workers;
+// `withy` and the harness may link the hooks, which replace the same functions.
+use withy_net::unix::{UnixListener, UnixStream};
+use withy_net::{Server, TcpListener, TcpStream};
+use withy_runtime::{CancelToken, Runtime, spawn, with_timeout};
 
 thread_local! {
     static CONNECTS: Cell<usize> = const { Cell::new(0) };
@@ -70,9 +71,14 @@ unsafe extern "C" fn getsockopt(
     unsafe { libc::syscall(libc::SYS_getsockopt, fd, level, name, value, len) as c_int }
 }
 
+fn on_one_worker(test: fn()) {
+    let root = || with_timeout(Duration::from_secs(60), test);
+    Runtime::new().workers(1).run(root).unwrap();
+}
+
 #[test]
 fn connections_are_made_through_libc() {
-    on_workers(1, || {
+    on_one_worker(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         assert_eq!(CONNECTS.get(), 1);
@@ -84,13 +90,13 @@ fn connections_are_made_through_libc() {
     });
 }
 
-fn greet(mut stream: TcpStream, _: &withy::CancelToken) -> io::Result<()> {
+fn greet(mut stream: TcpStream, _: &CancelToken) -> io::Result<()> {
     stream.write_all(b"hello")
 }
 
 #[test]
 fn a_client_with_no_address_does_not_end_a_server() {
-    on_workers(1, || {
+    on_one_worker(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let [_first, _second, third] = [(); 3].map(|()| TcpStream::connect(address).unwrap());
@@ -98,14 +104,14 @@ fn a_client_with_no_address_does_not_end_a_server() {
         assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::ConnectionAborted);
 
         NEXT_CLIENT_HAS_NO_ADDRESS.set(true);
-        withy::spawn(|| Server::new(listener).serve(greet));
+        spawn(|| Server::new(listener).serve(greet));
         assert_eq!(io::read_to_string(third).unwrap(), "hello");
     });
 }
 
 #[test]
 fn accept_asks_for_the_low_water_mark_once_other_code_could_have_set_it() {
-    on_workers(1, || {
+    on_one_worker(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let looks_in_an_accept = || {
             let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
@@ -120,11 +126,11 @@ fn accept_asks_for_the_low_water_mark_once_other_code_could_have_set_it() {
 
 #[test]
 fn a_server_does_not_ask_each_connection_for_its_low_water_mark() {
-    on_workers(1, || {
+    on_one_worker(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         rustix::net::sockopt::set_tcp_nodelay(&listener, true).unwrap();
-        withy::spawn(|| Server::new(listener).serve(greet));
+        spawn(|| Server::new(listener).serve(greet));
         for _ in 0..10 {
             assert_eq!(io::read_to_string(TcpStream::connect(address).unwrap()).unwrap(), "hello");
         }
@@ -134,7 +140,7 @@ fn a_server_does_not_ask_each_connection_for_its_low_water_mark() {
 
 #[test]
 fn into_std_keeps_the_bytes_of_a_socket_that_refuses_options() {
-    on_workers(1, || {
+    on_one_worker(|| {
         let (ours, mut theirs) = UnixStream::pair().unwrap();
         ours.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
         theirs.write_all(b"last").unwrap();
