@@ -63,6 +63,9 @@ struct Rest {
     /// The time spent waiting that the bytes since have not made up for.
     behind: Duration,
     fault: Arc<OnceLock<Fault>>,
+    /// The runtime that reads for a poller outside `block_on`.
+    #[cfg(feature = "tokio")]
+    home: Option<withy_runtime::Handle>,
 }
 
 /// One protocol's side of a body that has yet to arrive.
@@ -165,11 +168,35 @@ impl std::error::Error for Fault {}
 
 impl Incoming {
     pub(crate) fn new(source: Box<dyn Source>, limits: &Limits) -> Self {
-        let (max_size, idle_timeout) = (Arc::new(limits.max_body_size.into()), limits.idle_timeout);
-        let (received, paused_at, wait, behind, fault) = Default::default();
-        let rest =
-            Rest { source, received, paused_at, max_size, idle_timeout, wait, behind, fault };
+        let rest = Rest {
+            source,
+            received: 0,
+            paused_at: 0,
+            max_size: Arc::new(limits.max_body_size.into()),
+            idle_timeout: limits.idle_timeout,
+            wait: None,
+            behind: Duration::ZERO,
+            fault: Arc::default(),
+            #[cfg(feature = "tokio")]
+            home: None,
+        };
         Self { chunk: Bytes::new(), rest: Some(Box::new(rest)) }
+    }
+
+    /// A body whose `source` reads another `Incoming`, which keeps the limits.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn unlimited(source: Box<dyn Source>) -> Self {
+        let none =
+            Limits { max_body_size: u64::MAX, idle_timeout: Duration::MAX, ..Limits::default() };
+        Self::new(source, &none)
+    }
+
+    /// Lets any executor poll it from now on, through a task of the caller's runtime.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn let_travel(&mut self) {
+        if let Some(rest) = &mut self.rest {
+            rest.home = withy_runtime::Handle::current();
+        }
     }
 
     pub(crate) fn whole(bytes: Bytes) -> Self {
@@ -272,7 +299,8 @@ impl Read for Incoming {
     }
 }
 
-/// Poll it under [`block_on`], as [`serve_tower`](crate::Server::serve_tower) does.
+/// Poll it under [`block_on`], as [`serve_tower`](crate::Server::serve_tower) does. With the feature `tokio`, a
+/// service may also hand it to another executor's task.
 impl http_body::Body for Incoming {
     type Data = Bytes;
     type Error = io::Error;
@@ -281,6 +309,12 @@ impl http_body::Body for Incoming {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        #[cfg(feature = "tokio")]
+        if !withy_runtime::internal::is_in_block_on()
+            && let Some(home) = self.rest.as_mut().and_then(|rest| rest.home.take())
+        {
+            *self = crate::ferry::start(&home, std::mem::take(&mut self))?;
+        }
         if let Some(rest) =
             self.rest.as_mut().filter(|it| it.received - it.paused_at >= PAUSE_EVERY)
         {

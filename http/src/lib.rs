@@ -34,6 +34,8 @@
 mod connection;
 mod counts;
 mod date;
+#[cfg(feature = "tokio")]
+mod ferry;
 mod limits;
 mod listener;
 mod transport;

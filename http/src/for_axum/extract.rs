@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use axum::RequestExt;
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -14,7 +13,6 @@ use http_body::{Body as _, Frame};
 
 use crate::connection::Connection;
 use crate::incoming::{Broken, Fault, Incoming, Source};
-use crate::limits::Limits;
 
 /// Without a server, as in a test, it gives the default.
 impl<S: Sync> FromRequestParts<S> for Connection {
@@ -31,10 +29,7 @@ impl<S: Sync> FromRequest<S> for Incoming {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Infallible> {
         let source = Layered { body: Mutex::new(request.into_limited_body()), fault: None };
-        // The `Incoming` under the layers keeps the server's limits.
-        let none =
-            Limits { max_body_size: u64::MAX, idle_timeout: Duration::MAX, ..Limits::default() };
-        Ok(Self::new(Box::new(source), &none))
+        Ok(Self::unlimited(Box::new(source)))
     }
 }
 

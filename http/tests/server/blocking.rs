@@ -79,6 +79,30 @@ fn with_nothing_to_hold_up_a_handler_runs_in_its_requests_task() {
 }
 
 #[test]
+fn a_task_of_tokios_can_read_a_body() {
+    on_each_runtime(|| {
+        let handler = async |State(journal): State<Journal>, request: Request| {
+            let (mut body, mut size) = (request.into_body(), 0);
+            let reading = tokio::spawn(poll_fn(move |context| {
+                while let Some(frame) = std::task::ready!(pin!(&mut body).poll_frame(context)) {
+                    size += frame?.data_ref().map_or(0, |data| data.len());
+                    journal.note("read");
+                }
+                Poll::Ready(Ok::<_, axum::Error>(size))
+            }));
+            reading.await.unwrap().map_or_else(|error| error.to_string(), |size| size.to_string())
+        };
+        let too_large = "413 the request's body is larger than the limit of 10 bytes\n";
+        for (rest, said) in [("2\r\nde", "200 5"), ("8\r\ndefghijk", too_large)] {
+            let site = site(Router::new().route("/", routing::post(handler)));
+            let mut client = site.send(post("/", "Transfer-Encoding: chunked") + "3\r\nabc\r\n");
+            site.wait_for("read");
+            assert_eq!(client.send(format!("{rest}\r\n0\r\n\r\n")).reply().said(), said);
+        }
+    });
+}
+
+#[test]
 fn a_route_sets_its_own_limit_and_no_others() {
     on_each_runtime(|| {
         let counting = || routing::post(blocking(count));

@@ -5,7 +5,6 @@ use std::{io, thread};
 use crate::engine::spawn::{self, JoinHandle, Options, Place};
 use crate::engine::task::Role;
 use crate::engine::thread_state::in_callers_span;
-use crate::engine::virtual_threads;
 use crate::engine::worker::current;
 
 /// Runs `f` in a task beside the caller's, under its name and in its span. If that task is a thread, which a library
@@ -16,7 +15,7 @@ pub fn spawn_apart(f: impl FnOnce() + Send + 'static) -> io::Result<Option<JoinH
     let (Some(caller), Some(worker)) = (current::header(), current::worker_index()) else {
         return thread::Builder::new().spawn(f).map(|_| None);
     };
-    let role = if virtual_threads::has_own_locals() { Role::Detached } else { Role::Free };
+    let role = if current::has_own_locals() { Role::Detached } else { Role::Bound };
     let options =
         Options { name: caller.with_name(|name| name.map(str::to_owned)), role, ..Options::new() };
     #[allow(unsafe_code)]
