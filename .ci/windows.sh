@@ -37,7 +37,7 @@ cargo_for_msvc() (
   local sysroot="--sysroot $TOOLS/rust-std-msvc-$version"
   export RUSTC_BOOTSTRAP=1 RUSTDOCFLAGS="${RUSTDOCFLAGS-} $sysroot"
   local cargo=(cargo_with oldest "-D warnings $sysroot" "$@" --target x86_64-pc-windows-msvc)
-  "${cargo[@]}" -p withy-{runtime,net,os,patch,http} --no-default-features --features tracing,axum,monitor
+  "${cargo[@]}" --package=withy-{runtime,net,os,patch,http} --no-default-features --features tracing,axum,monitor
   "${cargo[@]}" -p withy --features threads
 )
 
