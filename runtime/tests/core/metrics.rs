@@ -97,10 +97,7 @@ fn a_worker_is_busy_while_it_runs_tasks_and_not_while_it_sleeps() {
 
 #[test]
 fn a_long_turn_shows_on_its_worker_with_the_delay_that_it_causes() {
-    withy_harness::skip_if!(
-        withy_harness::on_kernel_threads(),
-        "the worker polls while its tasks run"
-    );
+    withy_harness::skip_if!(withy_harness::on_threads(), "a thread's long turn leaves its worker");
     on_workers(2, || {
         assert_eq!(metrics().by_worker.len(), 2);
         let hold = || block_until(|| metrics().by_worker[1].longest_turn >= 120 * MS);
