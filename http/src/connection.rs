@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use withy_runtime::CancelToken;
@@ -16,6 +17,10 @@ pub struct Connection {
     pub(crate) draining: CancelToken,
     pub(crate) presence: Arc<dyn Presence>,
 }
+
+// A handler can only read it and cancel its tokens, so a panic leaves nothing half done.
+impl UnwindSafe for Connection {}
+impl RefUnwindSafe for Connection {}
 
 /// How one protocol finds out that a client has left.
 pub(crate) trait Presence: Send + Sync {

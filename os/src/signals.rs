@@ -6,6 +6,7 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 
@@ -54,6 +55,10 @@ pub struct Signals {
     /// All of these are returned before more are taken, so a flood of one cannot hide another.
     taken: BTreeSet<c_int>,
 }
+
+// The handlers inside are closures, which only set marks and write a byte.
+impl UnwindSafe for Signals {}
+impl RefUnwindSafe for Signals {}
 
 /// Says that a signal has come.
 struct Mark {
