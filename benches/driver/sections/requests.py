@@ -14,8 +14,8 @@ from ..tables import Target, by_case
 WRK = installed("wrk")("--threads", 1, "--connections", 64, "--duration", 1)
 WITHY = binary("http", "http-on-withy")
 SERVERS = {
-    "withy": WITHY("true"),
-    "unbatched": WITHY("false"),
+    "withy": WITHY("false"),
+    "batched": WITHY("true"),
     "tokio": binary("http", "http-on-tokio"),
     "Go": GO("http"),
 }
@@ -79,5 +79,5 @@ def targets(results: Results) -> Iterator[Target]:
         yield Target(f"{case.title}: CPU against tokio", ours / theirs, at_most=1.05)
         scaled = cpu_ratio(results, case.name, "withy", "tokio")
         yield Target(f"{case.title}: the same, scaled by wrk's CPU", scaled, at_most=1.05)
-        plain = results.series(case.name, "unbatched", "cpu_us")
-        yield Target(f"{case.title}, unbatched: CPU against tokio", plain / theirs, at_most=1.05)
+        batched = results.series(case.name, "batched", "cpu_us")
+        yield Target(f"{case.title}, batched: CPU against tokio", batched / theirs, at_most=1.05)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from ..load import cpu_ratio, under_load
 from ..programs import THREADS, UNHOOKED, VIRTUAL, WITHY, Program
 from ..rounds import Case, Results
-from ..tables import Target, by_case
+from ..series import Series
+from ..tables import Target, by_case, table
 
 
 def contenders(job: str, *arguments: int) -> dict[str, Program]:
@@ -30,7 +31,16 @@ CASES = [
 
 
 def tables(results: Results) -> Iterator[str]:
-    yield by_case(results, "Nanoseconds", "ns", ["yield", "spawn", "round-trip"])
+    def ns(case: str, name: str) -> Series:
+        return results.series(case, name, "ns")
+
+    names = ["virtual", "adopted", "threads"]
+    times = [
+        [case.title, *((ns(case.name, name) / ns(case.name, "plain")).text() for name in names)]
+        for case in results.cases
+        if case.name in ("yield", "spawn", "round-trip")
+    ]
+    yield table(["Time, as a multiple of a plain task's", *names], times)
     yield by_case(results, "Bytes each", "bytes", ["parked"])
     yield by_case(results, "CPU per request, µs", "cpu_us", ["tiny-http"])
 
