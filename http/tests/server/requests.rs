@@ -71,8 +71,7 @@ fn http1_joins_the_workers_batches_and_http2_does_not() {
     }
     let counts = on(withy_runtime::internal::batch_every_call(Runtime::new()), || {
         let site = Site::new();
-        let (mut http1, mut http2) = (site.connect(), site.http2());
-        let has_batches = metrics().batched_calls > 0;
+        let mut http2 = site.http2();
         // These clients are threads, whose own calls are never batched.
         let mut http2 = withy::unblock(move || {
             http2.get(1, "/");
@@ -80,6 +79,9 @@ fn http1_joins_the_workers_batches_and_http2_does_not() {
             http2
         });
         let on_http2 = batched(|| drop(withy::unblock(move || (http2.get(3, "/"), http2.body()))));
+        let has_batches = metrics().batched_calls > 0;
+        // Connected any earlier, it would have the server read while the other is counted.
+        let mut http1 = site.connect();
         let on_http1 = batched(|| drop(withy::unblock(move || http1.send(get("/")).reply())));
         has_batches.then_some((on_http1, on_http2))
     });
