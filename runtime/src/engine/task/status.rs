@@ -111,8 +111,10 @@ pub(crate) struct Status {
     thread: AtomicU32,
     header: UnsafeCell<Option<LeanArc<Header>>>,
     subject: AtomicU64,
-    /// When the wait or the absence began, on the runtime's coarse clock.
+    /// When the wait began, on the runtime's coarse clock.
     since: AtomicU64,
+    /// When the absence began. A wait's time can outlast one.
+    away_since: AtomicU64,
 }
 
 impl Status {
@@ -191,7 +193,7 @@ impl Status {
 
     pub(crate) fn begin_absence(&self, clock: u64) {
         self.set_state(State::Away);
-        self.since.store(clock, Relaxed);
+        self.away_since.store(clock, Relaxed);
     }
 
     pub(crate) fn set_thread(&self, thread: u32) {
@@ -221,8 +223,10 @@ impl Status {
     }
 
     pub(crate) fn activity(&self, clock: u64) -> Activity {
-        let time = Duration::from_millis(clock.saturating_sub(self.since.load(Relaxed)));
-        match self.state() {
+        let state = self.state();
+        let since = if state == State::Away { &self.away_since } else { &self.since };
+        let time = Duration::from_millis(clock.saturating_sub(since.load(Relaxed)));
+        match state {
             State::Ready | State::Woken => Activity::Ready,
             State::Running => Activity::Running,
             State::Away => Activity::Away { time, thread: self.thread.load(Relaxed) },
