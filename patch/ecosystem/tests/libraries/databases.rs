@@ -38,7 +38,7 @@ fn queries_overlap_while_a_crowd_waits_for_an_exhausted_pool() {
                 wait_until("every connection waits in the server", || {
                     let row =
                         holder.query_one("SELECT count(*) FROM pg_locks WHERE NOT granted", &[]);
-                    row.unwrap().get::<_, i64>(0) == CONNECTIONS.into()
+                    row.unwrap().get::<_, i64>(0) == i64::from(CONNECTIONS)
                 });
                 assert_few_kernel_threads();
                 drop(holder);
