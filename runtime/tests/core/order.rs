@@ -44,6 +44,10 @@ fn tasks_that_yield_take_turns() {
 
 #[test]
 fn a_woken_task_goes_to_the_back_of_the_deque() {
+    withy_harness::skip_if!(
+        withy_harness::on_kernel_threads(),
+        "a thread's wakes go by mail, which a spawn may pass"
+    );
     on_workers(1, || {
         let (journal, token) = (Journal::default(), CancelToken::new());
         for name in ["first waiter", "second waiter"] {
