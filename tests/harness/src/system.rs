@@ -76,9 +76,10 @@ pub fn this_thread() -> Thread {
     fs::canonicalize("/proc/thread-self").unwrap()
 }
 
-/// Whether a thread, from [`this_thread`], waits in the kernel.
+/// Whether a thread, from [`this_thread`], waits in the kernel or has ended, as a spare does once its task waits.
 pub fn is_asleep(thread: &Path) -> bool {
     fs::read_to_string(thread.join("status")).is_ok_and(|status| status.contains("(sleeping)"))
+        || !thread.exists()
 }
 
 /// Asks that a thread which wakes this one keep its core, and so get to do its next step first.
