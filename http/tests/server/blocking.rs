@@ -255,8 +255,11 @@ fn an_error_or_a_panic_is_a_500_and_a_line_of_the_log() {
                 }
             }
         });
-        wait_until("all is logged", || logs_with("GET /").len() == 4);
-        assert_says(&logs_with("GET /fail")[1], &["failed: no\\nluck"]);
-        assert_says(&logs_with("GET /panic")[1], &["panicked: oh no"]);
+        // A warning of a stall would name the request too.
+        for (path, cause) in [("GET /fail", "failed: no\\nluck"), ("GET /panic", "panicked: oh no")]
+        {
+            wait_until("both are logged", || logs_with(cause).len() == 2);
+            logs_with(cause).iter().for_each(|line| assert_says(line, &[path, cause]));
+        }
     });
 }
