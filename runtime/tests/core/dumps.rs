@@ -76,7 +76,9 @@ fn a_dump_has_the_id_worker_place_time_and_backtrace_and_disturbs_nobody() {
         let text = std::iter::repeat_with(dump).find(|text| !text.contains("is stuck")).unwrap();
         let longest = began.elapsed().as_secs_f64();
         let place = format!("1 task spawned at {}:{line}:", file!());
-        let entry = format!("{} on worker 1 has waited ", mole.task());
+        // A thread cannot hold its worker, so there the task may have started on either.
+        let is_on_first = withy_harness::on_threads() && !text.contains("on worker 1 has waited");
+        let entry = format!("{} on worker {} has waited ", mole.task(), u8::from(!is_on_first));
         assert_says(&text, &[&place, &entry, "backtrace:", "wait_in_the_cellar"]);
         let waited = text.split(&entry).nth(1).unwrap().split('s').next().unwrap();
         assert!((0.02..longest + 0.01).contains(&waited.parse::<f64>().unwrap()), "{text}");
