@@ -151,7 +151,7 @@ impl Worker {
         Some(task)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_turn(&self, task: &Fiber) {
         self.shared.log.trace_turn(&task.status, None);
         // If a socket has woken this task, sockets have probably woken the next ones too.
