@@ -1,6 +1,7 @@
 //! An axum `Router` as the service.
 
 use std::convert::Infallible;
+use std::net::Shutdown;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -119,6 +120,8 @@ fn a_future_that_stays_pending_is_dropped_only_if_its_client_has_left() {
         let client = site.send(get("/hang"));
         withy::sleep(130 * SECOND).unwrap();
         assert_eq!(site.journal.events(), ["hanging"]);
+        // Virtual time would not wait for a close that another test's child puts off.
+        client.0.get_ref().shutdown(Shutdown::Both).unwrap();
         drop(client);
         withy::sleep(60 * SECOND).unwrap();
         assert_eq!(site.journal.events(), ["hanging", "dropped"]);

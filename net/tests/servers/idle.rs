@@ -7,7 +7,7 @@ use withy::net::TcpStream;
 use withy::net::framed::{self, Format};
 use withy::{sleep, time};
 use withy_harness::probes::{SECOND, metrics};
-use withy_harness::{in_virtual_time, on_workers, seeds, wait_until};
+use withy_harness::{alone, in_virtual_time, on_workers, seeds, wait_until};
 
 use crate::fixture::{Service, expect, expect_close, reverse, send};
 
@@ -58,17 +58,20 @@ fn connections_may_wake_and_leave_at_any_moment() {
 
 #[test]
 fn the_io_timeout_ends_each_idle_connection_at_its_own_time() {
-    in_virtual_time(|| {
-        let service = Service::start(|server| {
-            framed::serve(server.io_timeout(Some(60 * SECOND)), Format::new(), reverse)
+    // If another test's child put off the first close, the clock would jump to the second.
+    alone(|| {
+        in_virtual_time(|| {
+            let service = Service::start(|server| {
+                framed::serve(server.io_timeout(Some(60 * SECOND)), Format::new(), reverse)
+            });
+            let (clients, start) = (crowd(&service, 2), time::now());
+            sleep(20 * SECOND).unwrap();
+            ask(&clients[0]);
+            for (client, seconds) in [(&clients[1], 60), (&clients[0], 80)] {
+                expect_close(client);
+                assert_eq!((time::now() - start).as_secs(), seconds);
+            }
         });
-        let (clients, start) = (crowd(&service, 2), time::now());
-        sleep(20 * SECOND).unwrap();
-        ask(&clients[0]);
-        for (client, seconds) in [(&clients[1], 60), (&clients[0], 80)] {
-            expect_close(client);
-            assert_eq!((time::now() - start).as_secs(), seconds);
-        }
     });
 }
 
