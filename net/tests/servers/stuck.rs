@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use withy_harness::probes::on_drop;
+use withy_harness::probes::{metrics, on_drop};
 use withy_harness::{on_workers, wait_until};
 
 use crate::fixture::{Service, expect, send};
@@ -34,6 +34,8 @@ fn the_last_worker_that_is_free_accepts_for_all() {
                 io::copy(&mut stream, &mut io::sink()).map(drop)
             })
         });
+        // An accepting task that is stolen gets to its own worker only if the thief is not stuck.
+        wait_until("every worker waits for a client", || metrics().recv_wait == WORKERS);
         let address = service.address;
         withy::unblock(|| {
             let ask = |request| {
