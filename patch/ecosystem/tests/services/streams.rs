@@ -57,7 +57,8 @@ fn a_multipart_upload_of_200_megabytes_takes_little_memory() {
             assert_eq!(upload(&site, 1), (1 << 20).to_string());
             let before = peak_megabytes();
             assert_eq!(upload(&site, 200), (200 << 20).to_string());
-            let more = peak_megabytes() - before;
+            // The kernel's peak is approximate, and may fall a little.
+            let more = peak_megabytes().saturating_sub(before);
             assert!(more < 10, "{more} MB");
         });
     });
