@@ -13,10 +13,11 @@ use withy_patch::unpatched;
 
 use crate::stage::*;
 
-/// Only a patched call notices a deadline. This one is long enough to outlast the grace.
+/// Only a patched call notices a deadline. If the first wait begins too late for that, it starts the grace,
+/// which the second outlasts.
 pub fn is_patched() -> bool {
-    withy::with_timeout(Duration::from_millis(2), || c!(poll(std::ptr::null_mut(), 0, 250)))
-        == Err(libc::ETIMEDOUT)
+    let times_out = |millis| c!(poll(std::ptr::null_mut(), 0, millis)) == Err(libc::ETIMEDOUT);
+    withy::with_timeout(Duration::from_millis(2), || times_out(3) || times_out(247))
 }
 
 fn patch_all() {

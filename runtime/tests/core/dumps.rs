@@ -28,6 +28,8 @@ fn wait_in_the_cellar() -> String {
 fn a_dump_says_what_each_task_waits_for() {
     on_workers(1, || {
         let ((near, far), idle) = (socket_pair(), spawn(until_cancelled));
+        // On Windows a socket that has only just become full finds more room, which wakes its waiters.
+        fill(near.get_ref());
         let (fd, id) = (near.as_raw_fd(), idle.task().id());
         let (recv, send) = (format!("Recv(fd {fd})"), format!("Send(fd {fd})"));
         let either = [Wait::Recv(near.as_fd()), Wait::Send(near.as_fd())];

@@ -8,11 +8,13 @@ use std::thread;
 use std::time::Duration;
 
 use withy::task::{park, waker};
-use withy::{CancelToken, JoinHandle, spawn_local, with_timeout, yield_now};
+use withy::{CancelToken, JoinHandle, Runtime, spawn_local, with_timeout, yield_now};
 use withy_harness::heap::heap_bytes;
 use withy_harness::probes::*;
 use withy_harness::system::{is_asleep, this_thread};
-use withy_harness::{alone, assert_idle, everywhere, in_virtual_time, on_each_runtime, on_workers};
+use withy_harness::{
+    alone, assert_idle, everywhere, in_virtual_time, on, on_each_runtime, on_workers,
+};
 
 /// A task on this worker that has parked once, and its waker.
 fn parked() -> (JoinHandle<Result<(), withy::Cancelled>>, Waker) {
@@ -23,6 +25,11 @@ fn parked() -> (JoinHandle<Result<(), withy::Cancelled>>, Waker) {
     });
     yield_now();
     (task, wakers.try_recv().unwrap())
+}
+
+/// [`on_each_runtime`], but no turn is handed off: the park that ends such a turn returns early.
+fn without_hand_off(f: fn()) {
+    [1, 3].into_iter().for_each(|count| on(Runtime::new().workers(count), f));
 }
 
 /// Parks until the count is `turn`, then adds one and wakes the peer: for every other turn.
@@ -50,7 +57,7 @@ fn play_with(start: impl FnOnce(Box<dyn FnOnce() + Send>)) {
 
 #[test]
 fn park_waits_until_the_waker_is_woken() {
-    on_each_runtime(|| {
+    without_hand_off(|| {
         let (task, waker) = parked();
         (0..3).for_each(|_| yield_now());
         assert!(!task.is_finished());
@@ -88,7 +95,7 @@ fn a_wake_that_comes_with_a_cancel_is_not_lost() {
 
 #[test]
 fn a_cancel_from_another_thread_is_no_wake() {
-    on_each_runtime(|| {
+    without_hand_off(|| {
         let (task, _) = parked();
         let cancelled = task.task().clone();
         thread::spawn(move || cancelled.cancel());
@@ -125,7 +132,7 @@ fn no_wake_is_lost_between_runtimes() {
 
 #[test]
 fn a_worker_that_a_thread_has_woken_goes_back_to_sleep() {
-    on_each_runtime(|| {
+    without_hand_off(|| {
         let (task, waker) = parked();
         assert_eq!(woken_by_thread(move || waker.wake(), || task.join()).unwrap(), Ok(()));
         assert_idle();

@@ -256,13 +256,15 @@ fn the_second_of_two_tasks_that_wake_a_worker_is_stolen_from_behind_the_first() 
 fn a_stolen_task_leaves_no_gap_in_the_order_of_the_rest() {
     withy_harness::skip_if!(withy_harness::on_threads(), BY_THREAD);
     on_workers(2, || {
-        crowd_another_worker();
+        // A theft before the last spawn would send that task to the thief.
+        let (thief, _) = hog(crowd_this_worker);
         let (journal, release) = (Journal::default(), Flag::default());
         let (note, released) = (journal.noting("stolen"), release.clone());
         let _release = on_drop(|| release.raise());
         spawn(move || (note(), released.block()));
         spawn_local(journal.noting("local"));
         spawn(journal.noting("placed"));
+        drop(thief);
         block_until(|| !journal.events().is_empty());
         wait_until("all have run", || journal.events().len() == 3);
         assert_eq!(journal.events(), ["stolen", "local", "placed"]);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use withy::{Handle, Timeline, scope, with_timeout, yield_now};
 use withy_harness::portable::AsRawFd;
 use withy_harness::probes::*;
-use withy_harness::{in_virtual_time, on_threads, on_workers, skip_if};
+use withy_harness::{in_virtual_time, on_kernel_threads, on_threads, on_workers, skip_if};
 
 /// Records `work`. On virtual time, the recording ends only once that has nothing left to do.
 fn record(work: impl FnOnce() + Send) -> Timeline {
@@ -68,6 +68,8 @@ fn a_timeline_is_bounded_and_says_how_many_turns_it_has_dropped() {
 #[test]
 fn a_timeline_shows_the_task_that_holds_its_worker_throughout() {
     on_workers(1, || {
+        // A kernel thread begins its turn before the worker has noted that.
+        block_until(|| !on_kernel_threads() || metrics().tasks_left_behind == 1);
         let handle = Handle::current().unwrap();
         let recorder = std::thread::spawn(move || handle.record(20 * MS).unwrap());
         while !recorder.is_finished() {}

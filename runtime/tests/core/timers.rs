@@ -107,7 +107,9 @@ fn the_timer_of_an_earlier_wait_neither_delays_nor_disturbs_the_next() {
             assert_eq!((now() - began, metrics().timers), (next, 0));
         }
         with_timeout(SECOND, || spawn(|| ()).join()).unwrap();
-        assert_eq!(switches_in(|| spawn(|| sleep(HOUR)).join().unwrap().unwrap()), 3);
+        // On virtual threads a spawn may wait for a block, which is a switch too.
+        let sleeper = spawn(|| sleep(HOUR));
+        assert_eq!(switches_in(|| sleeper.join().unwrap().unwrap()), 3);
     });
 }
 

@@ -155,6 +155,9 @@ fn tasks_on_one_worker_meet_at_a_fifo_whichever_opens_first() {
         assert!(fs::read(&path).unwrap() == data);
         writer.join().unwrap().unwrap();
 
+        // A child that another test starts may hold the first FIFO's reader open until its `exec`.
+        let second_dir = Scratch::new();
+        let path = fifo(&second_dir);
         let theirs = path.clone();
         let reader = waiting(move || fs::read(theirs));
         drop(File::create(&path).unwrap());
