@@ -1,28 +1,41 @@
 //! Carries a request's body to a task of another executor, which cannot poll withy's sockets.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{io, mem};
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
-use withy_runtime::{Handle, block_on, shield};
+use withy_runtime::{Handle, block_on, shield, with_timeout};
 
 use crate::incoming::{Broken, Fault, Incoming, Source};
 
 /// `None` follows the last frame. A channel that closes without it has lost the rest.
 type Load = Option<Frame<Bytes>>;
 
-/// Has a task of `home` read `body`, one frame ahead of the body that this gives.
-pub(crate) fn start(home: &Handle, body: Incoming) -> io::Result<Incoming> {
+/// The runtime that can read a body.
+pub(crate) struct Home {
+    pub(crate) runtime: Handle,
+    pub(crate) drain_timeout: Duration,
+}
+
+/// Has a task of `home` read `body`, and leaves in its place one that follows a frame behind. If that task cannot
+/// start, the new body is broken.
+pub(crate) fn start(home: Home, body: &mut Incoming) -> io::Result<()> {
     let (sender, loads) = channel(1);
     let ferry = Ferry { loads, remaining: body.size_hint().exact(), fault: body.fault() };
-    // The request outlasts the cancel that begins a drain. The task ends with either of its two ends.
-    home.spawn(move || shield(|| block_on(carry(body, &sender))))?;
-    Ok(Incoming::unlimited(Box::new(ferry)))
+    let body = mem::replace(body, Incoming::unlimited(Box::new(ferry)));
+    let task = move || {
+        let mut carrying = pin!(carry(body, &sender));
+        // The end of the runtime's root cancels this task and a server together, and the server then drains.
+        block_on(&mut carrying)
+            .or_else(|_| shield(|| with_timeout(home.drain_timeout, || block_on(carrying))))
+    };
+    home.runtime.spawn(task).map(drop)
 }
 
 async fn carry(mut body: Incoming, sender: &Sender<Load>) -> Option<()> {

@@ -71,9 +71,10 @@ pub(crate) fn respond(
 ) {
     let mut responder = Responder::new(outlet, &request, site.counts);
     if let Err(failure) = attempt(|| (site.handler)(request, connection, &mut responder)) {
-        site.counts.inspect(|counts| counts.note_failure());
         let is_excused = responder.is_client_at_fault() || is_cancelled();
-        failure.log(format_args!("{}", name.as_str().escape_debug()), connection, is_excused);
+        let level =
+            failure.log(format_args!("{}", name.as_str().escape_debug()), connection, is_excused);
+        site.counts.filter(|_| level <= Level::Warn).inspect(|counts| counts.note_failure());
         // A handler that was cancelled has outlasted the drain, and its connection is cut.
         if !is_cancelled() || matches!(failure, Failure::Panic(_)) {
             responder.fail();
@@ -112,11 +113,11 @@ fn attempt(work: impl FnOnce() -> Result<()>) -> Result<(), Failure> {
 }
 
 impl Failure {
-    /// An error that `is_excused`, as the client's doing, is no news for the server's operator.
+    /// An error that `is_excused`, as the client's doing, is no news for the server's operator. Gives the level.
     ///
     /// The message is escaped, since it may quote what the client sent.
     #[cold]
-    fn log(&self, what: fmt::Arguments<'_>, connection: &Connection, is_excused: bool) {
+    fn log(&self, what: fmt::Arguments<'_>, connection: &Connection, is_excused: bool) -> Level {
         let (level, verb, message) = match self {
             Self::Panic(message) => (Level::Error, "panicked", message.clone()),
             Self::Error(error) => {
@@ -133,6 +134,7 @@ impl Failure {
             client(connection.peer),
             message.escape_debug()
         );
+        level
     }
 }
 

@@ -65,7 +65,7 @@ struct Rest {
     fault: Arc<OnceLock<Fault>>,
     /// The runtime that reads for a poller outside `block_on`.
     #[cfg(feature = "tokio")]
-    home: Option<withy_runtime::Handle>,
+    home: Option<crate::ferry::Home>,
 }
 
 /// One protocol's side of a body that has yet to arrive.
@@ -193,9 +193,10 @@ impl Incoming {
 
     /// Lets any executor poll it from now on, through a task of the caller's runtime.
     #[cfg(feature = "tokio")]
-    pub(crate) fn let_travel(&mut self) {
+    pub(crate) fn let_travel(&mut self, drain_timeout: Duration) {
         if let Some(rest) = &mut self.rest {
-            rest.home = withy_runtime::Handle::current();
+            let runtime = withy_runtime::Handle::current();
+            rest.home = runtime.map(|runtime| crate::ferry::Home { runtime, drain_timeout });
         }
     }
 
@@ -313,7 +314,7 @@ impl http_body::Body for Incoming {
         if !withy_runtime::internal::is_in_block_on()
             && let Some(home) = self.rest.as_mut().and_then(|rest| rest.home.take())
         {
-            *self = crate::ferry::start(&home, std::mem::take(&mut self))?;
+            crate::ferry::start(home, &mut self)?;
         }
         if let Some(rest) =
             self.rest.as_mut().filter(|it| it.received - it.paused_at >= PAUSE_EVERY)

@@ -153,7 +153,11 @@ impl Monitor {
         let open = ConstGauge::new(connections.open());
         registry.register("http_connections_open", "Connections that are open", open);
         for (name, help, count) in [
-            ("http_failures", "Handlers that failed or panicked", requests.failures.load(Relaxed)),
+            (
+                "http_failures",
+                "Handlers that panicked, or failed through no fault of the client",
+                requests.failures.load(Relaxed),
+            ),
             ("http_connections_accepted", "Connections accepted", connections.accepted()),
             ("http_connections_failed", "Connections that ended in an error", connections.failed()),
         ] {

@@ -215,8 +215,13 @@ impl<L: Listener> Server<L> {
     {
         #[cfg(feature = "tokio")]
         withy_runtime::internal::enter_tokio()?;
+        #[cfg(feature = "tokio")]
+        let drain_timeout = withy_net::internal::drain_timeout(&self.acceptor);
         let limits = self.limits;
-        self.run(&|request, connection, responder| {
+        self.run(&|mut request, connection, responder| {
+            request.body_mut().check_when_read(&limits);
+            #[cfg(feature = "tokio")]
+            request.body_mut().let_travel(drain_timeout);
             tower::call(service.clone(), request, connection, responder, &limits)
         })
     }

@@ -35,9 +35,6 @@ where
     #[cfg(feature = "tokio")]
     withy_runtime::internal::enter_tokio()?;
     request.extensions_mut().insert(connection.clone());
-    request.body_mut().check_when_read(limits);
-    #[cfg(feature = "tokio")]
-    request.body_mut().let_travel();
     responder.watch(request.body());
     #[cfg(feature = "axum")]
     let relay = {

@@ -4,7 +4,7 @@
 
 pub use crate::engine::internal::*;
 #[cfg(feature = "tokio")]
-pub use crate::future::{rivals::has_no_rival, rivals::is_in_block_on, tokio_context::enter_tokio};
+pub use crate::future::{rivals::*, tokio_context::enter_tokio};
 pub use crate::io::child::wait_for_child;
 pub use crate::io::green::{closed, retire};
 pub use crate::io::poll::{poll_read, poll_send};

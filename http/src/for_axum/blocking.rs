@@ -10,9 +10,10 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::handler::Handler;
 use axum::response::{IntoResponse, Response};
 use http::{Extensions, StatusCode};
-use withy_runtime::internal::{has_no_rival, log};
+use withy_runtime::internal::{has_no_rival, log, outside_block_on};
 
 use super::apart::Apart;
+use super::limit::Intake;
 use crate::incoming::Fault;
 use crate::{Error, Result};
 
@@ -69,8 +70,23 @@ impl<F: BlockingHandler<T, S>, T, S> Handler<T, S> for Blocking<F> {
     type Future = Answer;
 
     fn call(self, request: Request, state: S) -> Answer {
-        self.0.answer(request, state)
+        let fault = request.extensions().get().map(|it: &Intake| it.fault.clone());
+        let answer = self.0.answer(request, state);
+        let Some(fault) = fault else { return answer };
+        // axum's extractors do not know the server's faults. The server would correct the status, but only
+        // after the layers have logged it and added their headers.
+        Box::pin(async move {
+            let response = answer.await;
+            match fault.get().filter(|fault| fault.status != response.status()) {
+                Some(fault) => (response.into_parts().0.extensions, refusal(fault)).into_response(),
+                None => response,
+            }
+        })
     }
+}
+
+fn refusal(fault: &Fault) -> Response {
+    (fault.status, format!("{fault}\n")).into_response()
 }
 
 /// A function that [`blocking`] takes. `T` only tells the implementations apart.
@@ -161,12 +177,12 @@ async fn call(handler: impl FnOnce() -> Result<Response> + Send + 'static) -> Re
         Poll::Ready(has_no_rival(context.waker()))
     });
     let outcome = match may_block.await {
-        true => handler(),
+        true => outside_block_on(handler),
         false => async { Apart::start(handler)?.await }.await,
     };
     outcome.unwrap_or_else(|error| {
         let mut response = match Fault::behind(&*error) {
-            Some(fault) => (fault.status, format!("{fault}\n")).into_response(),
+            Some(fault) => refusal(fault),
             None => (StatusCode::INTERNAL_SERVER_ERROR, "internal server error\n").into_response(),
         };
         response.extensions_mut().insert(Arc::new(Failure(Some(error))));

@@ -1,7 +1,7 @@
 //! A route's own limit on the size of a body.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use axum::extract::DefaultBodyLimit;
@@ -9,7 +9,7 @@ use http::Request;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::incoming::Incoming;
+use crate::incoming::{Fault, Incoming};
 
 /// A layer that limits the bodies of its routes' requests, in place of the server's
 /// [`max_body_size`](crate::Server::max_body_size).
@@ -59,23 +59,26 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for BodyLimit<S> {
     }
 
     fn call(&mut self, mut request: Request<B>) -> S::Future {
-        if let Some(MaxSize(size)) = request.extensions().get() {
-            size.store(self.bytes, Relaxed);
+        if let Some(Intake { max_size, .. }) = request.extensions().get() {
+            max_size.store(self.bytes, Relaxed);
         }
         limit_extractors(&mut request, self.bytes);
         self.inner.call(request)
     }
 }
 
-/// The limit that a request's `Incoming` goes by, among its extensions, since layers hide the body's type.
+/// What a request's `Incoming` shares, among the extensions, since layers hide the body's type.
 #[derive(Clone)]
-struct MaxSize(Arc<AtomicU64>);
+pub(super) struct Intake {
+    max_size: Arc<AtomicU64>,
+    pub(super) fault: Arc<OnceLock<Fault>>,
+}
 
 /// Lets a `BodyLimit` change the limit of `request`, and has axum's extractors go by the server's until then.
 pub(crate) fn offer_limit(request: &mut Request<Incoming>) {
-    if let Some(size) = request.body().max_size() {
-        limit_extractors(request, size.load(Relaxed));
-        request.extensions_mut().insert(MaxSize(size));
+    if let Some((max_size, fault)) = request.body().max_size().zip(request.body().fault()) {
+        limit_extractors(request, max_size.load(Relaxed));
+        request.extensions_mut().insert(Intake { max_size, fault });
     }
 }
 

@@ -51,7 +51,7 @@ impl http_body::Body for Body {
             Kind::Bytes(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(bytes)))),
             Kind::Upgrade(talk) => Poll::Ready(Some(Err(Upgrading(Mutex::new(Some(talk))).into()))),
             streamed => {
-                *self = Self::from_reader(Piped::start(Self(streamed))?);
+                *self = Self::from_reader(Piped::start(Self(streamed)));
                 self.poll_frame(context)
             }
         }
@@ -122,11 +122,14 @@ struct Piped {
 }
 
 impl Piped {
-    fn start(body: Body) -> io::Result<Self> {
+    fn start(body: Body) -> Self {
         let pipe = Arc::<Mutex<Pipe>>::default();
         let mut out = PipeWriter(pipe.clone());
-        let writing = Some(Apart::start(move || body.write_to(&mut out))?);
-        Ok(Self { pipe, writing, ending: Ok(()), unread: Bytes::new() })
+        let (writing, ending) = match Apart::start(move || body.write_to(&mut out)) {
+            Ok(writing) => (Some(writing), Ok(())),
+            Err(error) => (None, Err(error.into())),
+        };
+        Self { pipe, writing, ending, unread: Bytes::new() }
     }
 
     fn poll_bytes(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
@@ -142,7 +145,8 @@ impl Piped {
             pipe.reader = Some(waker);
             drop(pipe);
             let Some(writing) = &mut self.writing else {
-                return Poll::Ready(mem::replace(&mut self.ending, Ok(())).map(|()| None));
+                let again = self.ending.as_ref().copied().map_err(|it| it.to_string().into());
+                return Poll::Ready(mem::replace(&mut self.ending, again).map(|()| None));
             };
             self.ending = ready!(Pin::new(writing).poll(context));
             self.writing = None;

@@ -3,7 +3,8 @@
 use std::future::poll_fn;
 use std::io::{self, Read, Write};
 use std::pin::pin;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use axum::extract::{Path, Request, State};
 use axum::middleware::{self, Next};
@@ -103,6 +104,20 @@ fn a_task_of_tokios_can_read_a_body() {
 }
 
 #[test]
+fn a_body_that_another_executor_keeps_holds_up_no_exit() {
+    on_each_runtime(|| {
+        let keep = |request: Request| {
+            let body = Box::leak(Box::new(request.into_body()));
+            withy::unblock(|| _ = pin!(body).poll_frame(&mut Context::from_waker(Waker::noop())));
+        };
+        let router = Router::new().route("/", routing::post(blocking(keep)));
+        let site = Site::serving(|server| server.drain_timeout(Duration::ZERO).serve_tower(router));
+        let request = post("/", "Transfer-Encoding: chunked") + &"1\r\na\r\n".repeat(3);
+        assert_eq!(site.send(request).reply().status, 200);
+    });
+}
+
+#[test]
 fn a_route_sets_its_own_limit_and_no_others() {
     on_each_runtime(|| {
         let counting = || routing::post(blocking(count));
@@ -135,6 +150,39 @@ fn a_route_sets_its_own_limit_and_no_others() {
         // That is above the limit that axum's extractors have by default.
         let large = post("/text", "Content-Length: 3000000") + &"x".repeat(3_000_000);
         assert_eq!(site.send(large).reply().said(), "200 3000000");
+    });
+}
+
+#[test]
+fn layers_see_the_status_of_a_body_that_is_too_large() {
+    on_each_runtime(|| {
+        let note = async |State(journal): State<Journal>, response: Response| {
+            journal.note(response.status().as_u16());
+            response
+        };
+        let journal = Journal::default();
+        let router = Router::new().route("/", routing::post(blocking(|_: String| ())));
+        let site = site(router.layer(middleware::map_response_with_state(journal.clone(), note)));
+        assert_eq!(site.send(post("/", "Content-Length: 11")).reply().status, 413);
+        assert_eq!(journal.events(), ["413"]);
+    });
+}
+
+#[test]
+fn a_writer_that_waits_inside_gone_ends_when_its_client_leaves() {
+    on_each_runtime(|| {
+        let events = |State(journal): State<Journal>, connection: Connection| {
+            Body::from_writer(move |_| {
+                journal.note("waiting");
+                let _ended = on_drop(journal.noting("ended"));
+                Ok(connection.gone().run(|| withy::sleep(Duration::MAX))?)
+            })
+        };
+        let site = site(Router::new().route("/", routing::get(blocking(events))));
+        let client = site.send(get("/"));
+        site.wait_for("waiting");
+        drop(client);
+        site.wait_for("ended");
     });
 }
 

@@ -23,6 +23,8 @@ struct State {
     /// The future is due a poll. The task's own wake would not do: a green wait that the future makes
     /// while it is polled could use it up.
     woken: bool,
+    /// A waker has been used up in a wake. Its owner no longer shows in the count of references.
+    has_lost_a_waker: bool,
     /// What ends the caller's wait, and `None` outside one. After a wait the caller fires entries, which wake
     /// this signal. If that nudged a plain thread, its next wait would end at once, and it would spin.
     caller: Option<Waker>,
@@ -72,8 +74,25 @@ impl Signal {
         state.take_news()
     }
 
+    fn raise(&self, uses_up_waker: bool) {
+        let mut state = self.0.lock();
+        state.woken = true;
+        state.has_lost_a_waker |= uses_up_waker;
+        let caller = state.caller.take();
+        drop(state);
+        caller.into_iter().for_each(Waker::wake);
+    }
+
     pub(super) fn take_wake(&self) -> bool {
         mem::take(&mut self.0.lock().woken)
+    }
+
+    /// Whether anything but the reactor, which holds the signal twice, waits to wake it or has done so.
+    #[cfg(feature = "tokio")]
+    pub(super) fn has_had_other_wakers(self: &Arc<Self>) -> bool {
+        // A wake sets the flag under the lock, and only then gives up its reference.
+        let state = self.0.lock();
+        state.has_lost_a_waker || Arc::strong_count(self) > 2
     }
 
     pub(super) fn set_timer(&self, key: TimerKey, waker: &Waker) {
@@ -102,14 +121,10 @@ impl Signal {
 
 impl Wake for Signal {
     fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
+        self.raise(true);
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        let mut state = self.0.lock();
-        state.woken = true;
-        let caller = state.caller.take();
-        drop(state);
-        caller.into_iter().for_each(Waker::wake);
+        self.raise(false);
     }
 }

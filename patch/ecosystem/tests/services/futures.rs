@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use axum::{Router, routing::get};
+use axum::routing::{get, post};
+use axum::{Router, extract::Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use withy::http::{Result, blocking};
 use withy::{block_on, with_timeout};
 use withy_harness::{alone, everywhere};
 
-use crate::site::{Site, on_each_kind};
+use crate::site::{Site, on_each_kind, said};
 
 const MOMENT: Duration = Duration::from_millis(2);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -107,5 +108,18 @@ fn a_handler_calls_out_with_reqwest_or_ureq() {
         for path in ["/async", "/waited", "/reqwest", "/ureq"] {
             assert_eq!(site.get(path), "200 far away", "{path}");
         }
+    });
+}
+
+#[test]
+fn a_handler_may_read_its_body_under_tokios_own_block_on() {
+    on_each_kind(|| {
+        let echo = |request: Request| {
+            let whole = axum::body::to_bytes(request.into_body(), 100);
+            tokio::runtime::Handle::current().block_on(whole).unwrap()
+        };
+        let site = Site::new(Router::new().route("/", post(blocking(echo))));
+        let request = site.agent.post(site.url("/")).header("expect", "100-continue");
+        assert_eq!(said(request.send("late")), "200 late");
     });
 }

@@ -1,12 +1,15 @@
 //! tower-http.
 
+use std::future::poll_fn;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::pin::pin;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode};
-use axum::{Router, routing::get};
+use axum::middleware::{Next, from_fn};
+use axum::{Router, extract::Request, response::Response, routing::get};
 use tower_http::compression::CompressionLayer;
 use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
 use tower_http::services::ServeDir;
@@ -59,13 +62,31 @@ fn a_writer_is_compressed_and_what_it_has_written_arrives_while_it_waits() {
     });
 }
 
+fn stuck() -> String {
+    let (_silent, messages) = mpsc::channel();
+    messages.recv().unwrap()
+}
+
+#[test]
+fn a_timeout_that_passes_before_the_handler_starts_is_not_lost() {
+    async fn late_timeout(request: Request, next: Next) -> Result<Response, StatusCode> {
+        let mut limited = pin!(tokio::time::timeout(Duration::from_millis(5), next.run(request)));
+        let slowly = poll_fn(|context| {
+            let polled = limited.as_mut().poll(context);
+            std::thread::sleep(Duration::from_millis(50));
+            polled
+        });
+        slowly.await.map_err(|_| StatusCode::GATEWAY_TIMEOUT)
+    }
+    on_each_kind(|| {
+        let router = Router::new().route("/", get(blocking(stuck))).layer(from_fn(late_timeout));
+        assert_eq!(Site::new(router).get("/"), "504 ");
+    });
+}
+
 #[test]
 fn a_timeout_answers_for_a_handler_that_nothing_can_interrupt() {
     on_each_kind(|| {
-        let stuck = || {
-            let (_silent, messages) = mpsc::channel::<String>();
-            messages.recv().unwrap()
-        };
         let timeout =
             TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, Duration::from_millis(20));
         let router = Router::new().route("/blocking", get(blocking(stuck)));
