@@ -63,7 +63,8 @@
 //!   every task on that worker. Put it in [`unblock`].
 //! - **A started plain task never changes thread,** and shares that thread's thread-locals with the other
 //!   tasks there. So hold no thread's lock and no thread-local across a wait: some deadlock, and some are
-//!   unsound. The manual's `docs/porting.md` has the list. Under `#[withy::main]` none of it applies.
+//!   unsound. The manual's `docs/porting.md` has the list. Under `#[withy::main]` it applies only to
+//!   `spawn_local` and generators.
 //! - **Cancelling is an error, never an unwind.** Waits in a cancelled region fail with [`Cancelled`].
 //! - **Everything but spawning also works on a plain thread,** where it blocks as std's twin does.
 //! - withy reports through the `log` crate. With no logger, only `#[withy::main]` shows its warnings.
@@ -79,10 +80,10 @@ pub use withy_net as net;
 #[doc(inline)]
 pub use withy_os as os;
 #[cfg(feature = "threads")]
-pub use withy_patch::VirtualThreads;
-#[cfg(feature = "threads")]
 #[doc(hidden)]
 pub use withy_patch::entry as __entry;
+#[cfg(feature = "threads")]
+pub use withy_patch::{VirtualThreads, unpatched};
 #[cfg(not(feature = "tokio"))]
 pub use withy_runtime::block_on;
 pub use withy_runtime::{CancelToken, Cancelled, Dump, Generator, Handle, JoinHandle, Metrics};

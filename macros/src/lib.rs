@@ -32,7 +32,7 @@ use self::options::Kind;
 /// Where there are no virtual threads, each task gets a kernel thread. When the body returns, the other tasks
 /// are cancelled and waited for. It also:
 ///
-/// - raises the soft limit on descriptors to the hard one;
+/// - raises the soft limit on descriptors to the hard one, or to 1,048,576 if that is less;
 /// - on Unix, writes a dump of every task to stderr at each SIGQUIT (`Ctrl-\`), and goes on;
 /// - writes withy's warnings and errors to stderr for as long as no logger is installed.
 ///

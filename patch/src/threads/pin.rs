@@ -108,7 +108,7 @@ pub(super) fn on_kernel_thread_of(
 
 /// Fails a call that only a kernel thread can be the subject of. Few callers check, so it also says so.
 pub(super) fn refuse(call: &str) -> c_int {
-    let advice = "start a real thread for this, inside `withy_patch::unpatched`";
+    let advice = "start a real thread for this, inside `withy::unpatched`";
     let _ = writeln!(io::stderr(), "withy: {call} does not work on a virtual thread; {advice}");
     libc::ENOTSUP
 }

@@ -130,6 +130,19 @@ fn a_dump_has_the_whole_name_of_a_thread() {
 }
 
 #[test]
+fn a_dump_says_what_a_thread_was_started_with() {
+    #[inline(never)]
+    fn take_a_dump() -> withy::Dump {
+        std::hint::black_box(withy::Handle::current().unwrap().dump())
+    }
+    adopting(1, || {
+        let dump = thread::spawn(take_a_dump).join().unwrap().to_string();
+        let heading = dump.lines().find(|line| line.contains("at a `thread::spawn` of"));
+        assert_says(heading.expect(&dump), &["take_a_dump"]);
+    });
+}
+
+#[test]
 fn joining_a_real_thread_holds_up_no_other_task() {
     virtually(|| {
         let (sender, receiver) = mpsc::channel();

@@ -59,6 +59,8 @@ pub struct Yielder<Y> {
     backlog: RefCell<Vec<Y>>,
 }
 
+impl<Y> Unpin for Yielder<Y> {}
+
 impl<Y> Generator<Y> {
     /// Makes a generator. Its body starts at the first `next`.
     ///

@@ -44,7 +44,7 @@ pub(crate) mod api {
     pub use super::monitor::{Dump, Metrics, WorkerMetrics};
     pub use super::spawn::builder::{spawn, spawn_local};
     pub use super::spawn::join::JoinHandle;
-    pub use super::spawn::park::yield_now;
+    pub use super::spawn::parking::yield_now;
     pub use super::spawn::scope::{Scope, ScopedJoinHandle, scope};
     pub use super::start::{Handle, Runtime, run};
     pub use super::time::sleeping::sleep;

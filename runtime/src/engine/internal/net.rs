@@ -6,6 +6,7 @@ use std::panic::Location;
 use crate::engine::batch;
 use crate::engine::spawn::{Builder, Options};
 use crate::engine::sys::{BorrowedFd, Sock, Transfer};
+use crate::engine::task::Origin;
 pub use crate::engine::wait::{spend_budget, spend_budget_regardless};
 use crate::{Scope, ScopedJoinHandle};
 
@@ -45,5 +46,5 @@ pub fn spawn_scoped_at<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     f: impl FnOnce() -> T + Send + 'scope,
 ) -> io::Result<ScopedJoinHandle<'scope, T>> {
-    scope.spawn_with(Options { spawned_at: location, ..builder.options() }, f)
+    scope.spawn_with(Options { spawned_at: Origin::At(location), ..builder.options() }, f)
 }

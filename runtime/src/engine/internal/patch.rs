@@ -9,7 +9,7 @@ use std::{io, thread};
 use crate::engine::base::holds_inner_lock;
 use crate::engine::spawn::{self, Options, Place};
 use crate::engine::start::{Runtime, host};
-use crate::engine::task::{Ambient, Cause, Role, Waiting};
+use crate::engine::task::{Ambient, Cause, Origin, Role, Waiting};
 pub use crate::engine::task::{Grace, Mode, in_mode};
 use crate::engine::thread_state;
 pub use crate::engine::virtual_threads::NewBlock;
@@ -115,13 +115,13 @@ pub fn pin() -> io::Result<()> {
 /// # Safety
 ///
 /// The caller must be a virtual thread, and `block` one that no task has.
-#[track_caller]
 pub unsafe fn spawn_detached(
     block: Arc<dyn TlsBlock>,
     stack_size: usize,
     f: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
-    let options = Options { stack_size: Some(stack_size), role: Role::Detached, ..Options::new() };
+    let (stack_size, spawned_at) = (Some(stack_size), Origin::Std);
+    let options = Options { stack_size, spawned_at, role: Role::Detached, ..Options::new() };
     // SAFETY: it borrows nothing, and is `Send`.
     unsafe { spawn::start(options, Place::OnBlock(&block), f) }.map(drop)
 }

@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::mem::{Discriminant, discriminant};
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -14,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::trace::{Trace, tracer};
 use crate::engine::spawn::Task;
 use crate::engine::sys;
-use crate::engine::task::{Activity, Cause, Status, TaskId, Waiting, unpatched};
+use crate::engine::task::{Activity, Cause, Origin, Status, TaskId, Waiting, unpatched};
 use crate::engine::wait;
 use crate::engine::worker::{Census, Message, Remote, Shared, Sighting, current};
 
@@ -52,7 +51,7 @@ struct Entry {
 }
 
 /// What the tasks of one group have in common.
-type Likeness = (Trace, &'static Location<'static>, Discriminant<Activity>, Option<Cause>);
+type Likeness = (Trace, Origin, Discriminant<Activity>, Option<Cause>);
 
 /// Waits for a worker's answer, for as long as the worker gets on.
 fn answer(
@@ -195,12 +194,17 @@ impl fmt::Display for Dump {
             }
         }
         for Group { trace, entries } in &self.groups {
-            writeln!(f, "\n{} spawned at {}", tasks(entries.len()), entries[0].task.0.spawned_at)?;
+            let (origin, calls) = (entries[0].task.0.spawned_at, trace.resolve());
+            write!(f, "\n{} spawned at {origin}", tasks(entries.len()))?;
+            match calls.thread_body().filter(|_| origin == Origin::Std) {
+                Some(body) => writeln!(f, " of {body}")?,
+                None => writeln!(f)?,
+            }
             list(f, entries, |f, Entry { task, worker, activity }| {
                 writeln!(f, "  {task} on worker {worker} {activity}")
             })?;
             if !trace.is_empty() {
-                write!(f, "    backtrace:\n{trace}")?;
+                write!(f, "    backtrace:\n{calls}")?;
             }
         }
         self.list_shared_locks(f)

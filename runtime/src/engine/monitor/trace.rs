@@ -66,7 +66,7 @@ const WAITS: [&str; 8] = [
     "blocking",
     "generator",
     "spawn/join",
-    "spawn/park",
+    "spawn/parking",
     "spawn/scope",
     "time",
     "wait/latch",
@@ -103,19 +103,46 @@ fn resolve(address: usize) -> Vec<Frame> {
     calls
 }
 
-/// One line for each call, from the wait out to the task's closure.
-impl fmt::Display for Trace {
+impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Some((file, line)) => write!(f, "{} at {file}:{line}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// A trace with its symbols, from the wait out to the task's closure.
+pub(super) struct Calls(Vec<Frame>);
+
+impl Trace {
+    pub(super) fn resolve(&self) -> Calls {
         let mut calls: Vec<_> = self.0.iter().copied().flat_map(resolve).collect();
-        // The unwinder goes on from the start of the task into its worker or its thread.
-        let base = calls.iter().rposition(|call| call.name.ends_with("run_task"));
-        calls.truncate(base.unwrap_or(calls.len()));
+        // The unwinder goes on from the start of the task into its worker or its thread. std enters the
+        // closure of an adopted thread through the second of these.
+        for base in ["run_task", "__rust_begin_short_backtrace"] {
+            calls.truncate(
+                calls.iter().rposition(|it| it.name.contains(base)).unwrap_or(calls.len()),
+            );
+        }
         // A running task is traced in a signal handler, whose frame the kernel has put above libc's stub.
         let handler = calls.iter().position(|call| call.name.ends_with("write_frames"));
         calls.drain(..handler.map_or(0, |place| calls.len().min(place + 2)));
-        calls.iter().filter(|call| !call.is_plumbing()).try_for_each(|call| match &call.place {
-            Some((file, line)) => writeln!(f, "      {} at {file}:{line}", call.name),
-            None => writeln!(f, "      {}", call.name),
-        })
+        calls.retain(|call| !call.is_plumbing());
+        Calls(calls)
+    }
+}
+
+impl Calls {
+    /// What an adopted thread was started with, unless the compiler has inlined that into std.
+    pub(super) fn thread_body(&self) -> Option<impl fmt::Display> {
+        let is_own = |name: &str| !["std::", "withy"].iter().any(|it| name.starts_with(it));
+        self.0.last().filter(|call| is_own(call.name.trim_start_matches('<')))
+    }
+}
+
+impl fmt::Display for Calls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|call| writeln!(f, "      {call}"))
     }
 }

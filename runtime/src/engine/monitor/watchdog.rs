@@ -4,7 +4,6 @@
 //! runtime's coarse clock, and times the hand-offs. While every worker sleeps, it does too.
 
 use std::collections::HashMap;
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -16,7 +15,7 @@ use super::dump::Dump;
 use super::runaways::{self, Runaways};
 use super::short_stalls::ShortStalls;
 use crate::engine::base::LeanArc;
-use crate::engine::task::{Activity, Header, Status};
+use crate::engine::task::{Activity, Header, Origin, Status};
 use crate::engine::virtual_threads::HandOff;
 use crate::engine::worker::{Remote, Seat, Shared};
 
@@ -67,7 +66,7 @@ struct Watch {
     turns: Vec<Turn>,
     hand_off: Option<HandOff>,
     /// How many stalls each place of spawning has had.
-    stalls: HashMap<&'static Location<'static>, u64>,
+    stalls: HashMap<Origin, u64>,
     short_stalls: ShortStalls,
     runaways: Runaways,
     /// How often those have added up to a warning.

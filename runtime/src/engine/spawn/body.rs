@@ -19,13 +19,13 @@ use super::nursery::{Membership, Nursery};
 use super::panics::{catch, log_panic};
 use crate::engine::base::atomic::{AtomicBool, Ordering};
 use crate::engine::base::{LeanArc, Owners};
-use crate::engine::task::{Body, Header, Role, Runnable, TaskId};
+use crate::engine::task::{Body, Header, Origin, Role, Runnable, TaskId};
 use crate::engine::wake::{Latch, Reason};
 
 /// All about a new task but its closure.
 pub(crate) struct Options {
     pub(crate) name: Option<String>,
-    pub(crate) spawned_at: &'static Location<'static>,
+    pub(crate) spawned_at: Origin,
     pub(crate) stack_size: Option<usize>,
     pub(crate) role: Role,
     pub(crate) is_pool_job: bool,
@@ -36,7 +36,7 @@ impl Options {
     #[inline]
     #[track_caller]
     pub(crate) fn new() -> Self {
-        let spawned_at = Location::caller();
+        let spawned_at = Origin::At(Location::caller());
         Self {
             name: None,
             spawned_at,

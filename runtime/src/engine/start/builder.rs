@@ -115,8 +115,7 @@ impl Runtime {
     /// then computes or blocks the worker delays it.
     ///
     /// It needs Linux 5.18. Where the system refuses io_uring, calls are made one by one, and the log says so
-    /// at `debug`. Soon after `run` has returned, the kernel frees the ring and interrupts the calling thread
-    /// once: a blocking call that has a timeout may then fail with `Interrupted`, as after a signal.
+    /// at `debug`.
     ///
     /// ```
     /// withy::Runtime::new().workers(0).batch_io(true).run(|| { /* serve */ })?;

@@ -6,10 +6,11 @@
 use std::cell::Cell;
 use std::fmt;
 use std::num::NonZeroU64;
-use std::panic::{Location, RefUnwindSafe};
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::Origin;
 use crate::engine::base::{Counted, LeanArc, Mutex, Owners};
 use crate::engine::wake::{Latch, Reason};
 
@@ -66,7 +67,7 @@ pub(crate) struct Header<B: ?Sized = dyn Body> {
     /// The name that it was spawned with, and the one that it has given itself since.
     pub(crate) name: Option<Box<str>>,
     pub(crate) new_name: Mutex<Option<Arc<str>>>,
-    pub(crate) spawned_at: &'static Location<'static>,
+    pub(crate) spawned_at: Origin,
     pub(crate) role: Role,
     pub(crate) is_pool_job: bool,
     pub(crate) cancelled: Latch,

@@ -5,7 +5,6 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::panic::Location;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -13,7 +12,7 @@ use slab::Slab;
 
 use super::nanos;
 use crate::engine::base::Mutex;
-use crate::engine::task::{Activity, Header, State, Status, TaskId, Waiting};
+use crate::engine::task::{Activity, Header, Origin, State, Status, TaskId, Waiting};
 use crate::engine::worker::{Fiber, Remote, Request, Worker};
 
 /// A longer name is cut short, since it may come from a client.
@@ -48,7 +47,7 @@ pub(super) struct Track {
 pub(super) struct Turn {
     pub(super) task: TaskId,
     pub(super) name: Option<u32>,
-    pub(super) spawned_at: &'static Location<'static>,
+    pub(super) spawned_at: Origin,
     pub(super) ready_for: Option<u64>,
     pub(super) start: u64,
     pub(super) end: u64,

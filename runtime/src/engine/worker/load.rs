@@ -155,7 +155,8 @@ impl Load {
     }
 
     pub(crate) fn longest_delay(&self) -> Duration {
-        self.longest_stretch.get(self.now()).max(self.present_stretch())
+        // In the other order, a stretch that ends between the two reads would be missed.
+        self.present_stretch().max(self.longest_stretch.get(self.now()))
     }
 
     /// The mean, over all recent moments, of the length of the stretch that each fell in.

@@ -5,12 +5,9 @@
 //! are placed there like any other, so one that has to wait after all is stolen.
 
 use std::cell::Cell;
-use std::panic::Location;
 use std::time::{Duration, Instant};
 
-use crate::engine::task::TaskId;
-
-type Place = &'static Location<'static>;
+use crate::engine::task::{Origin, TaskId};
 
 /// A join is quick if it ends this soon after the spawns began: on another worker, and on this one.
 const QUICK_ELSEWHERE: Duration = Duration::from_micros(100);
@@ -35,8 +32,11 @@ struct Site {
 }
 
 impl QuickJoins {
-    fn site(&self, location: Place) -> &Site {
-        let location = std::ptr::from_ref(location).addr();
+    fn site(&self, place: Origin) -> &Site {
+        let location = match place {
+            Origin::At(location) => std::ptr::from_ref(location).addr(),
+            Origin::Std => 1,
+        };
         let site = &self.0[location % self.0.len()];
         if site.location.replace(location) != location {
             site.points.set(0);
@@ -46,7 +46,7 @@ impl QuickJoins {
     }
 
     /// Says whether this new task should stay on its parent's worker.
-    pub(super) fn note_spawn(&self, task: TaskId, place: Place, now: Instant) -> bool {
+    pub(super) fn note_spawn(&self, task: TaskId, place: Origin, now: Instant) -> bool {
         let site = self.site(place);
         let stays = site.points.replace(site.points.get().saturating_sub(1)) > POINTS_TO_STAY;
         if site.was_joined.replace(false) {
@@ -55,7 +55,7 @@ impl QuickJoins {
         stays
     }
 
-    pub(super) fn note_join(&self, task: TaskId, place: Place, now: Instant) {
+    pub(super) fn note_join(&self, task: TaskId, place: Origin, now: Instant) {
         let site = self.site(place);
         let is_quick = site.first.get().is_some_and(|(first, at, has_stayed)| {
             task >= first && now - at < if has_stayed { QUICK_HERE } else { QUICK_ELSEWHERE }
@@ -67,10 +67,12 @@ impl QuickJoins {
 
 #[cfg(all(test, not(withy_loom)))]
 mod tests {
+    use std::panic::Location;
+
     use super::*;
 
     /// Spawns `count` tasks and joins them after `micros`. Gives the number that stayed.
-    fn fork_and_join(record: &QuickJoins, place: Place, count: usize, micros: u64) -> usize {
+    fn fork_and_join(record: &QuickJoins, place: Origin, count: usize, micros: u64) -> usize {
         let (now, tasks) = (Instant::now(), Vec::from_iter((0..count).map(|_| TaskId::new())));
         let stayed = tasks.iter().filter(|&&task| record.note_spawn(task, place, now)).count();
         let later = now + Duration::from_micros(micros);
@@ -79,7 +81,7 @@ mod tests {
     }
 
     fn stayed_of_4000(micros: u64) -> usize {
-        let (record, place) = (QuickJoins::default(), Location::caller());
+        let (record, place) = (QuickJoins::default(), Origin::At(Location::caller()));
         (0..1000).map(|_| fork_and_join(&record, place, 4, micros)).sum()
     }
 
@@ -92,11 +94,11 @@ mod tests {
 
     #[test]
     fn few_stay_once_the_joins_stop_and_none_from_another_place() {
-        let (record, place) = (QuickJoins::default(), Location::caller());
+        let (record, place) = (QuickJoins::default(), Origin::At(Location::caller()));
         let train = || (0..100).for_each(|_| _ = fork_and_join(&record, place, 1, 5));
         train();
         assert_eq!(fork_and_join(&record, place, 1000, 500), 8);
         train();
-        assert_eq!(fork_and_join(&record, Location::caller(), 1000, 500), 0);
+        assert_eq!(fork_and_join(&record, Origin::At(Location::caller()), 1000, 500), 0);
     }
 }
