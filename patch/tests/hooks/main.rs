@@ -1,5 +1,5 @@
 //! The hooks, one libc call at a time. Most tests run twice, on libc's own functions and patched,
-//! and expect the same of both. Run them with `--release` and `--profile lto` too.
+//! and expect the same of both. Run them with `--profile optimised` and `--profile lto` too.
 #![allow(unsafe_code)]
 
 #[macro_use]

@@ -1,9 +1,9 @@
 //! A real `redis-server` on a free port, for the length of one test.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::env;
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
 use std::process::{Child, Command, Stdio};
-use std::{env, thread};
 
 pub struct RedisServer {
     process: Child,
@@ -11,7 +11,7 @@ pub struct RedisServer {
 }
 
 impl RedisServer {
-    /// Gives `None`, and says so, if Redis is not installed and `WITHY_REQUIRE_REDIS` is not 1.
+    /// Gives `None`, and says so, if Redis is not installed and `WITHY_REQUIRE_TOOLS` is not set.
     pub fn start(options: &[&str]) -> Option<Self> {
         loop {
             let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
@@ -48,12 +48,8 @@ impl RedisServer {
 const READY: &str = "Ready to accept connections";
 
 fn left_out() -> Option<RedisServer> {
-    let is_required = env::var_os("WITHY_REQUIRE_REDIS").is_some_and(|value| value == "1");
-    assert!(!is_required, "WITHY_REQUIRE_REDIS is 1, but redis-server is not on the PATH");
-    let test = thread::current().name().unwrap_or("a test").to_owned();
-    // The harness captures `eprintln!`, but not this.
-    let note = format!("LEFT OUT: {test}, which needs redis-server on the PATH\n");
-    io::stderr().write_all(note.as_bytes()).unwrap();
+    assert!(env::var_os("WITHY_REQUIRE_TOOLS").is_none(), "redis-server is required");
+    withy_harness::report_skip("it needs redis-server on the PATH");
     None
 }
 
