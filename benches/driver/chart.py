@@ -5,8 +5,8 @@ from html import escape
 
 from .series import Series
 
-COLUMNS, WIDTH, HEIGHT, MARGIN = 5, 184, 158, 16
-NAME_WIDTH, LONGEST_BAR, ROW_HEIGHT = 50, 68, 17
+COLUMNS, WIDTH, HEIGHT, MARGIN = 4, 230, 142, 16
+NAME_WIDTH, LONGEST_BAR, ROW_HEIGHT = 54, 104, 17
 # A bar is cut off at this many times the second shortest, so that one giant does not flatten the rest.
 CUT_OFF = 6
 INK, FAINT, OURS, THEIRS = "#1f2328", "#59636e", "#1a7f4b", "#aab2bb"
@@ -22,14 +22,16 @@ class Panel:
 
 def frame(regions):
     """The whole picture, around the sections' regions."""
-    width, height = COLUMNS * WIDTH + MARGIN, 2 * HEIGHT + 3 * MARGIN
+    width, height = COLUMNS * WIDTH + MARGIN, 2 * HEIGHT + 4 * MARGIN
     return f"""\
 <svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" \
 viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="11" fill="{INK}" role="img">
-<title>withy beside its peers, on one worker</title>
+<title>withy beside its peers, with default settings</title>
 <rect width="{width}" height="{height}" rx="6" fill="white"/>
 <text x="{MARGIN}" y="26" font-size="14" font-weight="bold">\
-withy beside its peers, on one worker. Shorter is better; a pointed bar is cut off.</text>
+withy beside its peers, with default settings on one worker</text>
+<text x="{MARGIN}" y="43" fill="{FAINT}">Shorter is better, and a pointed bar is cut off. \
+"withy" is a plain task, and "virtual" a task under #[withy::main].</text>
 {regions}
 </svg>
 """
@@ -38,7 +40,7 @@ withy beside its peers, on one worker. Shorter is better; a pointed bar is cut o
 def draw(panel):
     row, column = divmod(panel.place, COLUMNS)
     lines = [
-        f'<g transform="translate({MARGIN + column * WIDTH} {3 * MARGIN + row * HEIGHT})">',
+        f'<g transform="translate({MARGIN + column * WIDTH} {4 * MARGIN + row * HEIGHT})">',
         f'<text y="12" font-weight="bold">{escape(panel.title)}</text>',
         f'<text y="27" fill="{FAINT}">{escape(panel.unit)}</text>',
     ]
@@ -55,6 +57,6 @@ def bar(name, series, top, share):
     outline = f"M{NAME_WIDTH} {top}h{length}l{tip} 6l{-tip} 6h{-length}z"
     return [
         f'<text y="{top + 10}">{escape(name)}</text>',
-        f'<path d="{outline}" fill="{OURS if name == "withy" else THEIRS}"/>',
+        f'<path d="{outline}" fill="{OURS if name in ("withy", "virtual") else THEIRS}"/>',
         f'<text x="{NAME_WIDTH + length + tip + 4:.1f}" y="{top + 10}">{series.text()}</text>',
     ]

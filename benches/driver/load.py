@@ -2,7 +2,6 @@
 
 from .processes import FIRST_CORE, figures, serving
 from .programs import LOAD
-from .tables import table
 
 
 def under_load(job, connections, seconds):
@@ -20,14 +19,3 @@ def cpu_ratio(results, case, contender, other):
     core was just then."""
     ours, theirs = (results.series(case, name, "cpu_per_load_cpu") for name in (contender, other))
     return ours / theirs
-
-
-def against_the_floor(results):
-    if "floor" not in results.contenders:
-        return ""
-    others = [name for name in results.contenders if name != "floor"]
-    rows = [
-        [case.title, *(cpu_ratio(results, case.name, name, "floor").text() for name in others)]
-        for case in results.cases
-    ]
-    return table(["CPU against the floor", *others], rows)

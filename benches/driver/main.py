@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 
 from . import machine, manual, rounds, tables
 from .processes import BOTH_CORES
-from .sections import SECTIONS
+from .sections import SECTIONS, UNPUBLISHED
 
 
 def positive(text):
@@ -71,19 +71,24 @@ def choose(cases, options):
 
 
 def run_section(name, cases, write):
-    """Returns whether every run gave its figures."""
     section, start = SECTIONS[name], time.monotonic()
     results = rounds.run(cases)
-    parts = *section.tables(results), tables.verdicts(section.targets(results)), *results.remarks
-    text = "\n\n".join(filter(None, parts))
-    print(f"## {name} ({time.monotonic() - start:.0f} s)\n\n{text}\n", flush=True)
-    if write:
+    text = "\n\n".join(filter(None, [*section.tables(results), *results.remarks]))
+    verdicts = tables.verdicts(section.targets(results))
+    print(f"## {name} ({time.monotonic() - start:.0f} s)\n\n{text}\n\n{verdicts}\n", flush=True)
+    if write and name not in UNPUBLISHED:
         manual.write(name, text, list(section.panels(results)) if has_panels(name) else ())
-    return not results.failed
+    return results
 
 
 def has_panels(name):
     return hasattr(SECTIONS[name], "panels")
+
+
+def gather(kind: str, measured: dict[str, rounds.Results]) -> list:
+    """The targets or the headlines of all the sections that have run."""
+    makers = ((getattr(SECTIONS[name], kind, None), results) for name, results in measured.items())
+    return [item for make, results in makers if make for item in make(results)]
 
 
 def main():
@@ -106,8 +111,12 @@ def main():
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
     if options.write:
-        manual.prepare(["machine", *plan], filter(has_panels, SECTIONS))
-    complete = [run_section(name, cases, options.write) for name, cases in plan.items()]
+        regions = ["machine", "summary", *(name for name in plan if name not in UNPUBLISHED)]
+        manual.prepare(regions, filter(has_panels, SECTIONS))
+    measured = {name: run_section(name, cases, options.write) for name, cases in plan.items()}
+    missed = [it for it in gather("targets", measured) if it.verdict == tables.MISSED]
+    print(f"## Missed targets\n\n{tables.verdicts(missed) or 'None.'}")
     if options.write:
+        manual.summarise(gather("headlines", measured), afresh=plan.keys() == SECTIONS.keys())
         manual.write("machine", machine.describe())
-    return 0 if all(complete) else "error: some runs failed"
+    return "error: some runs failed" if any(it.failed for it in measured.values()) else 0

@@ -1,8 +1,9 @@
 """Rewrites the marked regions of the manual's page and its chart, and nothing else in them."""
 
 import sys
+from collections.abc import Iterable
 
-from . import chart
+from . import chart, summary
 from .programs import ROOT
 
 PAGE = ROOT / "docs/performance.md"
@@ -32,6 +33,12 @@ def write(name, text, panels=()):
     replace(PAGE, name, text)
     if panels:
         replace(CHART, name, "\n".join(map(chart.draw, panels)))
+
+
+def summarise(headlines: Iterable[summary.Headline], afresh: bool) -> None:
+    before, after = split(PAGE, "summary")
+    old = PAGE.read_text(encoding="utf-8").removeprefix(before).removesuffix(after).strip()
+    replace(PAGE, "summary", summary.merged("" if afresh else old, headlines))
 
 
 def prepare(names, charted):

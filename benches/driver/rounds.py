@@ -3,7 +3,7 @@
 import random
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .processes import Failed, figures
@@ -37,6 +37,12 @@ class Results:
         runs = self.runs[case, contender]
         values = {number: run[figure] for number, run in runs.items()}
         return Series(values, self.gaps.get((case, contender)))
+
+    def ratio(self, case: str, figure: str, ours: str = "withy", theirs: str = "tokio") -> Series:
+        return self.series(case, ours, figure) / self.series(case, theirs, figure)
+
+    def each(self, case: str, contenders: Iterable[str], figure: str) -> dict[str, Series]:
+        return {name: self.series(case, name, figure) for name in contenders}
 
     def attempt(self, case, contender, action):
         """Gives what `action` does with the contender's program, or records why there is nothing."""

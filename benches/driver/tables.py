@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from .series import Series
 
+MISSED = "**missed**"
 
-def table(heading, rows):
+
+def table(heading, rows, left_aligned=1):
     """Leaves out the rows and the columns that have nothing but their names."""
     rows = [row for row in rows if any(row[1:])]
     if not rows:
@@ -14,8 +16,9 @@ def table(heading, rows):
     padded = []
     for index, column in enumerate(columns):
         width = max(4, *map(len, column))
-        name, *cells = (cell.rjust(width) if index else cell.ljust(width) for cell in column)
-        padded.append([name, "-" * (width - 1) + (":" if index else "-"), *cells])
+        is_left = index < left_aligned
+        name, *cells = (cell.ljust(width) if is_left else cell.rjust(width) for cell in column)
+        padded.append([name, "-" * (width - 1) + ("-" if is_left else ":"), *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*padded))
 
 
@@ -58,7 +61,7 @@ class Target:
             return "not measured"
         median = self.measured.median
         met = median >= self.at_least if self.at_most is None else median <= self.at_most
-        return "met" if met else "**missed**"
+        return "met" if met else MISSED
 
 
 def verdicts(targets):

@@ -2,6 +2,7 @@
 
 - `CASES`, what to run;
 - `tables(results)` and `targets(results)`, what to say about it;
+- `headlines(results)`, if it has rows in the table of wins and losses;
 - `panels(results)`, if it has a part in the chart.
 """
 
@@ -15,9 +16,11 @@ from . import (
     memory,
     modes,
     moving,
+    patterns,
     redis,
     requests,
     scheduler,
+    service,
     traffic,
     virtual,
     workers,
@@ -26,20 +29,24 @@ from . import (
 SECTIONS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        scheduler,
+        requests,
+        service,
         fib,
-        calls,
         traffic,
         memory,
-        crowd,
+        scheduler,
+        patterns,
         workers,
-        modes,
-        moving,
-        requests,
-        http,
         files,
-        hooks,
-        redis,
+        moving,
         virtual,
+        redis,
+        hooks,
+        calls,
+        crowd,
+        modes,
+        http,
     )
 }
+# These only guard against regressions, and have no place in the manual.
+UNPUBLISHED = "calls", "crowd", "modes", "http"

@@ -30,5 +30,5 @@ def tables(results):
 
 def targets(results):
     for kind, goal in ("receive", 1.01), ("send", 1.01), ("epoll_ctl", 0.01):
-        calls = results.series("64", "unbatched", kind)
-        yield Target(f"unbatched: {kind} calls per request", calls, at_most=goal)
+        calls = results.series("64", "withy", kind)
+        yield Target(f"{kind} calls per request", calls, at_most=goal)

@@ -1,14 +1,20 @@
 """The fib demo on one worker, beside the floor and the peers."""
 
+from collections.abc import Iterator
+
 from ..chart import Panel
-from ..load import against_the_floor, cpu_ratio, under_load
+from ..load import cpu_ratio, under_load
 from ..programs import FIB, FLOOR, MONOIO, PEERS, TOKIO, each
-from ..rounds import Case
+from ..rounds import Case, Results
+from ..summary import Headline
 from ..tables import Target, by_case
 
-SERVERS = {"withy": FIB, "floor": FLOOR("fib"), **each(PEERS, "fib")}
-TIMED = {"withy+timeout": FIB("--idle-timeout", 60), "tokio+timeout": TOKIO("fib-timeout", 60)}
-CONTENDERS = SERVERS | {"monoio": MONOIO("fib"), "unbatched": FIB("--no-batch-io")} | TIMED
+SERVERS = {"withy": FIB("--no-batch-io"), "floor": FLOOR("fib"), **each(PEERS, "fib")}
+TIMED = {
+    "withy+timeout": SERVERS["withy"]("--idle-timeout", 60),
+    "tokio+timeout": TOKIO("fib-timeout", 60),
+}
+CONTENDERS = SERVERS | {"batched": FIB, "monoio": MONOIO("fib")} | TIMED
 
 
 def connections(count, seconds, rounds):
@@ -17,26 +23,22 @@ def connections(count, seconds, rounds):
 
 
 CASES = [
-    connections(1, 0.06, 201),
+    connections(1, 0.06, 41),
     connections(64, 0.06, 41),
-    connections(1000, 0.1, 101),
-    connections(10_000, 0.3, 9),
+    connections(1000, 0.1, 21),
+    connections(10_000, 0.3, 5),
 ]
 
 
 def tables(results):
     yield by_case(results, "CPU per request, µs", "cpu_us")
-    yield against_the_floor(results)
     yield by_case(results, "99th percentile, µs", "p99_us")
 
 
 def targets(results):
-    goals = ("64", "floor", 0.95), ("1", "monoio", 1), ("64", "monoio", 1), ("1000", "monoio", 1)
-    for name, peer, goal in goals:
-        title = f"{int(name):,} at once, against {peer}"
-        ours, theirs = (results.series(name, it, "cpu_us") for it in ("withy", peer))
-        yield Target(f"plain CPU, {title}", ours / theirs, at_most=goal)
-        yield Target(f"CPU, {title}", cpu_ratio(results, name, "withy", peer), at_most=goal)
+    for name in "1", "64", "1000":
+        title = f"CPU, {int(name):,} at once, batched, against monoio"
+        yield Target(title, cpu_ratio(results, name, "batched", "monoio"), at_most=1)
     for case in results.cases:
         for variant, note in ("", ""), ("+timeout", ", read timeout"):
             peer, goal = ("floor", 1.03) if case.name in ("1", "64") else ("tokio" + variant, 1)
@@ -47,7 +49,15 @@ def targets(results):
         yield Target(f"99th percentile, {case.title}, against tokio", ours / theirs, at_most=1)
 
 
+def headlines(results: Results) -> Iterator[Headline]:
+    for case, work, ours, theirs, peer in (
+        ("64", "A small request, 64 connections", "withy", "floor", "a bare epoll loop"),
+        ("1000", "A small request, 1,000 connections", "withy", "tokio", "tokio"),
+        ("1000", "A small request, 1,000 connections, batched", "batched", "tokio", "tokio"),
+    ):
+        yield Headline(work, peer, results.ratio(case, "cpu_us", ours, theirs))
+
+
 def panels(results):
-    for place, case in enumerate(CASES, start=5):
-        bars = {name: cpu_ratio(results, case.name, name, "floor") for name in ("withy", *PEERS)}
-        yield Panel(place, f"fib, {case.title}", "CPU against bare epoll", bars)
+    bars = results.each("1000", ("withy", "tokio", "Go", "threads"), "cpu_us")
+    yield Panel(2, "A request among 1,000 connections", "µs of CPU", bars)

@@ -1,15 +1,21 @@
 """What a parked task costs, and how much of it goes back to the system."""
 
+from collections.abc import Iterator
+
 from ..chart import Panel
 from ..processes import figures
-from ..programs import GO, MAY, PEERS, THREADS, TOKIO, WITHY
-from ..rounds import Case
+from ..programs import GO, MAY, THREADS, TOKIO, VIRTUAL, WITHY
+from ..rounds import Case, Results
+from ..summary import Headline
 from ..tables import Target, by_contender
 
 MILLION = 1_000_000
 CONTENDERS = {
     "withy": WITHY("park", MILLION),
     "withy+64KiB": WITHY("park-small", MILLION),
+    "withy, once deep": WITHY("park-deep", 10_000),
+    "virtual": VIRTUAL("park", 100_000),
+    "adopted": VIRTUAL("adopted-park", 100_000),
     "tokio": TOKIO("park", MILLION),
     # A process may have 65,530 mappings by default. may takes two for each task, and a thread four.
     "may": MAY("park", 30_000),
@@ -36,8 +42,14 @@ def targets(results):
         size, returned = (results.series("parked", name, it) for it in ("bytes", "percent"))
         yield Target(f"bytes each, {stacks} stacks", size, at_most=goal)
         yield Target(f"% returned, {stacks} stacks", returned, at_least=90)
+    for name, goal in ("withy, once deep", 12_288), ("virtual", 16_384), ("adopted", 16_384):
+        yield Target(f"bytes each, {name}", results.series("parked", name, "bytes"), at_most=goal)
+
+
+def headlines(results: Results) -> Iterator[Headline]:
+    yield Headline("A parked task's memory", "tokio", results.ratio("parked", "bytes"))
 
 
 def panels(results):
-    bars = {name: results.series("parked", name, "bytes") for name in ("withy", *PEERS)}
-    yield Panel(9, "a parked task", "bytes, with page tables", bars)
+    bars = results.each("parked", ("withy", "virtual", "tokio", "Go"), "bytes")
+    yield Panel(7, "A parked task", "bytes", bars)

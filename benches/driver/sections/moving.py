@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from ..chart import Panel
 from ..load import cpu_ratio, under_load
 from ..programs import FIB_STD, GO, MOVING, TOKIO, each
 from ..rounds import Case, Results
+from ..summary import Headline
 from ..tables import Target, by_case, by_contender
 from .modes import measure as beside_40
 from .workers import gain, on_two
@@ -17,7 +19,7 @@ SERVERS = {
 }
 ON_TWO = {"virtual": MOVING, "tokio": TOKIO, "Go": GO}
 ROUND_TRIPS = each(ON_TWO, "round-trip-across")
-GATED = {"virtual": MOVING("fib"), "plain": MOVING("plain-fib")}
+GATED = {"virtual": MOVING("fib"), "plain": MOVING("plain-fib"), "recorded": MOVING("recorded-fib")}
 CASES = [
     Case("beside-40", "1 beside 40", SERVERS, 5, beside_40),
     Case("uneven", "8 busy tasks that started on one worker", each(ON_TWO, "uneven"), 5, gain),
@@ -45,3 +47,15 @@ def targets(results: Results) -> Iterator[Target]:
     yield Target("channel round trip, against tokio", ours / theirs, at_most=1)
     ratio = cpu_ratio(results, "gate", "virtual", "plain")
     yield Target("CPU of a request, against a plain task", ratio, at_most=1.03)
+    rate = results.ratio("gate", "rate", "recorded", "plain")
+    yield Target("rate while a timeline is recorded", rate, at_least=0.9)
+
+
+def headlines(results: Results) -> Iterator[Headline]:
+    worst = results.ratio("beside-40", "worst", "virtual")
+    yield Headline("The worst wait beside a long computation, on virtual threads", "tokio", worst)
+
+
+def panels(results: Results) -> Iterator[Panel]:
+    bars = results.each("beside-40", ("virtual", "tokio", "Go", "threads"), "worst")
+    yield Panel(3, "The worst wait beside a computation", "milliseconds", bars)

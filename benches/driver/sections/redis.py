@@ -2,12 +2,13 @@
 
 import socket
 import tempfile
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .. import syscalls
 from ..processes import SECOND_CORE, Failed, figures, started
 from ..programs import GEVENT, HOOKED, UNHOOKED, installed
-from ..rounds import Case
+from ..rounds import Case, Results
+from ..summary import Headline
 from ..tables import Target, by_contender
 
 REDIS = installed("redis-server")("--bind", "127.0.0.1", "--save", "")
@@ -33,20 +34,14 @@ def round_trips(program, seconds=0.4):
         return figures(program("redis", port, 100, seconds))
 
 
-def count_calls(program):
-    return syscalls.per_request(program, lambda *run: round_trips(*run)["requests"])
-
-
 CASES = [
     Case("rate", "round trips", CLIENTS, 9, round_trips),
-    Case("calls", "system calls", CLIENTS, 1, count_calls),
 ]
 
 
 def tables(results):
     headings = {"rate": "Round trips per second", "cpu_us": "CPU for each, µs"}
     yield by_contender(results, "rate", "100 clients", headings)
-    yield by_contender(results, "calls", "Calls per round trip", syscalls.HEADINGS)
 
 
 def targets(results):
@@ -54,3 +49,8 @@ def targets(results):
     yield Target("round trips, against gevent", ours / theirs, at_least=3)
     ours, theirs = (results.series("rate", name, "cpu_us") for name in ("withy", "threads"))
     yield Target("CPU, against threads", ours / theirs, at_most=1)
+
+
+def headlines(results: Results) -> Iterator[Headline]:
+    cost = results.ratio("rate", "cpu_us", "withy", "gevent")
+    yield Headline("An unmodified Redis client, patched", "gevent", cost)

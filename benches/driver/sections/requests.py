@@ -1,22 +1,25 @@
-"""The CPU that a small HTTP request takes under wrk: withy-http, hyper on tokio, and Go's net/http."""
+"""What a small HTTP request and an idle connection cost: withy, hyper on tokio, and Go's net/http."""
 
 import re
-import resource
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
 
-from ..load import cpu_ratio
-from ..processes import FIRST_CORE, Failed, output, serving
-from ..programs import GO, Program, binary, installed
+from ..chart import Panel
+from ..processes import FIRST_CORE, PATIENCE, Failed, serving
+from ..programs import GO, HTTP_ON_TOKIO, HTTP_ON_WITHY, Program
 from ..rounds import Case, Results
+from ..summary import Headline
 from ..tables import Target, by_case
+from ..wrk import under_wrk
 
-WRK = installed("wrk")("--threads", 1, "--connections", 64, "--duration", 1)
-WITHY = binary("http", "http-on-withy")
 SERVERS = {
-    "withy": WITHY("false"),
-    "batched": WITHY("true"),
-    "tokio": binary("http", "http-on-tokio"),
+    "withy": HTTP_ON_WITHY("greet", "plain"),
+    "virtual": HTTP_ON_WITHY("greet", "virtual"),
+    "batched": HTTP_ON_WITHY("greet", "batched"),
+    "tokio": HTTP_ON_TOKIO("greet"),
     "Go": GO("http"),
 }
 BROWSER = {
@@ -33,51 +36,63 @@ BROWSER = {
     "Sec-Fetch-User": "?1",
     "Priority": "u=0, i",
 }
+IDLE_CONNECTIONS, IDLE_SECONDS = 9000, 3
 
 
-def cpu_of_process(pid: int) -> float:
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+def footprint(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * sum(map(int, re.findall(r"^Vm(?:RSS|PTE):\s*(\d+)", status, re.MULTILINE)))
 
 
-def cpu_of_ended_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def idle(program: Program) -> dict[str, float]:
+    with serving(program, FIRST_CORE) as server, ExitStack() as clients:
+
+        def ask_and_stay() -> None:
+            client = clients.enter_context(closing(HTTPConnection("127.0.0.1", server.port, PATIENCE)))
+            client.request("GET", "/")
+            if (reply := client.getresponse().read()) != b"Hello, world!\n":
+                raise Failed(f"the reply was {reply!r}")
+
+        ask_and_stay()
+        before = footprint(server.pid)
+        for _ in range(IDLE_CONNECTIONS):
+            ask_and_stay()
+        time.sleep(IDLE_SECONDS)
+        return {"bytes": (footprint(server.pid) - before) / IDLE_CONNECTIONS}
 
 
-def under_wrk(headers: dict[str, str]) -> Callable[[Program], dict[str, float]]:
-    """Gives a way to measure a server, which shares its core with wrk as in `under_load`."""
-    client = WRK(*(f"--header={name}: {value}" for name, value in headers.items()))
-
-    def measure(program: Program) -> dict[str, float]:
-        with serving(program, FIRST_CORE) as server:
-            server_before, load_before = cpu_of_process(server.pid), cpu_of_ended_children()
-            report = output(client(f"http://127.0.0.1:{server.port}/"), FIRST_CORE)
-            cpu = cpu_of_process(server.pid) - server_before
-            load_cpu = cpu_of_ended_children() - load_before
-        count = re.search(r"([1-9]\d*) requests in", report)
-        if not count or re.search("Socket errors|Non-2xx", report):
-            raise Failed(f"wrk reports: {report}")
-        return {"cpu_us": cpu * 1e6 / int(count[1]), "cpu_per_load_cpu": cpu / load_cpu}
-
-    return measure
-
-
+PIPELINERS = SERVERS | {"tokio": HTTP_ON_TOKIO("greet-pipelined")}
 CASES = [
-    Case("bare", "A bare request", SERVERS, 15, under_wrk({})),
-    Case("headers", "Twelve more headers", SERVERS, 15, under_wrk(BROWSER)),
+    Case("bare", "A bare request", SERVERS, 9, under_wrk(64)),
+    Case("headers", "Twelve more headers", SERVERS, 5, under_wrk(64, headers=BROWSER)),
+    Case("pipelined", "Sixteen at once, pipelined", PIPELINERS, 5, under_wrk(64, depth=16)),
+    Case("idle", "An idle connection", SERVERS, 1, idle),
 ]
+GOALS = {"bare": 0.95, "headers": 0.95, "pipelined": 0.85}
 
 
 def tables(results: Results) -> Iterator[str]:
-    yield by_case(results, "CPU for a request, µs", "cpu_us")
+    yield by_case(results, "CPU for a request, µs", "cpu_us", GOALS)
+    yield by_case(results, "Bytes", "bytes", ["idle"])
 
 
 def targets(results: Results) -> Iterator[Target]:
-    for case in results.cases:
-        ours, theirs = (results.series(case.name, name, "cpu_us") for name in ("withy", "tokio"))
-        yield Target(f"{case.title}: CPU against tokio", ours / theirs, at_most=1.05)
-        scaled = cpu_ratio(results, case.name, "withy", "tokio")
-        yield Target(f"{case.title}: the same, scaled by wrk's CPU", scaled, at_most=1.05)
-        batched = results.series(case.name, "batched", "cpu_us")
-        yield Target(f"{case.title}, batched: CPU against tokio", batched / theirs, at_most=1.05)
+    for name, goal in GOALS.items():
+        yield Target(f"{name}: CPU against tokio", results.ratio(name, "cpu_us"), at_most=goal)
+    batched = results.ratio("bare", "cpu_us", "batched")
+    yield Target("bare, batched: CPU against tokio", batched, at_most=0.9)
+    yield Target("idle: bytes against tokio", results.ratio("idle", "bytes"), at_most=0.25)
+
+
+def headlines(results: Results) -> Iterator[Headline]:
+    yield Headline("An HTTP request", "hyper", results.ratio("bare", "cpu_us"))
+    on_virtual = results.ratio("bare", "cpu_us", "virtual")
+    yield Headline("An HTTP request, on virtual threads", "hyper", on_virtual)
+    yield Headline("Pipelined HTTP requests", "hyper", results.ratio("pipelined", "cpu_us"))
+    yield Headline("An idle HTTP connection's memory", "hyper", results.ratio("idle", "bytes"))
+
+
+def panels(results: Results) -> Iterator[Panel]:
+    names = "withy", "virtual", "tokio", "Go"
+    yield Panel(0, "An HTTP request", "µs of CPU", results.each("bare", names, "cpu_us"))
+    yield Panel(1, "An idle HTTP connection", "bytes", results.each("idle", names, "bytes"))

@@ -1,11 +1,15 @@
 """What a switch, a spawn and a message cost on one worker."""
 
+from collections.abc import Iterator
+
 from ..chart import Panel
 from ..programs import PEERS, WITHY, each
-from ..rounds import Case
+from ..rounds import Case, Results
+from ..summary import Headline
 from ..tables import Target, by_case
 
 CONTENDERS = {"withy": WITHY, **PEERS}
+GENERATORS = {"withy": WITHY("generator"), "corosensei": WITHY("bare-generator")}
 CASES = [
     Case("yield-2", "yield, 2 tasks", each(CONTENDERS, "yield", 2), 9),
     Case("yield-1000", "yield, 1,000 tasks", each(CONTENDERS, "yield", 1000), 9),
@@ -13,8 +17,9 @@ CASES = [
     Case("spawn-10000", "spawn and join, 10,000", each(CONTENDERS, "spawn", 10_000), 15),
     Case("round-trip", "channel round trip", each(CONTENDERS, "round-trip"), 15),
     Case("in-calls", "the same, waiting in a call", {"withy": WITHY("round-trip-in-calls")}, 15),
+    Case("generator", "a generator's item", GENERATORS, 9),
 ]
-GOALS = {"yield-2": 0.65, "yield-1000": 0.9, "spawn-1": 0.6, "spawn-10000": 0.6, "round-trip": 0.9}
+GOALS = dict.fromkeys(["yield-2", "yield-1000", "spawn-1", "spawn-10000", "round-trip"], 0.5)
 
 
 def tables(results):
@@ -30,7 +35,13 @@ def targets(results):
             yield Target(title, times["withy"] / times[best], at_most=GOALS[case.name])
 
 
+def headlines(results: Results) -> Iterator[Headline]:
+    yield Headline("A yield", "tokio", results.ratio("yield-1000", "ns"))
+    yield Headline("A spawn and join", "tokio", results.ratio("spawn-1", "ns"))
+    yield Headline("A channel round trip", "tokio", results.ratio("round-trip", "ns"))
+
+
 def panels(results):
-    for place, case in enumerate(case for case in CASES if case.name in GOALS):
-        bars = {name: results.series(case.name, name, "ns") for name in CONTENDERS}
-        yield Panel(place, case.title, "nanoseconds", bars)
+    for place, case, title in (4, "spawn-1", "A spawn and join"), (5, "round-trip", "A channel round trip"):
+        bars = results.each(case, ("withy", "tokio", "Go", "threads"), "ns")
+        yield Panel(place, title, "nanoseconds", bars)

@@ -38,7 +38,8 @@ pub fn run<R: Runtime>(job: &str) {
             let (send, messages) = R::channel();
             (send, InCalls(messages))
         }),
-        "park" => park::<R>(tasks()),
+        "park" => park::<R>(tasks(), || {}, Duration::ZERO),
+        "park-deep" => park::<R>(tasks(), use_much_stack, Duration::from_secs(10)),
         _ => cli::unknown(job),
     }
 }
@@ -93,10 +94,18 @@ where
     R::join(partner);
 }
 
-fn park<R: Runtime>(tasks: usize) {
+/// As a TLS handshake does.
+#[inline(never)]
+fn use_much_stack() {
+    std::hint::black_box(&mut [1_u8; 64 << 10]);
+}
+
+/// Each task calls `first`, and has been parked for `time` when the memory is read.
+fn park<R: Runtime>(tasks: usize, first: fn(), time: Duration) {
     static STARTED: AtomicUsize = AtomicUsize::new(0);
     static RELEASED: AtomicBool = AtomicBool::new(false);
-    let task = || {
+    let task = move || {
+        first();
         STARTED.fetch_add(1, SeqCst);
         while !RELEASED.load(SeqCst) {
             R::park();
@@ -108,6 +117,7 @@ fn park<R: Runtime>(tasks: usize) {
     while STARTED.load(SeqCst) < tasks {
         R::sleep(Duration::from_millis(1));
     }
+    R::sleep(time);
     let parked = memory::footprint();
 
     RELEASED.store(true, SeqCst);

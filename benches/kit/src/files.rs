@@ -2,6 +2,7 @@
 
 use crate::cli;
 use crate::timing::time_each;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
@@ -16,8 +17,17 @@ pub fn prepare() -> (String, PathBuf) {
     let call: String = cli::argument(2, "a call");
     let path: PathBuf = cli::argument(3, "a path");
     let blocks = if call == "whole" { 1 } else { BLOCKS };
-    std::fs::write(&path, vec![7; blocks * BLOCK]).unwrap();
+    fs::write(&path, vec![7; blocks * BLOCK]).unwrap();
     (call, path)
+}
+
+/// Does the job with `std::fs`.
+pub fn time_std() -> io::Result<()> {
+    time(
+        |path| File::options().read(true).write(true).open(path),
+        |path| File::open(path),
+        |path| fs::read(path),
+    )
 }
 
 /// Does the job with a blocking API, which these three calls stand for.

@@ -28,6 +28,12 @@ pub fn time_each(batch: usize, mut run: impl FnMut(usize)) {
     }
 }
 
+/// Reports the 99th percentile.
+pub fn report_lateness(mut lateness: Vec<Duration>) {
+    lateness.sort_unstable();
+    crate::cli::report(&[("ns", lateness[lateness.len() * 99 / 100].as_nanos() as f64)]);
+}
+
 /// The CPU time of all of this process's threads.
 pub fn cpu_seconds() -> f64 {
     Duration::from(ClockId::CLOCK_PROCESS_CPUTIME_ID.now().unwrap()).as_secs_f64()

@@ -1,6 +1,7 @@
-//! The sizes of the jobs, and the computation in those that compute. `go/workload.go` has the same.
+//! The sizes of the jobs, and the computation in those that compute. `go/workload.go` has the same for Go's jobs.
 
 use std::hint::black_box;
+use std::time::Duration;
 
 /// Yields by each task in one batch: enough to dwarf the cost of spawning it.
 pub const YIELDS: usize = 100;
@@ -16,6 +17,21 @@ pub const CAPACITY: usize = 128;
 pub const LOCKERS: usize = 8;
 /// Locks by each of those in one batch.
 pub const LOCKS: usize = 1000;
+/// Tasks in the job `burst`.
+pub const BURST: usize = 2000;
+/// Tasks in the job `timers`.
+pub const SLEEPERS: usize = 100_000;
+/// Channels in the job `select`, each with a sender of its own.
+pub const ARMS: usize = 16;
+/// Receivers in the jobs `broadcast` and `watch`.
+pub const LISTENERS: usize = 1000;
+/// Messages in one round of the job `broadcast`.
+pub const NEWS: usize = 16;
+
+/// How long the sleeper with this number sleeps. All have started before the first wakes.
+pub fn nap(number: usize) -> Duration {
+    Duration::from_millis(1000) + Duration::from_micros(number as u64 * 7919 % 200_000)
+}
 
 /// Computes for about a tenth of a millisecond. Each step needs the last, so no compiler gains.
 #[inline(never)]

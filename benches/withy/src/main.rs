@@ -2,6 +2,8 @@
 //! servers are not here: the driver runs the demos themselves.
 
 mod crowd;
+mod generators;
+mod patterns;
 mod workers;
 
 use bench_kit::protocol::{Echo, converse};
@@ -82,7 +84,15 @@ fn main() -> io::Result<()> {
         "spawn-four" => on_workers(|| workers::spawn_and_join(4)),
         "pool" => on_workers(workers::trips_to_the_pool),
         "stream" => on_workers(workers::stream),
-        "mutex" => on_workers(workers::contend),
+        "mutex" => on_workers(|| workers::contend(false)),
+        "mutex-after-wait" => on_workers(|| workers::contend(true)),
+        "burst" => on_workers(patterns::burst),
+        "timers" => on_workers(patterns::timers),
+        "select" => on_workers(patterns::select),
+        "broadcast" => on_workers(patterns::broadcast),
+        "watch" => on_workers(patterns::watch),
+        "generator" => Runtime::new().run(generators::on_withy),
+        "bare-generator" => Runtime::new().run(generators::bare),
         "file" => withy::run(files),
         "crowd" => crowd::count_instructions(cli::argument(2, "a number of tasks")),
         "park-small" => Runtime::new().stack_size(64 * 1024).run(|| blocking::run::<Withy>("park")),

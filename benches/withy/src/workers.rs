@@ -7,7 +7,7 @@ use withy::sync::{Arc, Mutex};
 use withy::{JoinHandle, channel};
 
 /// Spawns `count` tasks, and then waits for them all.
-fn side_by_side(count: usize, spawn: impl Fn() -> JoinHandle<()>) {
+pub fn side_by_side(count: usize, spawn: impl Fn() -> JoinHandle<()>) {
     let handles: Vec<_> = (0..count).map(|_| spawn()).collect();
     handles.into_iter().for_each(|handle| handle.join().unwrap());
 }
@@ -92,13 +92,20 @@ pub fn stream() {
     });
 }
 
-pub fn contend() {
+/// With `holder_waits`, each task finds the lock held at first, by one that has let them run.
+pub fn contend(holder_waits: bool) {
     time_each(LOCKERS * LOCKS, |batches| {
         let total = Arc::new(Mutex::new(0));
-        side_by_side(LOCKERS, || {
+        let held = holder_waits.then(|| total.lock());
+        let locker = |_| {
             let total = total.clone();
             withy::spawn(move || (0..batches * LOCKS).for_each(|_| *total.lock().unwrap() += 1))
-        });
+        };
+        let lockers: Vec<_> = (0..LOCKERS).map(locker).collect();
+        if let Some(_held) = held {
+            withy::yield_now();
+        }
+        lockers.into_iter().for_each(|it| it.join().unwrap());
         assert_eq!(*total.lock().unwrap(), LOCKERS * batches * LOCKS);
     });
 }

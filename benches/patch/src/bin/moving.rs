@@ -1,7 +1,5 @@
 //! The jobs in which virtual threads move or pass their worker's gate, and the same server on plain tasks.
 
-#![allow(unsafe_code)]
-
 #[expect(dead_code, reason = "`on-withy` runs the rest")]
 #[path = "../../../withy/src/workers.rs"]
 mod workers;
@@ -9,8 +7,9 @@ mod workers;
 use bench_kit::cli;
 use bench_kit::protocol::{Fib, converse};
 use std::io;
-use withy::Runtime;
+use std::time::Duration;
 use withy::net::TcpListener;
+use withy::{Handle, Runtime};
 use withy_patch::VirtualThreads;
 
 fn virtually<T: Send>(workers: usize, job: fn() -> T) -> io::Result<T> {
@@ -34,6 +33,10 @@ fn main() -> io::Result<()> {
         "round-trip-across" => virtually(workers(), workers::round_trip),
         "fib" => virtually(1, fib)?,
         "plain-fib" => withy::run(fib),
+        "recorded-fib" => withy::run(|| {
+            withy::spawn(|| Handle::current().unwrap().record(Duration::from_secs(60)));
+            fib()
+        }),
         job => cli::unknown(job),
     }
 }

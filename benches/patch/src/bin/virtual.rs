@@ -1,7 +1,5 @@
 //! The jobs on virtual threads, on one worker. One whose name starts with `adopted-` uses only std.
 
-#![allow(unsafe_code)]
-
 use bench_kit::{blocking, cli};
 use std::sync::mpsc;
 use std::thread;
@@ -85,6 +83,7 @@ fn main() -> std::io::Result<()> {
     let job = cli::job();
     let root = || match job.strip_prefix("adopted-") {
         Some("tiny-http") => bench_patch::serve_tiny_http(),
+        Some("file") => bench_kit::files::time_std().unwrap(),
         Some(job) => blocking::run::<Adopted>(job),
         None => blocking::run::<Spawned>(&job),
     };

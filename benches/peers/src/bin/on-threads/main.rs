@@ -4,7 +4,6 @@ mod http;
 
 use bench_kit::protocol::{Echo, Fib, Protocol, converse};
 use bench_kit::{blocking, cli};
-use std::fs::{self, File};
 use std::io;
 use std::net::TcpListener;
 use std::thread::{self, JoinHandle};
@@ -60,11 +59,7 @@ fn main() -> io::Result<()> {
     match cli::job().as_str() {
         "fib" => serve::<Fib>()?,
         "echo" => serve::<Echo>()?,
-        "file" => bench_kit::files::time(
-            |path| File::options().read(true).write(true).open(path),
-            |path| File::open(path),
-            |path| fs::read(path),
-        )?,
+        "file" => bench_kit::files::time_std()?,
         "http" => {
             let delay = Duration::from_millis(cli::argument(3, "a delay in milliseconds"));
             http::serve(cli::argument(2, "a number of threads"), delay)?;

@@ -2,12 +2,14 @@
 
 mod files;
 mod one_worker;
+mod patterns;
 mod servers;
 mod workers;
 
 use bench_kit::cli;
 use bench_kit::protocol::{Echo, Fib};
 use bench_kit::timing::time_each;
+use bench_kit::workload::{ARMS, BURST, LOCKERS, LOCKS};
 use std::time::Duration;
 use tokio::runtime::Runtime;
 
@@ -30,7 +32,15 @@ fn main() -> std::io::Result<()> {
         "pool" => time(workers::runtime(count()), 1, workers::trips_to_the_pool),
         "stream" => time(workers::runtime(count()), 1, workers::stream),
         "file" => files::run(),
-        "mutex" => workers::contend(count()),
+        job @ ("mutex" | "mutex-after-wait") => {
+            let contend = |runs| workers::contend(job != "mutex", runs);
+            time(patterns::runtime(count()), LOCKERS * LOCKS, contend);
+        }
+        "burst" => time(patterns::runtime(count()), BURST, patterns::burst),
+        "timers" => patterns::timers(count()),
+        "select" => time(patterns::runtime(count()), ARMS, patterns::select),
+        "broadcast" => patterns::broadcast(count()),
+        "watch" => patterns::watch(count()),
         job => cli::unknown(job),
     }
     Ok(())

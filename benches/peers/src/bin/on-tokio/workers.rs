@@ -1,6 +1,6 @@
 //! The jobs for several workers, on the work-stealing runtime.
 
-use crate::{side_by_side, time};
+use crate::side_by_side;
 use bench_kit::workload::{BUSY_TASKS, BUSY_TURNS, CAPACITY, EQUAL_TASKS, LOCKERS, LOCKS, compute};
 use std::sync::Arc;
 use tokio::runtime::{Builder, Runtime};
@@ -50,18 +50,23 @@ pub async fn stream(messages: usize) {
     }
 }
 
-pub fn contend(workers: usize) {
-    time(runtime(workers), LOCKERS * LOCKS, |batches| async move {
-        let total = Arc::new(Mutex::new(0));
-        side_by_side(LOCKERS, || {
-            let total = total.clone();
-            async move {
-                for _ in 0..batches * LOCKS {
-                    *total.lock().await += 1;
-                }
+pub async fn contend(holder_waits: bool, batches: usize) {
+    let total = Arc::new(Mutex::new(0));
+    let held = total.try_lock().ok().filter(|_| holder_waits);
+    let locker = |_| {
+        let total = total.clone();
+        tokio::spawn(async move {
+            for _ in 0..batches * LOCKS {
+                *total.lock().await += 1;
             }
         })
-        .await;
-        assert_eq!(*total.lock().await, LOCKERS * batches * LOCKS);
-    });
+    };
+    let lockers: Vec<_> = (0..LOCKERS).map(locker).collect();
+    if let Some(_held) = held {
+        tokio::task::yield_now().await;
+    }
+    for locker in lockers {
+        locker.await.unwrap();
+    }
+    assert_eq!(*total.lock().await, LOCKERS * batches * LOCKS);
 }
