@@ -77,6 +77,19 @@ fn a_close_with_no_hook_strands_no_receive_on_the_next_file() {
 }
 
 #[test]
+fn a_close_with_no_hook_makes_only_one_receive_late() {
+    alone(|| {
+        in_patched_task(|| {
+            let ((old, old_far), (next, next_far)) = (unix_pair(), unix_pair());
+            exchange(&old, &old_far);
+            let next = own(c!(syscall(libc::SYS_dup3, fd(&next), old.into_raw_fd(), 0)));
+            (0..3).for_each(|_| exchange(&next, &next_far));
+            assert!(is_in_a_poller(fd(&next)));
+        });
+    });
+}
+
+#[test]
 fn a_receive_heeds_a_mode_that_has_changed_since_the_last_one() {
     in_patched_task(|| {
         let (near, far) = unix_pair();

@@ -8,8 +8,8 @@ use crate::engine::base::earlier;
 use crate::engine::driver::{self, Registration};
 use crate::engine::sys::{Direction, RawFd, Sock};
 use crate::engine::task::Cause;
-use crate::engine::wait;
 use crate::engine::worker::current;
+use crate::engine::{time, wait};
 
 /// Enters `fd` in the table of descriptors.
 ///
@@ -71,8 +71,12 @@ pub fn stop_keeping_armed(fd: RawFd) {
 }
 
 /// [`wait_once`] for input on a descriptor that is kept armed, which takes no system call. If the number has
-/// been closed without [`closing`] and given to another file, only `deadline` ends it.
+/// been closed without [`closing`] and given to another file, only `deadline` ends it. So a wait that runs
+/// out is not followed by another of its kind.
 pub fn wait_resumed(it: &Registration, deadline: Instant) {
     // The caller's next wait, which is exact, meets the same error.
     let _ = it.resumed(|| wait_once(Some((it, Direction::Recv)), [], Some(deadline)));
+    if time::now() >= deadline {
+        it.keep_armed(true);
+    }
 }
