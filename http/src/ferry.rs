@@ -4,13 +4,12 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 use std::{io, mem};
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
-use withy_runtime::{Handle, block_on, shield, with_timeout};
+use withy_runtime::{CancelToken, Handle, block_on, shield};
 
 use crate::incoming::{Broken, Fault, Incoming, Source};
 
@@ -19,8 +18,25 @@ type Load = Option<Frame<Bytes>>;
 
 /// The runtime that can read a body.
 pub(crate) struct Home {
-    pub(crate) runtime: Handle,
-    pub(crate) drain_timeout: Duration,
+    runtime: Handle,
+    /// Is cancelled when the server has ended.
+    served: CancelToken,
+}
+
+/// Ends a server's ferries when it is dropped.
+#[derive(Default)]
+pub(crate) struct Serving(CancelToken);
+
+impl Serving {
+    pub(crate) fn home(&self) -> Option<Home> {
+        Some(Home { runtime: Handle::current()?, served: self.0.clone() })
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
 }
 
 /// Has a task of `home` read `body`, and leaves in its place one that follows a frame behind. If that task cannot
@@ -29,12 +45,8 @@ pub(crate) fn start(home: Home, body: &mut Incoming) -> io::Result<()> {
     let (sender, loads) = channel(1);
     let ferry = Ferry { loads, remaining: body.size_hint().exact(), fault: body.fault() };
     let body = mem::replace(body, Incoming::unlimited(Box::new(ferry)));
-    let task = move || {
-        let mut carrying = pin!(carry(body, &sender));
-        // The end of the runtime's root cancels this task and a server together, and the server then drains.
-        block_on(&mut carrying)
-            .or_else(|_| shield(|| with_timeout(home.drain_timeout, || block_on(carrying))))
-    };
+    // The end of the runtime's root cancels this task and a server together, and the server then drains.
+    let task = move || shield(|| home.served.run(|| block_on(carry(body, &sender))));
     home.runtime.spawn(task).map(drop)
 }
 

@@ -193,10 +193,9 @@ impl Incoming {
 
     /// Lets any executor poll it from now on, through a task of the caller's runtime.
     #[cfg(feature = "tokio")]
-    pub(crate) fn let_travel(&mut self, drain_timeout: Duration) {
+    pub(crate) fn let_travel(&mut self, serving: &crate::ferry::Serving) {
         if let Some(rest) = &mut self.rest {
-            let runtime = withy_runtime::Handle::current();
-            rest.home = runtime.map(|runtime| crate::ferry::Home { runtime, drain_timeout });
+            rest.home = serving.home();
         }
     }
 

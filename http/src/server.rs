@@ -216,12 +216,13 @@ impl<L: Listener> Server<L> {
         #[cfg(feature = "tokio")]
         withy_runtime::internal::enter_tokio()?;
         #[cfg(feature = "tokio")]
-        let drain_timeout = withy_net::internal::drain_timeout(&self.acceptor);
+        let serving = crate::ferry::Serving::default();
         let limits = self.limits;
         self.run(&|mut request, connection, responder| {
-            request.body_mut().check_when_read(&limits);
+            // In this order a body that has come whole needs no ferry.
             #[cfg(feature = "tokio")]
-            request.body_mut().let_travel(drain_timeout);
+            request.body_mut().let_travel(&serving);
+            request.body_mut().check_when_read(&limits);
             tower::call(service.clone(), request, connection, responder, &limits)
         })
     }

@@ -118,6 +118,19 @@ fn a_body_that_another_executor_keeps_holds_up_no_exit() {
 }
 
 #[test]
+fn a_body_that_came_with_its_head_is_ready_for_any_executor() {
+    on_each_runtime(|| {
+        let poll = |request: Request| {
+            let polled =
+                pin!(request.into_body()).poll_frame(&mut Context::from_waker(Waker::noop()));
+            polled.is_ready().to_string()
+        };
+        let site = site(Router::new().route("/", routing::post(blocking(poll))));
+        assert_eq!(site.send(post("/", "Content-Length: 2") + "ab").reply().said(), "200 true");
+    });
+}
+
+#[test]
 fn a_route_sets_its_own_limit_and_no_others() {
     on_each_runtime(|| {
         let counting = || routing::post(blocking(count));
