@@ -276,6 +276,8 @@ impl Rest {
 impl BufRead for Incoming {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.chunk.is_empty() && self.rest.is_some() {
+            // The spent chunk would keep the source from reading into the same memory again.
+            self.chunk = Bytes::new();
             if let Some(frame) = block_on(poll_fn(|context| self.poll_rest(context)))? {
                 self.chunk = frame?.into_data().unwrap_or_default();
             }
