@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{hint, thread};
 
 use log::LevelFilter;
-use withy::{Handle, Runtime, sleep, spawn, spawn_local, yield_now};
+use withy::{Handle, Runtime, sleep, spawn, spawn_local, time, yield_now};
 use withy_harness::probes::*;
 use withy_harness::system::context_switches_of_sleepers;
 use withy_harness::{alone, capture_logs, threads, wait_until};
@@ -55,6 +55,35 @@ fn timers_and_sockets_are_served_beside_a_task_that_computes() {
             done.raise();
         });
         assert!(metrics().hand_offs > 0);
+    });
+}
+
+#[test]
+fn a_timer_does_not_wait_for_a_whole_burst_of_long_turns() {
+    const BURST: usize = 100;
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    virtually(|| {
+        let (go, release) = (withy::CancelToken::new(), Flag::default());
+        let started_first = withy::scope(|scope| {
+            for _ in 0..BURST {
+                scope.spawn(|| {
+                    go.cancelled().unwrap();
+                    STARTED.fetch_add(1, SeqCst);
+                    hold_worker_until(&release);
+                });
+            }
+            let due = time::now() + 200 * MS;
+            let (sleeper, until_it_waits) =
+                watched(move || time::sleep_until(due).map(|()| STARTED.load(SeqCst)));
+            let sleeper = spawn(sleeper);
+            until_it_waits();
+            time::sleep_until(due - 5 * MS).unwrap();
+            go.cancel();
+            let started_first = sleeper.join().unwrap().unwrap();
+            release.raise();
+            started_first
+        });
+        assert!(started_first < BURST);
     });
 }
 

@@ -28,6 +28,8 @@ use crate::engine::worker::{self, Fiber, Key, OutsideWork, Request, Worker, mail
 
 /// A turn on a spare thread that lasts this long would have been worth a hand-off.
 const LONG_TURN: Duration = Duration::from_millis(1);
+/// Bounds the search for sleepers at each hand-off.
+const MOST_PUT_FIRST: usize = 64;
 
 thread_local! {
     static THREAD_ID: u32 = sys::thread_id();
@@ -199,8 +201,20 @@ impl Worker {
         task.as_virtual().absence.note_wake(true);
         self.remote.virtual_threads.hand_offs.add(1);
         self.pace.poll_soon();
+        self.put_sleepers_first();
         let line = format_args!("{} is left behind by worker {}", task.header(), self.remote.index);
         self.shared.log.log(Level::Debug, line);
+    }
+
+    /// Each task in the ready deque may be another long one, so those whose time has come go ahead. Those that a
+    /// socket has woken keep their order, or a stream of long requests would starve the first of them.
+    fn put_sleepers_first(&self) {
+        // What has arrived in time must not be reported as a timeout.
+        self.poll_now();
+        self.fire_timers();
+        let sleepers =
+            self.ready.take_from_back(MOST_PUT_FIRST, |it| it.status.is_woken_by_timer());
+        sleepers.into_iter().for_each(|task| self.ready.push_front(task));
     }
 
     fn note_absence(&self, task: &Fiber) {

@@ -1,5 +1,6 @@
 //! A worker's ready deque. A task joins it at the back, unless it has had to wait for something other than
-//! its turn: a stolen one, and one whose turn goes on after a batch or after a wait in a panic hook.
+//! its turn: a stolen one, a sleeper after a hand-off, and one whose turn goes on after a batch or after a wait in
+//! a panic hook.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
