@@ -72,11 +72,9 @@ fn a_timer_does_not_wait_for_a_whole_burst_of_long_turns() {
                     hold_worker_until(&release);
                 });
             }
+            yield_now();
             let due = time::now() + 200 * MS;
-            let (sleeper, until_it_waits) =
-                watched(move || time::sleep_until(due).map(|()| STARTED.load(SeqCst)));
-            let sleeper = spawn(sleeper);
-            until_it_waits();
+            let sleeper = spawn(move || time::sleep_until(due).map(|()| STARTED.load(SeqCst)));
             time::sleep_until(due - 5 * MS).unwrap();
             go.cancel();
             let started_first = sleeper.join().unwrap().unwrap();

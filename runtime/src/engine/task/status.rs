@@ -191,10 +191,6 @@ impl Status {
         self.has_timed_out.store(true, Relaxed);
     }
 
-    pub(crate) fn is_woken_by_timer(&self) -> bool {
-        self.state() == State::Woken && self.has_timed_out.load(Relaxed)
-    }
-
     pub(crate) fn begin_absence(&self, clock: u64) {
         self.set_state(State::Away);
         self.away_since.store(clock, Relaxed);

@@ -23,13 +23,13 @@ use super::Message;
 use super::spares::SpareJob;
 use crate::engine::driver::Registration;
 use crate::engine::sys::{self, Direction, FloatModes};
-use crate::engine::task::State;
+use crate::engine::task::{Cause, State};
 use crate::engine::worker::{self, Fiber, Key, OutsideWork, Request, Worker, mailbox};
 
 /// A turn on a spare thread that lasts this long would have been worth a hand-off.
 const LONG_TURN: Duration = Duration::from_millis(1);
 /// Bounds the search for sleepers at each hand-off.
-const MOST_PUT_FIRST: usize = 64;
+const MOST_PUT_FIRST: usize = 128;
 
 thread_local! {
     static THREAD_ID: u32 = sys::thread_id();
@@ -206,14 +206,18 @@ impl Worker {
         self.shared.log.log(Level::Debug, line);
     }
 
-    /// Each task in the ready deque may be another long one, so those whose time has come go ahead. Those that a
-    /// socket has woken keep their order, or a stream of long requests would starve the first of them.
+    /// Each task in the ready deque may be another long one, so the sleepers whose time has come go ahead. A wait
+    /// with a timeout does not, since a task in the deque, or unread mail, may yet end it. Nor does one for a
+    /// socket, or a stream of long requests would starve the first of them.
     fn put_sleepers_first(&self) {
-        // What has arrived in time must not be reported as a timeout.
-        self.poll_now();
-        self.fire_timers();
-        let sleepers =
-            self.ready.take_from_back(MOST_PUT_FIRST, |it| it.status.is_woken_by_timer());
+        let sleeps = |it: &Fiber| it.status.waiting().cause == Cause::Timer;
+        let due = self.timers.due(self.shared.now(), MOST_PUT_FIRST);
+        for sleeper in due.into_iter().filter(|it| sleeps(it)) {
+            self.timers.remove(&sleeper);
+            self.wake(sleeper);
+        }
+        let has_slept = |it: &Fiber| it.status.state() == State::Woken && sleeps(it);
+        let sleepers = self.ready.take_from_back(MOST_PUT_FIRST, has_slept);
         sleepers.into_iter().for_each(|task| self.ready.push_front(task));
     }
 

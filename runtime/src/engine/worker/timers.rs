@@ -90,6 +90,19 @@ impl<T: Timed> Timers<T> {
         }
     }
 
+    /// The waiters whose deadline has come, from among the first `most` entries, which stay where they are.
+    pub(crate) fn due(&self, now: Instant, most: usize) -> Vec<T> {
+        let is_due = |it: &&T| it.timer().wanted.get().is_some_and(|(deadline, _)| deadline <= now);
+        let entries = self.entries.borrow();
+        entries
+            .range(..=(now, u64::MAX))
+            .take(most)
+            .map(|(_, it)| it)
+            .filter(is_due)
+            .cloned()
+            .collect()
+    }
+
     fn pop_if(&self, test: impl Fn(Due, &Timer) -> bool) -> Option<(Due, T)> {
         let mut entries = self.entries.borrow_mut();
         let first = entries.first_entry()?;
