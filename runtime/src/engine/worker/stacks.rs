@@ -16,7 +16,7 @@ use crate::engine::sys;
 
 /// Fewer tasks than this leave too little behind to matter.
 const BURST: usize = 4096;
-/// Unneeded stacks are released in steps of this many, with a pause after each.
+/// Unneeded stacks are released in steps of this many, with a poll after each, and a pause if tasks are ready.
 const STEP: usize = 64;
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -101,7 +101,7 @@ impl Worker {
         }
         self.release_unneeded(STEP);
         if unneeded() > 0 {
-            return PAUSE;
+            return if self.ready.is_empty() { Duration::ZERO } else { PAUSE };
         }
         if stack::trim_slabs(now) {
             vacant.borrow_mut().ask_for_trim();
