@@ -60,4 +60,4 @@ def headlines(results: Results) -> Iterator[Headline]:
 
 def panels(results):
     bars = results.each("1000", ("withy", "tokio", "Go", "threads"), "cpu_us")
-    yield Panel(2, "A request among 1,000 connections", "µs of CPU", bars)
+    yield Panel(2, "A request, 1,000 clients", "µs of CPU", bars)

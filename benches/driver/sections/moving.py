@@ -58,4 +58,4 @@ def headlines(results: Results) -> Iterator[Headline]:
 
 def panels(results: Results) -> Iterator[Panel]:
     bars = results.each("beside-40", ("virtual", "tokio", "Go", "threads"), "worst")
-    yield Panel(3, "The worst wait beside a computation", "milliseconds", bars)
+    yield Panel(3, "Worst wait behind CPU work", "milliseconds", bars)
