@@ -8,7 +8,7 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use withy::{Handle, time};
+use withy::{Handle, Runtime, VirtualThreads, time};
 
 fn workers() -> usize {
     Handle::current().unwrap().metrics().workers
@@ -83,6 +83,13 @@ fn sample_that_passes() {
     speak("passes");
 }
 
+#[test]
+#[ignore = "another test runs it"]
+fn sample_that_passes_without_the_attribute() {
+    let threads = VirtualThreads::new(Runtime::new()).adopt_threads(true);
+    threads.run(|| speak("passes")).unwrap();
+}
+
 #[withy::test]
 #[ignore = "another test runs it"]
 fn sample_that_fails() -> Result<(), &'static str> {
@@ -110,7 +117,7 @@ fn output_is_captured_for_each_test_and_shown_only_for_those_that_fail() {
             report.split("---- sample_that_").find(|it| it.starts_with(test)).expect(&report)
         };
 
-        assert!(report.contains("1 passed; 2 failed") && !report.contains("<passes"), "{report}");
+        assert!(report.contains("2 passed; 2 failed") && !report.contains("<passes"), "{report}");
         assert!(!leaked.contains('<'), "{leaked}");
         for who in SPEAKERS {
             assert!(of("fails").contains(&format!("<fails {who}>")), "{report}");

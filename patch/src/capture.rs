@@ -11,7 +11,7 @@ use std::os::unix::thread::JoinHandleExt;
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-use withy_runtime::internal::TlsBlock;
+use withy_runtime::internal::{NewBlock, TlsBlock};
 
 type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 
@@ -36,8 +36,17 @@ pub(crate) fn is_starting() -> bool {
     IS_STARTING.get()
 }
 
+/// Makes the blocks inherit, if the caller can have a capture. std does not tell whether it has one, but each test
+/// runs on a thread of its own. So a program that starts from its main thread is spared the cost.
+pub(crate) fn passed_on(new_block: NewBlock) -> NewBlock {
+    if thread::current().name() == Some("main") {
+        return new_block;
+    }
+    Box::new(move || inheriting(new_block()?))
+}
+
 /// Makes `block` begin with the caller's capture.
-pub(crate) fn inheriting(block: Arc<dyn TlsBlock>) -> io::Result<Arc<dyn TlsBlock>> {
+fn inheriting(block: Arc<dyn TlsBlock>) -> io::Result<Arc<dyn TlsBlock>> {
     IS_WANTED.set(true);
     let spawned = thread::Builder::new().spawn(|| ());
     IS_WANTED.set(false);

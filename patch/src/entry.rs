@@ -41,7 +41,7 @@ pub fn main(runtime: Runtime, root: impl FnOnce() -> ExitCode + Send) -> ExitCod
 /// Runs a test.
 #[track_caller]
 pub fn test(runtime: Runtime, root: impl FnOnce() -> ExitCode + Send) -> ExitCode {
-    match VirtualThreads::new(runtime).adopt_threads(true).inherit_capture().run(root) {
+    match VirtualThreads::new(runtime).adopt_threads(true).run(root) {
         Ok(code) => code,
         Err(error) => panic!("{error}"),
     }

@@ -37,7 +37,6 @@ pub struct VirtualThreads {
     runtime: Runtime,
     adopts_threads: bool,
     on_kernel_threads: bool,
-    inherits_capture: bool,
 }
 
 /// What the tasks of one run are.
@@ -61,7 +60,7 @@ impl Tasks {
 impl VirtualThreads {
     /// Virtual threads on a runtime with these settings. Each worker is a new thread, even the first.
     pub fn new(runtime: Runtime) -> Self {
-        Self { runtime, adopts_threads: false, on_kernel_threads: false, inherits_capture: false }
+        Self { runtime, adopts_threads: false, on_kernel_threads: false }
     }
 
     /// Sets whether `std::thread::spawn` and `std::thread::scope`, called by a virtual thread, start another.
@@ -79,11 +78,6 @@ impl VirtualThreads {
     /// program will behave on such a platform, or to show every task to a debugger or a profiler.
     pub fn kernel_threads(self, on: bool) -> Self {
         Self { on_kernel_threads: on, ..self }
-    }
-
-    /// Has every task print to where the caller does, which in a test is its capture.
-    pub(crate) fn inherit_capture(self) -> Self {
-        Self { inherits_capture: true, ..self }
     }
 
     /// Runs `root` as [`Runtime::run`] does, and gives its result.
@@ -122,10 +116,7 @@ impl VirtualThreads {
     #[cfg(withy_blocks)]
     fn on_blocks(&self) -> io::Result<Tasks> {
         let new_block = crate::threads::blocks(self.adopts_threads, crate::install::try_arm)?;
-        Ok(Tasks::OnBlocks(match self.inherits_capture {
-            true => Box::new(move || crate::capture::inheriting(new_block()?)),
-            false => new_block,
-        }))
+        Ok(Tasks::OnBlocks(crate::capture::passed_on(new_block)))
     }
 
     #[cfg(not(withy_blocks))]
