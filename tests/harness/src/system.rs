@@ -165,9 +165,12 @@ pub fn block_until_asleep(threads: &[Thread]) {
     block_until(|| threads.iter().all(|thread| is_asleep(thread)));
 }
 
-/// How many descriptors the process has open.
+/// How many descriptors the process has open. It leaves out files in `/proc` and `/sys`, which glibc's malloc
+/// reads for a moment on any thread.
 pub fn open_descriptors() -> usize {
-    fs::read_dir("/proc/self/fd").unwrap().count()
+    let entries = fs::read_dir("/proc/self/fd").unwrap();
+    let targets = entries.filter_map(|entry| fs::read_link(entry.unwrap().path()).ok());
+    targets.filter(|target| !target.starts_with("/proc") && !target.starts_with("/sys")).count()
 }
 
 /// How many threads the process has. One that was just joined may be counted for a moment longer.
